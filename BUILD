@@ -1,0 +1,6 @@
+exports_files([".clang-tidy"])
+
+alias(
+    name = "programs",
+    actual = "//tools:programs",
+)

@@ -1,0 +1,13 @@
+load("//tools/bazel_rules:proto.bzl", "baton_proto")
+
+package(default_visibility = ["//visibility:public"])
+
+baton_proto(
+    name = "sandbox",
+    service = True,
+)
+
+baton_proto(
+    name = "worker",
+    service = True,
+)

@@ -1,0 +1,17 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "blob_store",
+    srcs = ["blob_store.cc"],
+    hdrs = ["blob_store.h"],
+    visibility = [
+        "//rollout:__subpackages__",
+        "//sandbox:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+    deps = [
+        "//base:files",
+        "//base:sha256",
+        "//base:status",
+    ],
+)

@@ -1,0 +1,30 @@
+// Immutable files named by their content.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/statusor.h"
+
+namespace baton {
+
+// A folder that any number of processes may share. A blob's id is the hex SHA-256 of its bytes. Thread-safe.
+class BlobStore {
+ public:
+  explicit BlobStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  // Returns the id once the blob is synced to disk.
+  absl::StatusOr<std::string> Put(std::string_view bytes) const;
+
+  // NotFound if there is no such blob; DataLoss if its bytes do not match its id.
+  absl::StatusOr<std::string> Get(std::string_view id) const;
+
+ private:
+  std::filesystem::path PathOf(std::string_view id) const;
+
+  std::filesystem::path folder_;
+};
+
+}  // namespace baton

@@ -1,0 +1,43 @@
+"""Exposes the prefix that tools/setup installed. Bazel itself downloads nothing."""
+
+def _prefix(ctx):
+    prefix = ctx.getenv("BATON_DEPS")
+    if not prefix:
+        fail("BATON_DEPS is not set; run Bazel as tools/bazel")
+    return str(ctx.path(prefix).realpath)
+
+def _debian_rules_impl(ctx):
+    for entry in ctx.path(_prefix(ctx) + "/debian/usr/share/bazel/" + ctx.attr.folder).readdir():
+        ctx.symlink(entry, entry.basename)
+
+_debian_rules = repository_rule(_debian_rules_impl, attrs = {"folder": attr.string()})
+
+def _unused_python_rules_impl(ctx):
+    ctx.file("python/BUILD", "")
+    ctx.file("python/defs.bzl", "".join(["def py_%s(**kwargs): pass\n" % kind for kind in ["binary", "library", "test"]]))
+
+_unused_python_rules = repository_rule(_unused_python_rules_impl)
+
+def _deps_impl(ctx):
+    prefix = _prefix(ctx)
+    for tool in ["protoc", "grpc_cpp_plugin"]:
+        ctx.symlink(prefix + "/bin/" + tool, "bin/" + tool)
+    absl = sorted([
+        "-l" + library.basename.removeprefix("lib").removesuffix(".so")
+        for library in ctx.path(prefix + "/lib").readdir()
+        if library.basename.startswith("libabsl_") and library.basename.endswith(".so") and
+           not [word for word in ["test", "mock", "matchers"] if word in library.basename]
+    ])
+    clang_tidy = ctx.getenv("BATON_DEV") + "/bin/clang-tidy"
+    ctx.file("paths.bzl", "PREFIX = %r\nABSL_LIBS = %r\nCLANG_TIDY = %r\n" % (prefix, absl, clang_tidy))
+    ctx.template("BUILD", ctx.attr.build_file)
+
+_deps = repository_rule(_deps_impl, attrs = {"build_file": attr.label()})
+
+# buildifier: disable=unnamed-macro
+def baton_repositories():
+    """Declares @rules_cc, @deps (the toolchain and every library) and what Bazel's built-in packages load."""
+    _debian_rules(name = "rules_cc", folder = "rules/cc")
+    _debian_rules(name = "bazel_skylib", folder = "tools/skylib")
+    _unused_python_rules(name = "rules_python")
+    _deps(name = "deps", build_file = "//tools/bazel_rules:deps.BUILD")

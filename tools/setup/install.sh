@@ -1,0 +1,107 @@
+# shellcheck shell=bash
+# Installs the pinned dependencies under $BATON_CACHE. Needs no root. Source paths.sh first.
+
+MICROMAMBA_URL=${BATON_MICROMAMBA_URL:-https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-linux-64}
+MICROMAMBA_SHA256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
+
+say() { echo "baton: $*" >&2; }
+
+die() {
+  say "$*"
+  exit 1
+}
+
+# with_lock NAME COMMAND...: runs COMMAND while no other process holds NAME.
+# A parent holds the lock so that Bazel's server, which outlives COMMAND, cannot inherit it.
+with_lock() {
+  local name=$1
+  shift
+  mkdir -p "$BATON_CACHE"
+  (
+    flock -n 9 || { say "waiting for another set-up to finish" && flock 9; }
+    ("$@") 9>&-
+  ) 9>"$BATON_CACHE/$name.lock"
+}
+
+download() {
+  if command -v curl >/dev/null; then
+    curl --fail --location --progress-bar --retry 3 --output "$2" "$1"
+  elif command -v wget >/dev/null; then
+    wget --quiet --show-progress --output-document "$2" "$1"
+  else
+    # A minimal Debian or Ubuntu has neither, but always has apt's downloader.
+    /usr/lib/apt/apt-helper -o APT::Sandbox::User="$(id -un)" download-file "$1" "$2" >&2
+  fi
+}
+
+# Prints the path of a micromamba, fetching the pinned release if the machine has none.
+find_micromamba() {
+  command -v micromamba && return
+  local binary=$BATON_CACHE/micromamba-${MICROMAMBA_SHA256:0:12}
+  if [[ ! -x $binary ]]; then
+    say "fetching micromamba"
+    mkdir -p "$BATON_CACHE"
+    rm -f "$binary.part"
+    download "$MICROMAMBA_URL" "$binary.part" ||
+      die "cannot download $MICROMAMBA_URL; check the network and ca-certificates, or put micromamba on PATH"
+    if ! sha256sum --check --status <<<"$MICROMAMBA_SHA256  $binary.part"; then
+      rm -f "$binary.part"
+      die "$MICROMAMBA_URL does not have the pinned checksum $MICROMAMBA_SHA256"
+    fi
+    chmod +x "$binary.part"
+    mv "$binary.part" "$binary"
+  fi
+  echo "$binary"
+}
+
+create_prefix() {
+  local prefix=$1 lock=$2 micromamba
+  micromamba=$(find_micromamba) || exit
+  rm -rf "$prefix"
+  "$micromamba" create --yes --quiet --root-prefix "$BATON_CACHE/mamba" --prefix "$prefix" \
+    --channel conda-forge --override-channels --file "$lock" >&2 || die "cannot install the packages of $lock"
+}
+
+# apt-get with package lists of our own: it needs no root and leaves the machine's apt state alone.
+private_apt() {
+  local state=$BATON_CACHE/apt
+  mkdir -p "$state/lists/partial" "$state/cache/archives/partial"
+  apt-get -qq -o Dir::State::Lists="$state/lists" -o Dir::Cache="$state/cache" \
+    -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)" "$@"
+}
+
+# One unreachable third-party source fails the update without mattering; a missing package is reported later.
+update_private_apt() { private_apt update >/dev/null 2>&1 || true; }
+
+install_bazel_rules() {
+  local folder=$BATON_DEPS/debian package
+  mkdir -p "$folder"
+  update_private_apt
+  (cd "$folder" && private_apt download bazel-rules-cc bazel-skylib >&2) ||
+    die "apt cannot fetch bazel-rules-cc and bazel-skylib; on Ubuntu, enable the universe component"
+  for package in "$folder"/*.deb; do dpkg-deb --extract "$package" "$folder"; done
+}
+
+install_deps() {
+  [[ -e $BATON_DEPS/.complete ]] && return
+  [[ $(uname -sm) == "Linux x86_64" ]] || die "Baton supports Linux on x86-64, not $(uname -sm)"
+  command -v apt-get >/dev/null || die "set-up needs apt-get: Baton supports Debian and Ubuntu"
+  say "installing Bazel, GCC and the libraries into $BATON_DEPS (about 1 GB to download, once)"
+  create_prefix "$BATON_DEPS" "$BATON_ROOT/tools/setup/deps.lock"
+  # Bazel calls its installation corrupt once these times are less than nine years ahead.
+  find "$BATON_DEPS/share/bazel/install" -type f -exec touch -d '+20 years' {} +
+  install_bazel_rules
+  touch "$BATON_DEPS/.complete"
+}
+
+install_dev() {
+  [[ -e $BATON_DEV/.complete ]] && return
+  say "installing the linters, Python and the reference libraries into $BATON_DEV (once)"
+  create_prefix "$BATON_DEV" "$BATON_ROOT/tools/setup/dev.lock"
+  "$BATON_DEV/bin/python" -m pip install --quiet --root-user-action=ignore \
+    --requirement "$BATON_ROOT/tools/setup/dev-requirements.txt" >&2 || die "cannot install the Python packages"
+  touch "$BATON_DEV/.complete"
+}
+
+ensure_deps() { [[ -e $BATON_DEPS/.complete ]] || with_lock setup install_deps; }
+ensure_dev() { [[ -e $BATON_DEV/.complete ]] || with_lock setup install_dev; }
