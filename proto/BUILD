@@ -11,3 +11,5 @@ baton_proto(
     name = "worker",
     service = True,
 )
+
+baton_proto(name = "task")
