@@ -1,0 +1,89 @@
+// A language model, written once for the sampler and the trainer.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/facts.h"
+#include "model/token_batch.h"
+#include "model/weights.h"
+
+namespace baton {
+
+struct ModelOptions {
+  bool random_init = false;  // Draw the weights from `seed` instead of reading them.
+  uint64_t seed = 0;
+  bool exact_kv = false;       // Turns off the architecture's KV rounding.
+  std::string device = "cpu";  // A LibTorch device name.
+};
+
+struct ForwardResult {
+  at::Tensor hidden;   // [T, hidden size], after the final norm.
+  at::Tensor routing;  // The experts used: [T, MoE layers, experts per token], int32, contiguous, on the CPU.
+};
+
+class Blueprint;
+
+// Const methods may run on several threads at once, but not while anyone changes the weights. A forward pass records a
+// graph if some parameter is trainable and gradients are enabled; a sampler that shares a trainer's model holds a
+// c10::InferenceMode or an at::NoGradGuard. Load the model outside InferenceMode if it is to be trained.
+class Model {
+ public:
+  // Reads a folder in Hugging Face layout. Every parameter starts frozen. BadInput for an unusable configuration,
+  // checkpoint or device, or weights too large for memory; all but non-finite values are found before allocating.
+  static absl::StatusOr<std::unique_ptr<Model>> Load(const std::filesystem::path& folder,
+                                                     const ModelOptions& options = {});
+  ~Model();
+
+  const ModelFacts& facts() const;
+  const Weights& weights() const;
+  at::Device device() const;
+
+  // `replay`, if defined, is shaped like ForwardResult::routing and fixes the experts; their weights still come from
+  // the router. Where a token's experts in a layer are -1, it chooses freely. The caller has checked that tokens,
+  // positions and experts are in range.
+  ForwardResult Forward(TokenBatch& batch, const at::Tensor& replay = {}) const;
+
+  // Gives logits: head()(hidden) is [N, vocabulary] for any N rows of hidden states. It has no bias and no adapter, and
+  // its weight may be the embedding.
+  const Linear& head() const;
+
+  // Makes every differentiable parameter trainable.
+  void TrainAllWeights();
+
+  // Adds trainable adapters (A as PEFT draws it, B zero), which every later forward pass applies. Call it at most
+  // once. BadInput for a rank below 1, or a target that names no adaptable module.
+  absl::Status AttachLora(const LoraOptions& options);
+
+  // In the order of Weights::parameters(). One that a batch does not reach, such as an idle expert, gets no gradient.
+  std::vector<const Parameter*> TrainableParameters() const;
+
+  // A frozen model with the present weights and adapters. It copies the trainable tensors and shares the others.
+  std::unique_ptr<Model> Snapshot() const;
+
+  // Overwrites all parameters but the adapters, in place, from another checkpoint of the same shape. After a BadInput
+  // for non-finite values the weights are a mixture; other BadInputs change nothing.
+  absl::Status Reload(const std::filesystem::path& folder);
+
+  // Writes all parameters but the adapters to `folder` in Hugging Face layout, as float32, with the configuration,
+  // tokenizer and chat template of the folder that the model was loaded from. Files and folder are synced. It is not
+  // atomic: write to a new folder and rename that.
+  absl::Status Save(const std::filesystem::path& folder) const;
+
+  // XXH3 of every parameter's values, adapters included. It does not depend on the device.
+  uint64_t Checksum() const;
+
+ private:
+  Model(std::unique_ptr<Blueprint> blueprint, at::Device device);
+
+  std::unique_ptr<Blueprint> blueprint_;
+  at::Device device_;
+};
+
+}  // namespace baton

@@ -1,0 +1,58 @@
+// Whole sequences in one differentiable batch, in which a common prefix is computed once.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "model/facts.h"
+#include "model/token_batch.h"
+
+namespace baton {
+
+struct PackedSequence {
+  std::span<const int32_t> tokens;  // Not empty.
+  // Experts to replay, [positions, MoE layers, experts per token] from position 0. It may be empty or cover only some
+  // of the tokens; the others choose freely.
+  std::span<const int32_t> routing;
+};
+
+class ForestAttention;
+
+// The sequences form a prefix forest, with a row for each node. Two sequences share a row as long as their tokens and
+// their routing agree. Values and gradients equal those of separate sequences, up to the order of summation.
+// One batch may serve several forward passes, and need not outlive them for the backward pass.
+class PackedBatch final : public TokenBatch {
+ public:
+  // `sequences` is not empty. Its spans are not kept.
+  PackedBatch(const ModelFacts& facts, std::span<const PackedSequence> sequences);
+
+  // For each position of `sequences[sequence]`, its row in the batch.
+  const std::vector<int32_t>& rows(int64_t sequence) const { return rows_[sequence]; }
+
+  // The `replay` argument of Model::Forward. Undefined if no sequence has routing.
+  const at::Tensor& routing() const { return routing_; }
+
+  const BatchLayout& layout() const override { return layout_; }
+  int32_t TokenBefore(int64_t row, int distance) const override;
+  StreamView Append(int stream, const at::Tensor& entries) override;
+  at::Tensor CausalAttention(int key_stream, int value_stream, const at::Tensor& queries, const at::Tensor& keys,
+                             const at::Tensor& values) override;
+
+ private:
+  at::Tensor PageTable(int tokens_per_entry) const;
+
+  std::vector<StreamSpec> streams_;
+  BatchLayout layout_;
+  std::vector<int32_t> parents_;  // -1 for a root. Rows are in depth-first order.
+  std::vector<std::vector<int32_t>> rows_;
+  at::Tensor routing_;
+  std::map<int, at::Tensor> page_tables_;  // By tokens per entry.
+  std::shared_ptr<const ForestAttention> attention_;
+};
+
+}  // namespace baton

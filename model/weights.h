@@ -1,0 +1,78 @@
+// A model's named tensors, and the linear layers that stand on them.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <vector>
+
+namespace baton {
+
+// How a parameter starts when there is no checkpoint: mean + deviation * N(0, 1), except where `values` lists them all.
+struct Initializer {
+  float mean = 0;
+  float deviation = 0;
+  std::vector<float> values;
+};
+
+struct Parameter {
+  std::string name;  // As in a Hugging Face checkpoint. An adapter's are "MODULE.lora_A.weight" and "...lora_B.weight".
+  std::vector<int64_t> shape;
+  Initializer initializer;
+  // False if it only steers selections (an indexer, a router's bias), so that no loss gives it a gradient.
+  bool differentiable = true;
+  bool adapter = false;
+  // Float32 and contiguous. It is trainable if it requires a gradient. Update it in place; never assign to it.
+  at::Tensor value;
+
+  int64_t size() const;
+};
+
+// y = W x + b, plus the adapter's scale * B A x once one is attached.
+struct Linear {
+  std::string name;                   // The module: "model.layers.0.self_attn.q_proj".
+  const Parameter* weight = nullptr;  // [out, in]
+  const Parameter* bias = nullptr;    // [out], or none.
+  // False for the head, routers, and layers that are not differentiable or are not one plain matrix product.
+  bool adaptable = true;
+  const Parameter* lora_a = nullptr;  // [rank, in]
+  const Parameter* lora_b = nullptr;  // [out, rank]
+  float lora_scale = 0;
+
+  // [N, in] -> [N, out]
+  at::Tensor operator()(const at::Tensor& input) const;
+};
+
+struct LoraOptions {
+  int rank = 0;
+  float alpha = 0;  // The scale is alpha / rank.
+  // As in PEFT: a module is chosen if its name is a target or ends with "." and a target. Empty: every adaptable one.
+  std::vector<std::string> targets;
+  uint64_t seed = 0;
+};
+
+// Owns the parameters and linear layers. Their addresses and their order never change.
+class Weights {
+ public:
+  Weights() = default;
+  Weights(const Weights&) = delete;
+  Weights& operator=(const Weights&) = delete;
+
+  // For architectures, which declare what they need before anything is allocated.
+  Parameter* Add(Parameter parameter) { return &parameters_.emplace_back(std::move(parameter)); }
+  Linear* Add(Linear linear) { return &linears_.emplace_back(std::move(linear)); }
+
+  // A tied tensor is listed once. Adapters come last.
+  const std::deque<Parameter>& parameters() const { return parameters_; }
+  std::deque<Parameter>& parameters() { return parameters_; }
+  const std::deque<Linear>& linears() const { return linears_; }
+  std::deque<Linear>& linears() { return linears_; }
+
+ private:
+  std::deque<Parameter> parameters_;
+  std::deque<Linear> linears_;
+};
+
+}  // namespace baton
