@@ -10,14 +10,56 @@ package(default_visibility = [
 
 cc_library(
     name = "tokenizer",
+    srcs = [
+        "added_tokens.cc",
+        "added_tokens.h",
+        "bpe.cc",
+        "bpe.h",
+        "pre_tokenizer.cc",
+        "pre_tokenizer.h",
+        "regex.cc",
+        "regex.h",
+        "tokenizer.cc",
+    ],
     hdrs = ["tokenizer.h"],
-    deps = ["@deps//:absl"],
+    deps = [
+        ":unicode",
+        "//base:files",
+        "//base:json",
+        "//base:status",
+        "//base:text",
+        "@deps//:icu",
+        "@deps//:pcre2",
+    ],
+)
+
+cc_library(
+    name = "unicode",
+    srcs = ["unicode.cc"],
+    hdrs = ["unicode.h"],
+    visibility = ["//visibility:private"],
+    deps = [
+        "@deps//:absl",
+        "@deps//:icu",
+    ],
 )
 
 cc_library(
     name = "hub",
+    srcs = [
+        "hub.cc",
+        "hub_client.cc",
+        "hub_client.h",
+    ],
     hdrs = ["hub.h"],
-    deps = ["@deps//:absl"],
+    deps = [
+        "//base:files",
+        "//base:json",
+        "//base:status",
+        "//base:unique_fd",
+        "@deps//:crypto",
+        "@deps//:curl",
+    ],
 )
 
 cc_library(

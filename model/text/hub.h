@@ -18,7 +18,8 @@ enum class ModelFiles {
 // Returns the folder of a model. `name_or_path` is a folder, returned as it is, or "owner/name[@revision]", whose
 // missing files are first downloaded into the Hugging Face cache, with progress on standard error. The cache alone is
 // used when the hub cannot be reached or HF_HUB_OFFLINE is set. Processes and threads may call this side by side.
-//   InvalidArgument: no such folder, model or revision, no access to it, or no safetensors weights.
+//   InvalidArgument: no such folder, model or revision, no access to it, no safetensors weights, or not cached while
+//     HF_HUB_OFFLINE is set.
 //   Unavailable: the hub cannot be reached and the cache lacks the model.
 //   DataLoss: a download did not match its size or hash.
 absl::StatusOr<std::filesystem::path> ResolveModel(std::string_view name_or_path, ModelFiles files);
