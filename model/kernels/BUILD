@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//inference:__subpackages__",
@@ -17,5 +17,35 @@ cc_library(
     name = "linear",
     srcs = ["linear.cc"],
     hdrs = ["linear.h"],
-    deps = ["@deps//:torch"],
+    deps = [
+        ":custom_gradient",
+        ":gemm",
+        ":parallel_for",
+    ],
+)
+
+cc_test(
+    name = "linear_test",
+    srcs = ["linear_test.cc"],
+    deps = [
+        ":linear",
+        "//base:testing",
+    ],
+)
+
+cc_library(
+    name = "gemm",
+    srcs = ["gemm.cc"],
+    hdrs = ["gemm.h"],
+    deps = ["@deps//:highway"],
+)
+
+cc_library(
+    name = "parallel_for",
+    srcs = ["parallel_for.cc"],
+    hdrs = ["parallel_for.h"],
+    deps = [
+        "@deps//:absl",
+        "@deps//:torch",
+    ],
 )

@@ -4,8 +4,12 @@
 
 namespace baton {
 
-// input [N, in] x weight [out, in] transposed, plus bias [out] if it is defined. N may be 0. Differentiable, on any
-// device. Every linear layer of every architecture goes through here.
+// input [N, in] x weight [out, in] transposed, plus bias [out] if it is defined. N may be 0. Differentiable once, on
+// any device. Every linear layer of every architecture goes through here.
+//
+// Float32 on the CPU uses our own kernel, and anything else at::linear. With the kernel, a row's result depends neither
+// on the other rows nor on the number of threads, and the backward pass adds straight into a gradient that the weight
+// already holds, without a temporary of the weight's size.
 at::Tensor ApplyLinear(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias = {});
 
 }  // namespace baton
