@@ -100,3 +100,15 @@ cc_library(
         "@deps//:crypto",
     ],
 )
+
+cc_library(
+    name = "fences",
+    srcs = ["fences.cc"],
+    hdrs = ["fences.h"],
+    deps = ["@deps//:absl"],
+)
+
+cc_library(
+    name = "json_scan",
+    hdrs = ["json_scan.h"],
+)

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 
 package(default_visibility = [
     "//inference:__subpackages__",
@@ -69,9 +69,41 @@ cc_library(
 
 cc_library(
     name = "chat_format",
+    srcs = [
+        "chat_format.cc",
+        "chatml_format.cc",
+        "llama3_format.cc",
+        "plain_format.cc",
+        "tool_json.cc",
+        "tool_json.h",
+        "turn_format.cc",
+        "turn_format.h",
+        "v41_format.cc",
+    ],
     hdrs = ["chat_format.h"],
     deps = [
         ":message",
         ":tokenizer",
+        ":unicode",
+        "//base:fences",
+        "//base:files",
+        "//base:json",
+        "//base:json_scan",
+        "//base:status",
+        "//base:text",
+    ],
+)
+
+cc_binary(
+    name = "probe",
+    testonly = True,
+    srcs = ["probe.cc"],
+    copts = ["-O0"],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":chat_format",
+        ":hub",
+        "//base:json",
+        "//base:status",
     ],
 )

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 
 package(default_visibility = [
     "//rollout:__subpackages__",
@@ -7,6 +7,19 @@ package(default_visibility = [
 
 cc_library(
     name = "tasks",
+    srcs = [
+        "benchmarks.cc",
+        "benchmarks.h",
+        "check_program.inc",
+        "demonstrations.cc",
+        "fields.cc",
+        "fields.h",
+        "program.cc",
+        "records.cc",
+        "records.h",
+        "scripts.cc",
+        "tasks.cc",
+    ],
     hdrs = [
         "demonstrations.h",
         "program.h",
@@ -14,7 +27,31 @@ cc_library(
         "tasks.h",
     ],
     deps = [
+        "//base:fences",
+        "//base:files",
+        "//base:json",
+        "//base:json_scan",
+        "//base:status",
         "//model/text:message",
         "//proto:task",
+    ],
+)
+
+# The checker as a C++ string literal.
+genrule(
+    name = "check_program_literal",
+    srcs = ["check_program.py"],
+    outs = ["check_program.inc"],
+    cmd = """(printf 'R"python(' && cat $< && echo ')python"') > $@""",
+)
+
+cc_binary(
+    name = "probe",
+    testonly = True,
+    srcs = ["probe.cc"],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":tasks",
+        "//base:status",
     ],
 )

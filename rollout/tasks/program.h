@@ -5,8 +5,8 @@
 
 namespace baton {
 
-// The program in a `code` agent's reply: its first fenced block that is not marked as a shell session or as output,
-// even if the reply ends before the fence is closed, or else the whole reply. Indentation is kept.
+// The program in a `code` agent's reply: its first fenced block, even if the reply ends before the fence is closed, or
+// else its bare text. Blocks marked as shell or as output count only when there is no other. Indentation is kept.
 std::string ExtractProgram(std::string_view reply);
 
 }  // namespace baton

@@ -1,0 +1,70 @@
+#include "model/text/turn_format.h"
+
+#include <algorithm>
+
+#include "absl/algorithm/container.h"
+#include "base/text.h"
+
+namespace baton {
+
+Transcript& Transcript::Add(std::string_view text, bool markup) {
+  if (parts_.empty() || parts_.back().markup != markup) parts_.push_back({.markup = markup});
+  parts_.back().text.append(text);
+  return *this;
+}
+
+std::string_view RoleName(Role role) {
+  constexpr std::string_view kNames[] = {"system", "user", "assistant", "tool"};
+  return kNames[static_cast<size_t>(role)];
+}
+
+const Message* TurnFormat::Take(Role role, absl::Span<const Message>& messages) {
+  if (messages.empty() || messages.front().role != role) return nullptr;
+  const Message* first = &messages.front();
+  messages.remove_prefix(1);
+  return first;
+}
+
+bool TurnFormat::IsStop(int32_t id) const { return absl::c_linear_search(stop_tokens(), id); }
+
+std::vector<int32_t> TurnFormat::Prompt(absl::Span<const Message> messages, absl::Span<const Tool> tools) const {
+  std::vector<int32_t> ids;
+  Transcript out;
+  WriteOpening(messages, tools, out);
+  while (true) {
+    const size_t inputs = std::ranges::find(messages, Role::kAssistant, &Message::role) - messages.begin();
+    WriteInputs(messages.first(inputs), out);
+    messages.remove_prefix(inputs);
+    const Message* reply = Take(Role::kAssistant, messages);
+    if (reply != nullptr) WriteReply(*reply, out);
+    absl::c_copy(out.Encode(tokenizer()), std::back_inserter(ids));
+    if (reply == nullptr) return ids;
+    ids.push_back(stop_tokens().front());
+    out = Transcript().Markup(TurnSeparator());
+  }
+}
+
+ParsedReply TurnFormat::ParseReply(absl::Span<const int32_t> ids) const {
+  if (!ids.empty() && IsStop(ids.back())) ids.remove_suffix(1);
+  ParsedReply reply{.message = {.role = Role::kAssistant}};
+  ReadReply(ToValidUtf8(tokenizer().Decode(ids)), reply);
+  return reply;
+}
+
+std::vector<int32_t> TurnFormat::AfterReply(int32_t last_sampled, absl::Span<const Message> messages) const {
+  Transcript out;
+  WriteInputs(messages, out.Markup(TurnSeparator()));
+  std::vector<int32_t> ids = out.Encode(tokenizer());
+  if (!IsStop(last_sampled)) ids.insert(ids.begin(), stop_tokens().front());
+  return ids;
+}
+
+std::vector<int32_t> TurnFormat::RenderReply(const Message& reply) const {
+  Transcript out;
+  WriteReply(reply, out);
+  std::vector<int32_t> ids = out.Encode(tokenizer());
+  ids.push_back(stop_tokens().front());
+  return ids;
+}
+
+}  // namespace baton

@@ -1,0 +1,166 @@
+#include "rollout/tasks/tasks.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/status.h"
+#include "rollout/tasks/benchmarks.h"
+#include "rollout/tasks/fields.h"
+#include "rollout/tasks/records.h"
+
+namespace baton {
+namespace {
+
+using TaskFiles = google::protobuf::RepeatedPtrField<proto::TaskFile>;
+
+constexpr size_t kMaxPathBytes = 1024;
+constexpr size_t kMaxNameBytes = 255;
+
+const std::vector<std::string>& KnownFields() {
+  static const auto* const names = new std::vector<std::string>{
+      "id",        "prompt", "files",    "setup", "verify", "verify_files", "artifacts",   "verifier",
+      "protected", "secret", "solution", "image", "layers", "network",      "program_path"};
+  return *names;
+}
+
+absl::Status BadPath(std::string_view field, std::string_view path, std::string_view cause) {
+  return BadInput("\"", field, "\": the path \"", path.substr(0, 100), "\" ", cause);
+}
+
+// Drops empty and "." components, and with them any leading "/".
+absl::StatusOr<std::string> NormalPath(std::string_view path, std::string_view field) {
+  std::vector<std::string_view> names = absl::StrSplit(path, '/', absl::SkipEmpty());
+  std::erase(names, ".");
+  if (absl::StrContains(path, '\0')) return BadPath(field, path, "holds a NUL byte");
+  if (names.empty()) return BadPath(field, path, "names no file");
+  if (absl::c_linear_search(names, "..")) return BadPath(field, path, "must not contain \"..\"");
+  if (path.size() > kMaxPathBytes ||
+      std::ranges::any_of(names, [](auto name) { return name.size() > kMaxNameBytes; })) {
+    return BadPath(field, path,
+                   absl::StrCat("is too long: at most ", kMaxPathBytes, " bytes, and ", kMaxNameBytes, " for a name"));
+  }
+  return absl::StrJoin(names, "/");
+}
+
+// A file's path relative to `root`, which ends in "/".
+absl::StatusOr<std::string> PathUnder(std::string_view root, std::string_view path, std::string_view field) {
+  if (path.starts_with('/') && !path.starts_with(root))
+    return BadPath(field, path, absl::StrCat("must be under ", root));
+  if (path.ends_with('/')) return BadPath(field, path, "names a folder, not a file");
+  return NormalPath(absl::StripPrefix(path, root), field);
+}
+
+absl::Status ReadFiles(const Json& row, std::string_view field, std::string_view root, TaskFiles& files) {
+  const Json* texts = FindField(row, field);
+  if (texts == nullptr) return absl::OkStatus();
+  if (!texts->is_object()) return WrongType(field, "an object of {path: text}", *texts);
+  std::set<std::string> paths;
+  for (const auto& [path, text] : texts->items()) {
+    if (text.is_null()) continue;  // A data frame gives each row the paths of all the others.
+    proto::TaskFile& file = *files.Add();
+    ASSIGN_OR_RETURN(*file.mutable_path(), PathUnder(root, path, field));
+    ASSIGN_OR_RETURN(*file.mutable_text(), TextValue(text, absl::StrCat(field, ".", path)));
+    if (!paths.insert(file.path()).second) return BadPath(field, path, "is given twice");
+  }
+  for (const std::string& path : paths) {
+    const auto below = paths.lower_bound(path + "/");
+    if (below != paths.end() && below->starts_with(path + "/"))
+      return BadPath(field, path, "is both a file and a folder");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadArtifacts(const Json& row, proto::Task& task) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> paths, TextList(row, "artifacts"));
+  for (const std::string& path : paths) {
+    if (!path.starts_with('/'))
+      return BadPath("artifacts", path, "must be absolute; all of /workspace reaches the verifier anyway");
+    ASSIGN_OR_RETURN(const std::string normal, NormalPath(path, "artifacts"));
+    const std::string top = normal.substr(0, normal.find('/'));
+    if (top == "tests" || top == "proc" || top == "sys" || top == "dev") {
+      return BadPath("artifacts", path,
+                     absl::StrCat("is under /", top, ", which the verifier never takes from the agent"));
+    }
+    if (top != "workspace") task.add_artifacts("/" + normal);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadVerifier(const Json& row, proto::Task& task) {
+  ASSIGN_OR_RETURN(*task.mutable_verify(), RequiredText(row, "verify"));
+  RETURN_IF_ERROR(ReadFiles(row, "verify_files", "/tests/", *task.mutable_verify_files()));
+  ASSIGN_OR_RETURN(const std::string place, OptionalText(row, "verifier"));
+  if (!place.empty() && place != "shared" && place != "separate") {
+    return BadInput(R"("verifier" must be "shared" or "separate"; the command goes in "verify")");
+  }
+  task.set_shared_verifier(place == "shared");
+  return ReadArtifacts(row, task);
+}
+
+absl::Status ReadEnvironment(const Json& row, proto::Task& task) {
+  RETURN_IF_ERROR(ReadFiles(row, "files", "/workspace/", *task.mutable_files()));
+  ASSIGN_OR_RETURN(*task.mutable_setup(), OptionalText(row, "setup"));
+  ASSIGN_OR_RETURN(*task.mutable_image(), OptionalText(row, "image"));
+  for (const char* field : {"layers", "network"}) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> values, TextList(row, field));
+    if (!absl::StrJoin(values, "").empty())
+      return BadInput("\"", field, "\" is not supported; remove it or leave it empty");
+  }
+  ASSIGN_OR_RETURN(const std::string program, OptionalText(row, "program_path"));
+  ASSIGN_OR_RETURN(*task.mutable_program_path(),
+                   PathUnder("/workspace/", program.empty() ? kDefaultProgramPath : program, "program_path"));
+  ASSIGN_OR_RETURN(const std::vector<std::string> protected_paths, TextList(row, "protected"));
+  task.mutable_protected_paths()->Assign(protected_paths.begin(), protected_paths.end());
+  ASSIGN_OR_RETURN(const std::vector<std::string> secret_paths, TextList(row, "secret"));
+  task.mutable_secret_paths()->Assign(secret_paths.begin(), secret_paths.end());
+  return absl::OkStatus();
+}
+
+std::string Metadata(const Json& row) {
+  Json::object_t extra;
+  for (const auto& [name, value] : row.items()) {
+    if (!value.is_null() && !absl::c_linear_search(KnownFields(), name)) extra.emplace_back(name, value);
+  }
+  return extra.empty() ? "" : DumpJson(std::move(extra));
+}
+
+absl::StatusOr<proto::Task> ReadTask(const Json& record) {
+  ASSIGN_OR_RETURN(const Json row, ToOrdinaryRow(record));
+  RETURN_IF_ERROR(CheckSpelling(row, KnownFields()));
+  proto::Task task;
+  ASSIGN_OR_RETURN(*task.mutable_id(), RequiredId(row, "id"));
+  ASSIGN_OR_RETURN(*task.mutable_prompt(), RequiredText(row, "prompt"));
+  ASSIGN_OR_RETURN(*task.mutable_solution(), OptionalText(row, "solution"));
+  RETURN_IF_ERROR(ReadVerifier(row, task));
+  RETURN_IF_ERROR(ReadEnvironment(row, task));
+  task.set_metadata_json(Metadata(row));
+  return task;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<proto::Task>> ReadTasks(const std::filesystem::path& path, size_t limit) {
+  ASSIGN_OR_RETURN(const std::string bytes, ReadRecordFile(path));
+  return ParseTasks(bytes, path.string(), limit);
+}
+
+absl::StatusOr<std::vector<proto::Task>> ParseTasks(std::string_view text, std::string_view source_name, size_t limit) {
+  std::vector<proto::Task> tasks;
+  absl::flat_hash_map<std::string, size_t> lines_by_id;
+  RETURN_IF_ERROR(ForEachRecord(text, source_name, limit, [&](const Json& record, size_t line) -> absl::Status {
+    ASSIGN_OR_RETURN(proto::Task task, ReadTask(record));
+    const auto [first, is_new] = lines_by_id.try_emplace(task.id(), line);
+    if (!is_new) return BadInput("duplicate id \"", task.id(), "\"; it is also on line ", first->second);
+    tasks.push_back(std::move(task));
+    return absl::OkStatus();
+  }));
+  return tasks;
+}
+
+}  // namespace baton
