@@ -112,3 +112,10 @@ cc_library(
     name = "json_scan",
     hdrs = ["json_scan.h"],
 )
+
+cc_library(
+    name = "memory",
+    srcs = ["memory.cc"],
+    hdrs = ["memory.h"],
+    deps = [":files"],
+)

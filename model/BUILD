@@ -20,17 +20,26 @@ cc_library(
 
 cc_library(
     name = "packed_batch",
+    srcs = [
+        "forest_attention.cc",
+        "forest_attention.h",
+        "packed_batch.cc",
+    ],
     hdrs = ["packed_batch.h"],
     deps = [
         ":facts",
         ":token_batch",
+        "//model/kernels:custom_gradient",
+        "@deps//:absl",
     ],
 )
 
 cc_library(
     name = "safetensors",
+    srcs = ["safetensors.cc"],
     hdrs = ["safetensors.h"],
     deps = [
+        "//base:files",
         "//base:status",
         "//base:unique_fd",
         "@deps//:torch",
@@ -44,12 +53,90 @@ cc_library(
 )
 
 cc_library(
-    name = "model",
-    hdrs = ["model.h"],
+    name = "config",
+    srcs = [
+        "config_reader.cc",
+        "rope.cc",
+    ],
+    hdrs = [
+        "config_reader.h",
+        "rope.h",
+    ],
+    visibility = ["//model:__subpackages__"],
+    deps = [
+        "//base:json",
+        "//base:status",
+    ],
+)
+
+cc_library(
+    name = "architecture",
+    srcs = [
+        "experts.cc",
+        "layers.cc",
+    ],
+    hdrs = [
+        "architecture.h",
+        "experts.h",
+        "layers.h",
+    ],
+    visibility = ["//model:__subpackages__"],
     deps = [
         ":facts",
         ":token_batch",
         ":weights",
-        "//base:status",
+        "//model/kernels:fused",
+        "//model/text:tokenizer",
+        "@deps//:absl",
     ],
+)
+
+cc_library(
+    name = "blueprint",
+    srcs = ["blueprint.cc"],
+    hdrs = ["blueprint.h"],
+    deps = [
+        ":architecture",
+        ":config",
+        "//base:files",
+        "//base:json",
+        "//base:memory",
+        "//model/llama",
+        "//model/v41",
+    ],
+)
+
+cc_library(
+    name = "weight_files",
+    srcs = ["weight_files.cc"],
+    hdrs = ["weight_files.h"],
+    deps = [
+        ":blueprint",
+        ":safetensors",
+        "//base:files",
+        "//model/kernels:minifloat",
+    ],
+)
+
+cc_library(
+    name = "model",
+    srcs = ["model.cc"],
+    hdrs = ["model.h"],
+    deps = [
+        ":blueprint",
+        ":facts",
+        ":safetensors",
+        ":token_batch",
+        ":weight_files",
+        ":weights",
+        "//base:random",
+        "//base:status",
+        "@deps//:xxhash",
+    ],
+)
+
+filegroup(
+    name = "testdata",
+    testonly = True,
+    srcs = glob(["testdata/**"]),
 )

@@ -33,6 +33,7 @@ struct ModelFacts {
   int moe_layers = 0;  // This and the next two are 0 for a dense model.
   int experts = 0;
   int experts_per_token = 0;
+  int64_t engram_parameters = 0;    // Those in lookup tables, which published sizes leave out.
   std::vector<int32_t> eos_ids;     // From config.json and generation_config.json.
   std::vector<StreamSpec> streams;  // A stream is named by its index here.
 };

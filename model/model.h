@@ -32,7 +32,7 @@ class Blueprint;
 
 // Const methods may run on several threads at once, but not while anyone changes the weights. A forward pass records a
 // graph if some parameter is trainable and gradients are enabled; a sampler that shares a trainer's model holds a
-// c10::InferenceMode or an at::NoGradGuard. Load the model outside InferenceMode if it is to be trained.
+// c10::InferenceMode or an at::NoGradGuard.
 class Model {
  public:
   // Reads a folder in Hugging Face layout. Every parameter starts frozen. BadInput for an unusable configuration,

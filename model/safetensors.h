@@ -20,6 +20,8 @@ struct StoredTensor {
   std::vector<int64_t> shape;
   uint64_t offset = 0;  // From the start of the file.
   uint64_t bytes = 0;
+
+  bool IsPlainFloat() const { return dtype == "F32" || dtype == "F16" || dtype == "BF16"; }
 };
 
 // An open file whose header has been checked. Every error is BadInput and names the file. Thread-safe.
@@ -35,17 +37,25 @@ class SafetensorsFile {
   // which must have its shape and be finite.
   absl::Status ReadInto(const std::string& name, const at::Tensor& destination) const;
 
+  // The same from any stretch of one of this file's tensors, whatever its shape: the elements from `first` on.
+  absl::Status ReadElements(const std::string& name, int64_t first, const at::Tensor& destination) const;
+
   // Fills `out` with the bytes of `tensor` from its byte `first` on.
   absl::Status ReadBytes(const StoredTensor& tensor, uint64_t first, std::span<uint8_t> out) const;
 
  private:
   SafetensorsFile() = default;
 
+  absl::Status ReadHeader();
+
   std::filesystem::path path_;
   UniqueFd fd_;
   std::map<std::string, StoredTensor> tensors_;
   std::map<std::string, std::string> metadata_;
 };
+
+// "[3, 4]"
+std::string ShapeText(std::span<const int64_t> shape);
 
 struct NamedTensor {
   std::string name;

@@ -2,11 +2,14 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/accumulate.h>
 
 #include <cstdint>
 #include <deque>
 #include <string>
 #include <vector>
+
+#include "model/kernels/linear.h"
 
 namespace baton {
 
@@ -27,7 +30,7 @@ struct Parameter {
   // Float32 and contiguous. It is trainable if it requires a gradient. Update it in place; never assign to it.
   at::Tensor value;
 
-  int64_t size() const;
+  int64_t size() const { return c10::multiply_integers(shape); }
 };
 
 // y = W x + b, plus the adapter's scale * B A x once one is attached.
@@ -42,7 +45,11 @@ struct Linear {
   float lora_scale = 0;
 
   // [N, in] -> [N, out]
-  at::Tensor operator()(const at::Tensor& input) const;
+  at::Tensor operator()(const at::Tensor& input) const {
+    at::Tensor output = ApplyLinear(input, weight->value, bias != nullptr ? bias->value : at::Tensor());
+    if (lora_a == nullptr) return output;
+    return output.add(ApplyLinear(ApplyLinear(input, lora_a->value), lora_b->value), lora_scale);
+  }
 };
 
 struct LoraOptions {

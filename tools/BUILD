@@ -2,6 +2,6 @@ load("//tools/bazel_rules:programs.bzl", "program_folder")
 
 program_folder(
     name = "programs",
-    programs = [],
+    programs = ["//tools/model:baton-model"],
     visibility = ["//:__pkg__"],
 )

@@ -49,3 +49,43 @@ cc_library(
         "@deps//:torch",
     ],
 )
+
+cc_library(
+    name = "highway_targets",
+    hdrs = ["highway_targets.h"],
+    deps = ["@deps//:highway"],
+)
+
+cc_library(
+    name = "minifloat",
+    hdrs = ["minifloat.h"],
+)
+
+cc_library(
+    name = "fused",
+    srcs = [
+        "fused.h",
+        "hyper_connection.cc",
+        "row_ops.cc",
+        "sparse_attention.cc",
+        "twins.cc",
+    ],
+    hdrs = [
+        "hyper_connection.h",
+        "row_ops.h",
+        "sparse_attention.h",
+        "twins.h",
+    ],
+    textual_hdrs = [
+        "hyper_connection.cc",
+        "row_ops.cc",
+        "sparse_attention.cc",
+        "vector_math-inl.h",
+    ],
+    deps = [
+        ":custom_gradient",
+        ":highway_targets",
+        ":minifloat",
+        ":parallel_for",
+    ],
+)

@@ -1,0 +1,60 @@
+// A model as its config.json describes it: an architecture and the parameters it declares, none of them allocated.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "model/architecture.h"
+#include "model/facts.h"
+#include "model/text/tokenizer.h"
+#include "model/weights.h"
+
+namespace baton {
+
+inline constexpr const char* kConfigFile = "config.json";
+
+// Every error is BadInput, except those of writing.
+class Blueprint {
+ public:
+  // Also reads the end-of-sequence ids of a generation_config.json beside `config_file`.
+  static absl::StatusOr<std::unique_ptr<Blueprint>> Read(const std::filesystem::path& config_file,
+                                                         bool exact_kv = false);
+
+  // Another of the same, with its tokenizer but without values or adapters.
+  std::unique_ptr<Blueprint> Redeclare() const;
+
+  // Reads the tokenizer.json beside the configuration, checks that it fits, and gives it to the architecture.
+  absl::Status LoadTokenizer();
+
+  // Fails if `copies` float32 copies of the parameters exceed what this process may use.
+  absl::Status CheckMemory(int copies) const;
+
+  // Writes config.json for float32 weights, and copies the tokenizer, chat template and generation settings.
+  absl::Status SaveAllButWeights(const std::filesystem::path& folder) const;
+
+  int64_t CountParameters() const;
+
+  const ModelFacts& facts() const { return facts_; }
+  const Architecture& architecture() const { return *architecture_; }
+  const Weights& weights() const { return weights_; }
+  Weights& weights() { return weights_; }
+
+ private:
+  Blueprint(std::filesystem::path folder, std::string config, bool exact_kv);
+
+  absl::Status Declare();
+
+  std::filesystem::path folder_;
+  std::string config_;  // JSON.
+  bool exact_kv_;
+  std::optional<Tokenizer> tokenizer_;
+  ModelFacts facts_;
+  Weights weights_;
+  std::unique_ptr<Architecture> architecture_;
+};
+
+}  // namespace baton

@@ -1,0 +1,111 @@
+#include "model/forest_attention.h"
+
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/_softmax_backward_data.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+namespace baton {
+namespace {
+
+constexpr int64_t kBlockNodes = 64;
+
+// Rows [first, first + size) of [T, heads, D], as [KV heads, size * group, D]: one matrix for each KV head.
+at::Tensor ByKvHead(const at::Tensor& heads, int64_t first, int64_t size, int64_t kv_heads) {
+  return heads.narrow(0, first, size).unflatten(1, {kv_heads, -1}).transpose(0, 1).flatten(1, 2);
+}
+
+// The inverse of ByKvHead, into those rows of `heads`.
+void StoreByToken(const at::Tensor& grouped, int64_t first, int64_t size, const at::Tensor& heads) {
+  heads.narrow(0, first, size)
+      .unflatten(1, {grouped.size(0), -1})
+      .copy_(grouped.unflatten(1, {size, -1}).transpose(0, 1));
+}
+
+// Rows of [T, KV heads, D], as [KV heads, N, D].
+at::Tensor Gather(const at::Tensor& heads, const at::Tensor& rows) {
+  return heads.index_select(0, rows).transpose(0, 1);
+}
+
+}  // namespace
+
+ForestAttention::ForestAttention(std::span<const int32_t> parents, const at::TensorOptions& options) {
+  // A node is seen by itself and the nodes after it, up to its last descendant.
+  std::vector<int64_t> last_descendant(parents.size());
+  std::iota(last_descendant.begin(), last_descendant.end(), 0);
+  for (int64_t node = std::ssize(parents) - 1; node >= 0; --node) {
+    if (parents[node] < 0) continue;
+    last_descendant[parents[node]] = std::max(last_descendant[parents[node]], last_descendant[node]);
+  }
+
+  for (int64_t first = 0; first < std::ssize(parents); first += kBlockNodes) {
+    const int64_t end = std::min<int64_t>(first + kBlockNodes, std::ssize(parents));
+    std::vector<int64_t> keys;
+    for (int64_t node = parents[first]; node >= 0; node = parents[node]) keys.push_back(node);
+    std::ranges::reverse(keys);
+    for (int64_t node = first; node < end; ++node) keys.push_back(node);
+
+    const auto seen_by_all = [&](int64_t key) { return key < first && last_descendant[key] >= end - 1; };
+    const std::span<const int64_t> masked(std::ranges::find_if_not(keys, seen_by_all), keys.end());
+    std::vector<float> mask;
+    for (int64_t node = first; node < end; ++node) {
+      for (const int64_t key : masked) {
+        mask.push_back(key <= node && node <= last_descendant[key] ? 0 : -std::numeric_limits<float>::infinity());
+      }
+    }
+    blocks_.push_back({.first = first,
+                       .size = end - first,
+                       .keys = at::tensor(keys, at::kLong).to(options.device()),
+                       .mask = at::tensor(mask, at::kFloat).view({end - first, 1, -1}).to(options)});
+  }
+}
+
+at::Tensor ForestAttention::Attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values) const {
+  at::Tensor output = at::empty(queries.sizes(), queries.options());
+  {
+    const at::NoGradGuard no_grad;
+    const double scale = 1 / std::sqrt(queries.size(2));
+    for (const Block& block : blocks_) {
+      const at::Tensor own = ByKvHead(queries, block.first, block.size, keys.size(1)).mul(scale);
+      const at::Tensor weights = Probabilities(block, own, Gather(keys, block.keys));
+      StoreByToken(weights.bmm(Gather(values, block.keys)), block.first, block.size, output);
+    }
+  }
+  const Tensors inputs = {queries, keys, values};
+  AttachGradient(inputs, {output}, inputs, [self = shared_from_this()](const Tensors& saved, const Tensors& gradients) {
+    return self->Backward(saved, gradients[0]);
+  });
+  return output;
+}
+
+at::Tensor ForestAttention::Probabilities(const Block& block, const at::Tensor& queries, const at::Tensor& keys) {
+  const at::Tensor scores = queries.bmm(keys.transpose(1, 2));
+  scores.unflatten(1, {block.size, -1}).slice(3, -block.mask.size(2)).add_(block.mask);
+  return scores.softmax(2);
+}
+
+Tensors ForestAttention::Backward(const Tensors& saved, const at::Tensor& gradient) const {
+  const at::Tensor &queries = saved[0], &keys = saved[1], &values = saved[2];
+  const at::Tensor dqueries = queries.new_empty(queries.sizes());
+  const at::Tensor dkeys = keys.new_zeros(keys.sizes()), dvalues = values.new_zeros(values.sizes());
+  const double scale = 1 / std::sqrt(queries.size(2));
+  for (const Block& block : blocks_) {
+    const at::Tensor own = ByKvHead(queries, block.first, block.size, keys.size(1)).mul(scale);
+    const at::Tensor doutput = ByKvHead(gradient, block.first, block.size, keys.size(1));
+    const at::Tensor seen_keys = Gather(keys, block.keys);
+    const at::Tensor weights = Probabilities(block, own, seen_keys);
+    const at::Tensor dweights = doutput.bmm(Gather(values, block.keys).transpose(1, 2));
+    const at::Tensor dscores = at::_softmax_backward_data(dweights, weights, 2, weights.scalar_type());
+    StoreByToken(dscores.bmm(seen_keys).mul_(scale), block.first, block.size, dqueries);
+    dkeys.index_add_(0, block.keys, dscores.transpose(1, 2).bmm(own).transpose(0, 1).contiguous());
+    dvalues.index_add_(0, block.keys, weights.transpose(1, 2).bmm(doutput).transpose(0, 1).contiguous());
+  }
+  return {dqueries, dkeys, dvalues};
+}
+
+}  // namespace baton

@@ -1,0 +1,75 @@
+// Pieces that the architectures share.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/facts.h"
+#include "model/kernels/row_ops.h"
+#include "model/weights.h"
+
+namespace baton {
+
+struct Norm {
+  const Parameter* weight = nullptr;
+  float epsilon = 0;
+
+  at::Tensor operator()(const at::Tensor& input) const { return RmsNorm(input, weight->value, epsilon); }
+};
+
+struct GatedMlp {
+  const Linear* gate = nullptr;
+  const Linear* up = nullptr;
+  const Linear* down = nullptr;
+  float limit = std::numeric_limits<float>::infinity();
+
+  at::Tensor operator()(const at::Tensor& input) const { return (*down)(SwiGlu((*gate)(input), (*up)(input), limit)); }
+};
+
+// Declares the parameters and streams of one module, under its dotted name.
+class Scope {
+ public:
+  Scope(Weights& weights, ModelFacts& facts) : weights_(&weights), facts_(&facts) {}
+
+  Scope Child(std::string_view name) const;
+  Scope Child(std::string_view list, int index) const;
+
+  // The same scope, for parameters that only steer selections and so get no gradient.
+  Scope Steering() const;
+
+  Parameter* AddParameter(std::string_view name, std::vector<int64_t> shape, Initializer initializer) const;
+  Linear* AddLinear(std::string_view name, int64_t out, int64_t in, float deviation, bool bias = false) const;
+  Norm AddNorm(std::string_view name, int64_t size, float epsilon) const;
+  int AddStream(const StreamSpec& stream) const;
+
+  // Returns the layer's index among the MoE layers.
+  int AddMoeLayer() const { return facts_->moe_layers++; }
+
+ private:
+  Weights* weights_;
+  ModelFacts* facts_;
+  std::string prefix_;
+  bool differentiable_ = true;
+};
+
+// Copies host values to `device`.
+at::Tensor IndexTensor(std::span<const int32_t> values, at::Device device);
+
+// The rows of `table` [rows, width] that `rows` lists. Its gradient is summed in a fixed order.
+at::Tensor GatherRows(const at::Tensor& table, std::span<const int32_t> rows);
+
+// Turns pair i by position * frequencies[i], and multiplies it by `amplitude`.
+Rotation MakeRotation(std::span<const int32_t> positions, std::span<const float> frequencies, bool adjacent_pairs,
+                      float amplitude, at::Device device);
+
+// The indices of the `count` largest scores, or of all if there are fewer, in ascending order. Among equal scores the
+// lower index wins; NaN always loses.
+std::vector<int32_t> TopIndices(std::span<const float> scores, int64_t count);
+
+}  // namespace baton

@@ -1,0 +1,194 @@
+#include "model/model.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
+#include <c10/core/InferenceMode.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "absl/log/check.h"
+#include "base/files.h"
+#include "base/random.h"
+#include "base/status.h"
+#include "model/blueprint.h"
+#include "model/safetensors.h"
+#include "model/weight_files.h"
+
+namespace baton {
+namespace {
+
+absl::StatusOr<at::Device> OpenDevice(const std::string& name) {
+  try {
+    const at::Tensor probe = at::empty({1}, at::Device(name)).zero_();
+    CHECK_EQ(probe.item<float>(), 0);
+    return probe.device();
+  } catch (const c10::Error& error) {
+    const std::string_view cause = error.what_without_backtrace();
+    return BadInput("cannot use the device \"", name,
+                    "\": ", cause.substr(0, std::min(cause.find('\n'), cause.find(". "))));
+  }
+}
+
+absl::Status Allocate(Weights& weights, at::Device device) {
+  try {
+    for (Parameter& parameter : weights.parameters()) {
+      parameter.value = at::empty(parameter.shape, at::TensorOptions(at::kFloat).device(device));
+    }
+    return absl::OkStatus();
+  } catch (const c10::Error& error) {
+    return BadInput("the model is too large for memory: ", error.what_without_backtrace());
+  }
+}
+
+// Draws on the CPU, so that a seed means the same weights on every device.
+void Initialize(const Weights& weights, uint64_t seed) {
+  const at::Generator generator = at::detail::createCPUGenerator(Scramble(seed));
+  for (const Parameter& parameter : weights.parameters()) {
+    const Initializer& initializer = parameter.initializer;
+    if (!initializer.values.empty()) {
+      parameter.value.copy_(at::tensor(initializer.values, at::kFloat).view(parameter.shape));
+      continue;
+    }
+    const at::Tensor host = parameter.value.is_cpu() ? parameter.value : at::empty(parameter.shape, at::kFloat);
+    parameter.value.copy_(host.normal_(initializer.mean, initializer.deviation, generator));
+  }
+}
+
+bool IsTarget(const Linear& linear, const std::string& target) {
+  return linear.adaptable && (linear.name == target || linear.name.ends_with("." + target));
+}
+
+const Parameter* AddAdapter(Weights& weights, std::string name, at::Tensor value) {
+  return weights.Add(
+      Parameter{.name = std::move(name), .shape = value.sizes().vec(), .adapter = true, .value = std::move(value)});
+}
+
+at::Tensor FrozenValue(const Parameter& parameter) {
+  return parameter.value.requires_grad() ? parameter.value.detach().clone() : parameter.value.detach();
+}
+
+}  // namespace
+
+Model::Model(std::unique_ptr<Blueprint> blueprint, at::Device device)
+    : blueprint_(std::move(blueprint)), device_(device) {}
+
+Model::~Model() = default;
+
+absl::StatusOr<std::unique_ptr<Model>> Model::Load(const fs::path& folder, const ModelOptions& options) {
+  const c10::InferenceMode ordinary_tensors(false);  // Others could be neither trained nor reloaded outside that mode.
+  ASSIGN_OR_RETURN(std::unique_ptr<Blueprint> blueprint, Blueprint::Read(folder / kConfigFile, options.exact_kv));
+  ASSIGN_OR_RETURN(const at::Device device, OpenDevice(options.device));
+  if (device.is_cpu()) RETURN_IF_ERROR(blueprint->CheckMemory(1));
+  std::optional<WeightFiles> files;
+  if (!options.random_init) {
+    ASSIGN_OR_RETURN(files, WeightFiles::Open(folder, *blueprint));
+  }
+  if (blueprint->architecture().NeedsTokenizer()) RETURN_IF_ERROR(blueprint->LoadTokenizer());
+
+  RETURN_IF_ERROR(WithContext(Allocate(blueprint->weights(), device), folder.string()));
+  if (files) {
+    RETURN_IF_ERROR(files->Read());
+  } else {
+    Initialize(blueprint->weights(), options.seed);
+  }
+  return std::unique_ptr<Model>(new Model(std::move(blueprint), device));
+}
+
+const ModelFacts& Model::facts() const { return blueprint_->facts(); }
+const Weights& Model::weights() const { return blueprint_->weights(); }
+at::Device Model::device() const { return device_; }
+const Linear& Model::head() const { return blueprint_->architecture().head(); }
+
+ForwardResult Model::Forward(TokenBatch& batch, const at::Tensor& replay) const {
+  Routing routing(facts(), batch.layout().size(), replay);
+  at::Tensor hidden = blueprint_->architecture().Forward(batch, routing);
+  return {.hidden = std::move(hidden), .routing = routing.record()};
+}
+
+void Model::TrainAllWeights() {
+  for (const Parameter& parameter : weights().parameters()) parameter.value.set_requires_grad(parameter.differentiable);
+}
+
+absl::Status Model::AttachLora(const LoraOptions& options) {
+  Weights& all = blueprint_->weights();
+  CHECK(!all.parameters().back().adapter) << "the model has adapters already";
+  constexpr int kMaxRank = 1 << 12;
+  if (options.rank < 1 || options.rank > kMaxRank) {
+    return BadInput("the LoRA rank must be from 1 to ", kMaxRank, ", not ", options.rank);
+  }
+  for (const std::string& target : options.targets) {
+    if (std::ranges::any_of(all.linears(), [&](const Linear& linear) { return IsTarget(linear, target); })) continue;
+    const Linear& example = *std::ranges::find_if(all.linears(), &Linear::adaptable);
+    return BadInput("the LoRA target \"", target, "\" names no linear layer that can take an adapter; one that can is ",
+                    example.name);
+  }
+
+  const at::Generator generator = at::detail::createCPUGenerator(Scramble(options.seed));
+  for (Linear& linear : all.linears()) {
+    const auto is_target = [&](const std::string& target) { return IsTarget(linear, target); };
+    if (options.targets.empty() ? !linear.adaptable : std::ranges::none_of(options.targets, is_target)) continue;
+    const int64_t out = linear.weight->shape[0], in = linear.weight->shape[1];
+    const double bound = 1 / std::sqrt(in);
+    const at::Tensor a = at::empty({options.rank, in}, at::kFloat).uniform_(-bound, bound, generator).to(device_);
+    linear.lora_a = AddAdapter(all, linear.name + ".lora_A.weight", a.requires_grad_());
+    linear.lora_b = AddAdapter(all, linear.name + ".lora_B.weight", a.new_zeros({out, options.rank}).requires_grad_());
+    linear.lora_scale = options.alpha / options.rank;
+  }
+  return absl::OkStatus();
+}
+
+std::vector<const Parameter*> Model::TrainableParameters() const {
+  std::vector<const Parameter*> trainable;
+  for (const Parameter& parameter : weights().parameters()) {
+    if (parameter.value.requires_grad()) trainable.push_back(&parameter);
+  }
+  return trainable;
+}
+
+std::unique_ptr<Model> Model::Snapshot() const {
+  std::unique_ptr<Blueprint> copy = blueprint_->Redeclare();
+  Weights& copies = copy->weights();
+  for (size_t i = 0; i < copies.parameters().size(); ++i) {
+    copies.parameters()[i].value = FrozenValue(weights().parameters()[i]);
+  }
+  for (size_t i = 0; i < copies.linears().size(); ++i) {
+    const Linear& original = weights().linears()[i];
+    if (original.lora_a == nullptr) continue;
+    Linear& linear = copies.linears()[i];
+    linear.lora_a = AddAdapter(copies, original.lora_a->name, FrozenValue(*original.lora_a));
+    linear.lora_b = AddAdapter(copies, original.lora_b->name, FrozenValue(*original.lora_b));
+    linear.lora_scale = original.lora_scale;
+  }
+  return std::unique_ptr<Model>(new Model(std::move(copy), device_));
+}
+
+absl::Status Model::Reload(const fs::path& folder) {
+  ASSIGN_OR_RETURN(const WeightFiles files, WeightFiles::Open(folder, *blueprint_));
+  return files.Read();
+}
+
+absl::Status Model::Save(const fs::path& folder) const {
+  RETURN_IF_ERROR(blueprint_->SaveAllButWeights(folder));
+  std::vector<NamedTensor> tensors;
+  for (const Parameter& parameter : weights().parameters()) {
+    if (!parameter.adapter) tensors.push_back({.name = parameter.name, .value = parameter.value});
+  }
+  RETURN_IF_ERROR(WriteSafetensors(folder / kWeightsFile, tensors));
+  return SyncPath(folder);
+}
+
+uint64_t Model::Checksum() const {
+  uint64_t checksum = 0;
+  for (const Parameter& parameter : weights().parameters()) {
+    const at::Tensor host = parameter.value.detach().cpu();
+    checksum = XXH3_64bits_withSeed(host.const_data_ptr(), host.nbytes(), checksum);
+  }
+  return checksum;
+}
+
+}  // namespace baton

@@ -1,0 +1,118 @@
+#include "model/packed_batch.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "absl/log/check.h"
+#include "model/forest_attention.h"
+
+namespace baton {
+namespace {
+
+// The experts to replay at a position; empty if it chooses freely.
+std::span<const int32_t> RoutingAt(const PackedSequence& sequence, size_t position, size_t width) {
+  if ((position + 1) * width > sequence.routing.size()) return {};
+  return sequence.routing.subspan(position * width, width);
+}
+
+size_t CommonPrefix(const PackedSequence& a, const PackedSequence& b, size_t routing_width) {
+  size_t length = 0;
+  while (length < std::min(a.tokens.size(), b.tokens.size()) && a.tokens[length] == b.tokens[length] &&
+         std::ranges::equal(RoutingAt(a, length, routing_width), RoutingAt(b, length, routing_width))) {
+    ++length;
+  }
+  return length;
+}
+
+// In lexicographic order, each sequence shares the most with the one before it, and new nodes come depth first.
+std::vector<int32_t> SortedOrder(std::span<const PackedSequence> sequences, size_t routing_width) {
+  std::vector<int32_t> order(sequences.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, [&](int32_t left, int32_t right) {
+    const PackedSequence &a = sequences[left], &b = sequences[right];
+    const size_t fork = CommonPrefix(a, b, routing_width);
+    if (fork == a.tokens.size() || fork == b.tokens.size()) return a.tokens.size() < b.tokens.size();
+    if (a.tokens[fork] != b.tokens[fork]) return a.tokens[fork] < b.tokens[fork];
+    return std::ranges::lexicographical_compare(RoutingAt(a, fork, routing_width), RoutingAt(b, fork, routing_width));
+  });
+  return order;
+}
+
+at::Tensor RoutingToReplay(const ModelFacts& facts, std::span<const PackedSequence> sequences,
+                           const BatchLayout& layout) {
+  if (std::ranges::all_of(sequences, [](const PackedSequence& sequence) { return sequence.routing.empty(); }))
+    return {};
+  const int64_t width = facts.moe_layers * facts.experts_per_token;
+  at::Tensor routing = at::empty({layout.size(), facts.moe_layers, facts.experts_per_token}, at::kInt).fill_(-1);
+  int32_t* out = routing.mutable_data_ptr<int32_t>();
+  for (int64_t row = 0; row < layout.size(); ++row) {
+    std::ranges::copy(RoutingAt(sequences[layout.sequences[row]], layout.positions[row], width), out + row * width);
+  }
+  return routing;
+}
+
+}  // namespace
+
+PackedBatch::PackedBatch(const ModelFacts& facts, std::span<const PackedSequence> sequences)
+    : streams_(facts.streams), rows_(sequences.size()) {
+  CHECK(!sequences.empty());
+  const size_t routing_width = facts.moe_layers * facts.experts_per_token;
+  int32_t previous = -1;
+  for (const int32_t index : SortedOrder(sequences, routing_width)) {
+    const PackedSequence& sequence = sequences[index];
+    CHECK(!sequence.tokens.empty());
+    std::vector<int32_t>& rows = rows_[index];
+    if (previous >= 0) {
+      rows.assign(rows_[previous].begin(),
+                  rows_[previous].begin() + CommonPrefix(sequences[previous], sequence, routing_width));
+    }
+    for (size_t position = rows.size(); position < sequence.tokens.size(); ++position) {
+      parents_.push_back(rows.empty() ? -1 : rows.back());
+      rows.push_back(layout_.size());
+      layout_.tokens.push_back(sequence.tokens[position]);
+      layout_.positions.push_back(position);
+      layout_.sequences.push_back(index);
+    }
+    previous = index;
+  }
+  routing_ = RoutingToReplay(facts, sequences, layout_);
+}
+
+int32_t PackedBatch::TokenBefore(int64_t row, int distance) const {
+  return layout_.tokens[rows_[layout_.sequences[row]][layout_.positions[row] - distance]];
+}
+
+StreamView PackedBatch::Append(int stream, const at::Tensor& entries) {
+  const int tokens_per_entry = streams_[stream].tokens_per_entry;
+  at::Tensor& pages = page_tables_[tokens_per_entry];
+  if (!pages.defined()) pages = PageTable(tokens_per_entry);
+  return {.table = entries.contiguous(), .pages = pages};
+}
+
+at::Tensor PackedBatch::CausalAttention(int /*key_stream*/, int /*value_stream*/, const at::Tensor& queries,
+                                        const at::Tensor& keys, const at::Tensor& values) {
+  if (attention_ == nullptr) attention_ = std::make_shared<const ForestAttention>(parents_, queries.options());
+  return attention_->Attend(queries, keys, values);
+}
+
+at::Tensor PackedBatch::PageTable(int tokens_per_entry) const {
+  std::vector<int32_t> entry_of_row(layout_.size());
+  int32_t entries = 0;
+  for (int64_t row = 0; row < layout_.size(); ++row) {
+    if ((layout_.positions[row] + 1) % tokens_per_entry == 0) entry_of_row[row] = entries++;
+  }
+  const int64_t width = (std::ranges::max(layout_.positions) + 1) / tokens_per_entry;
+  at::Tensor pages = at::empty({std::ssize(rows_), width}, at::kInt);
+  int32_t* out = pages.mutable_data_ptr<int32_t>();
+  for (const std::vector<int32_t>& rows : rows_) {
+    for (int64_t entry = 0; entry < std::ssize(rows) / tokens_per_entry; ++entry) {
+      out[entry] = entry_of_row[rows[(entry + 1) * tokens_per_entry - 1]];
+    }
+    out += width;
+  }
+  return pages;
+}
+
+}  // namespace baton

@@ -1,0 +1,40 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//model:__pkg__"])
+
+cc_library(
+    name = "ngram_hash",
+    srcs = ["ngram_hash.cc"],
+    hdrs = ["ngram_hash.h"],
+    deps = [
+        "//base:text",
+        "//model/text:tokenizer",
+        "@deps//:utf8proc",
+    ],
+)
+
+cc_library(
+    name = "v41",
+    srcs = [
+        "attention.cc",
+        "attention.h",
+        "backbone.cc",
+        "config.cc",
+        "engram.cc",
+        "engram.h",
+        "entries.h",
+        "indexer.cc",
+        "indexer.h",
+        "projection.h",
+    ],
+    hdrs = [
+        "backbone.h",
+        "config.h",
+    ],
+    deps = [
+        ":ngram_hash",
+        "//base:status",
+        "//model:architecture",
+        "//model:config",
+    ],
+)

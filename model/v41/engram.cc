@@ -1,0 +1,55 @@
+#include "model/v41/engram.h"
+
+#include <ATen/TensorOperators.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "model/v41/ngram_hash.h"
+#include "model/v41/projection.h"
+
+namespace baton::v41 {
+
+Engram::Engram(const Config& config, const EngramConfig::Layer& layer, const Scope& scope)
+    : config_(&config), layer_(&layer) {
+  const int64_t rows = std::accumulate(layer.primes.begin(), layer.primes.end(), int64_t{0});
+  const int64_t n = config.streams, hidden = config.hidden_size, width = config.engram.head_size;
+  table_ = scope.AddParameter("embed.weight", {rows, width}, {.deviation = 0.02});
+  keys_and_value_ = AddProjection(scope, "wkv", (n + 1) * hidden, std::ssize(layer.primes) * width);
+  query_weight_ = scope.AddParameter("q_weight", {n, hidden}, {.mean = 1});
+  key_weight_ = scope.AddParameter("k_weight", {n, hidden}, {.mean = 1});
+}
+
+at::Tensor Engram::operator()(const at::Tensor& streams, const TokenBatch& batch,
+                              const EngramVocabulary& vocabulary) const {
+  const int64_t tokens = streams.size(0), n = streams.size(1), hidden = streams.size(2);
+  const at::Tensor memory = GatherRows(table_->value, TableRows(batch, vocabulary)).view({tokens, -1});
+  const std::vector<at::Tensor> parts =
+      (*keys_and_value_)(memory).unflatten(1, {n + 1, hidden}).split_with_sizes({n, 1}, 1);
+  const at::Tensor &keys = parts[0], &value = parts[1];
+
+  const float epsilon = config_->norm_epsilon;
+  const at::Tensor weight = query_weight_->value * key_weight_->value / std::sqrt(hidden);
+  const at::Tensor agreement = (RmsNorm(streams, {}, epsilon) * RmsNorm(keys, {}, epsilon) * weight).sum(2, true);
+  const at::Tensor root = agreement.abs().clamp_min(1e-6).sqrt();
+  return streams.addcmul(root.where(agreement >= 0, -root).sigmoid(), value);
+}
+
+std::vector<int32_t> Engram::TableRows(const TokenBatch& batch, const EngramVocabulary& vocabulary) const {
+  const BatchLayout& layout = batch.layout();
+  const EngramConfig& engram = config_->engram;
+  const std::vector<uint64_t> multipliers = HashMultipliers(layer_->id, engram.max_ngram, vocabulary.size);
+  std::vector<int32_t> history(engram.max_ngram), rows;
+  rows.reserve(layout.size() * layer_->primes.size());
+  for (int64_t row = 0; row < layout.size(); ++row) {
+    history[0] = vocabulary.ids[layout.tokens[row]];
+    for (int distance = 1; distance < engram.max_ngram; ++distance) {
+      history[distance] =
+          vocabulary.ids[distance <= layout.positions[row] ? batch.TokenBefore(row, distance) : engram.pad_token];
+    }
+    AppendTableRows(history, multipliers, layer_->primes, rows);
+  }
+  return rows;
+}
+
+}  // namespace baton::v41

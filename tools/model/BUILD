@@ -1,0 +1,21 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+
+cc_binary(
+    name = "baton-model",
+    srcs = [
+        "commands.cc",
+        "commands.h",
+        "main.cc",
+    ],
+    visibility = ["//tools:__pkg__"],
+    deps = [
+        "//base:json",
+        "//base:memory",
+        "//base:status",
+        "//model",
+        "//model:blueprint",
+        "//model:packed_batch",
+        "//model:weight_files",
+        "//model/text:hub",
+    ],
+)

@@ -1,0 +1,66 @@
+// `baton model ...`, and the check of a model that the launcher runs before a job.
+#include <CLI/CLI.hpp>
+#include <string>
+
+#include "base/status.h"
+#include "tools/model/commands.h"
+
+namespace baton {
+namespace {
+
+void AddInfo(CLI::App& parent, const bool& json, absl::Status& result) {
+  const auto model = std::make_shared<std::string>();
+  CLI::App* app = parent.add_subcommand("info", "Describe a model from its configuration");
+  app->add_option("MODEL", *model, "A folder, a hub name or a config.json")->required();
+  app->callback([model, &json, &result] { result = PrintModelInfo(*model, json); });
+}
+
+void AddScore(CLI::App& parent, const bool& json, absl::Status& result) {
+  const auto command = std::make_shared<ScoreCommand>();
+  CLI::App* app = parent.add_subcommand("score", "Print the log-probability of each next token");
+  app->add_option("MODEL", command->model, "A folder or a hub name")->required();
+  app->add_option("--ids", command->ids, "Token ids, such as 1,2,3")->required();
+  app->add_option_function<std::string>(
+         "--kv", [command](const std::string& mode) { command->exact_kv = mode == "exact"; },
+         "Round the KV cache as the architecture does (the default), or keep it exact")
+      ->check(CLI::IsMember({"rounded", "exact"}));
+  app->callback([command, &json, &result] {
+    command->json = json;
+    result = PrintScores(*command);
+  });
+}
+
+void AddCheck(CLI::App& parent, absl::Status& result) {
+  const auto command = std::make_shared<CheckCommand>();
+  CLI::App* app = parent.add_subcommand("check", "Check that a job could use a model")->group("");
+  app->add_option("FOLDER", command->folder)->required();
+  app->add_flag("--random-init", command->random_init, "The weights will be drawn, not read");
+  app->add_option_function<std::string>(
+         "--train", [command](const std::string& mode) { command->train_all_weights = mode == "full"; })
+      ->check(CLI::IsMember({"full", "lora"}));
+  app->add_flag("--reference", command->reference, "Training keeps a reference model");
+  app->callback([command, &result] { result = CheckModel(*command); });
+}
+
+}  // namespace
+}  // namespace baton
+
+int main(int argc, char** argv) {
+  CLI::App app("", "baton");
+  app.require_subcommand(1)->fallthrough();
+  bool json = false;
+  absl::Status result;
+  CLI::App* model = app.add_subcommand("model", "Inspect and run a model")->require_subcommand(1);
+  app.add_flag("--json", json, "Print one JSON document");
+  baton::AddInfo(*model, json, result);
+  baton::AddScore(*model, json, result);
+  baton::AddCheck(app, result);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  } catch (const CLI::ParseError& error) {
+    result = baton::BadInput(error.what(), "; see `baton model --help`");
+  }
+  return baton::ReportAndExitCode(result);
+}
