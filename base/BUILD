@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -6,6 +6,30 @@ cc_library(
     name = "exceptions",
     hdrs = ["exceptions.h"],
     deps = ["@deps//:absl"],
+)
+
+cc_test(
+    name = "base_test",
+    srcs = [
+        "files_test.cc",
+        "json_test.cc",
+        "random_test.cc",
+        "status_test.cc",
+        "subprocess_test.cc",
+        "text_test.cc",
+    ],
+    deps = [
+        ":fences",
+        ":files",
+        ":json",
+        ":json_scan",
+        ":random",
+        ":status",
+        ":subprocess",
+        ":testing",
+        ":text",
+        ":unique_fd",
+    ],
 )
 
 cc_library(

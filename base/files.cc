@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unicode/ucnv.h>
+#include <unicode/ucnv_cb.h>
 #include <unicode/unistr.h>
 #include <unistd.h>
 
@@ -18,6 +19,16 @@
 #include "base/unique_fd.h"
 
 namespace baton {
+namespace {
+
+void WriteNul(const void* /*context*/, UConverterToUnicodeArgs* arguments, const char* /*bytes*/, int32_t /*size*/,
+              UConverterCallbackReason reason, UErrorCode* error) {
+  if (reason > UCNV_IRREGULAR) return;  // The converter is being reset or closed.
+  *error = U_ZERO_ERROR;
+  ucnv_cbToUWriteUChars(arguments, u"", 1, 0, error);
+}
+
+}  // namespace
 
 absl::StatusOr<std::string> ReadAll(int fd, uint64_t max_bytes) {
   struct stat info{};
@@ -46,10 +57,17 @@ absl::StatusOr<std::string> DecodeText(std::string bytes) {
   UErrorCode error = U_ZERO_ERROR;
   const char* encoding =
       ucnv_detectUnicodeSignature(bytes.data(), std::min<size_t>(bytes.size(), 4), &mark_size, &error);
-  bytes.erase(0, mark_size);
-  if (encoding != nullptr && std::string_view(encoding) != "UTF-8") {
-    if (bytes.size() > INT32_MAX) return BadInput(encoding, " text is limited to 2 GiB; save it as UTF-8");
-    const icu::UnicodeString wide(bytes.data(), static_cast<int32_t>(bytes.size()), encoding);
+  const std::string_view name = encoding == nullptr ? "" : encoding;
+  if (name == "UTF-8") {
+    bytes.erase(0, mark_size);
+  } else if (name.starts_with("UTF-16") || name.starts_with("UTF-32")) {
+    if (bytes.size() > INT32_MAX) return BadInput(name, " text is limited to 2 GiB; save it as UTF-8");
+    const icu::LocalUConverterPointer converter(ucnv_open(encoding, &error));
+    // Damage becomes a NUL, which is refused below with its line.
+    ucnv_setToUCallBack(converter.getAlias(), WriteNul, nullptr, nullptr, nullptr, &error);
+    const icu::UnicodeString wide(bytes.data() + mark_size, static_cast<int32_t>(bytes.size()) - mark_size,
+                                  converter.getAlias(), error);
+    if (U_FAILURE(error)) return BadInput("cannot read ", name, " text: ", u_errorName(error));
     bytes.clear();
     wide.toUTF8String(bytes);
   }
@@ -80,7 +98,7 @@ absl::Status WriteAll(int fd, std::string_view bytes) {
 absl::Status WriteFileAtomically(const fs::path& path, std::string_view bytes) {
   const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
   RETURN_IF_ERROR(CreateFolders(folder));
-  std::string partial = path.string() + ".partial-XXXXXX";
+  std::string partial = folder / ".partial-XXXXXX";  // The name of `path` may leave no room for a suffix.
   const UniqueFd fd(::mkostemp(partial.data(), O_CLOEXEC));
   if (!fd.valid()) return ErrnoError("cannot create " + path.string());
   absl::Status status = WithContext(WriteAll(fd.get(), bytes), path.string());

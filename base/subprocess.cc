@@ -69,8 +69,9 @@ absl::StatusOr<Subprocess> Subprocess::Spawn(const SpawnOptions& options) {
   if (error != 0 || TEMP_FAILURE_RETRY(::read(failure.reader.get(), &error, sizeof error)) > 0) {
     ::kill(pid, SIGKILL);
     ::waitpid(pid, nullptr, 0);
+    const std::string place = options.folder.empty() ? "" : " in " + options.folder.string();
     errno = error;
-    return ErrnoError("cannot run " + options.argv.front());
+    return ErrnoError("cannot run " + options.argv.front() + place);
   }
   return Subprocess(pid, std::move(pidfd), options.outlives_parent);
 }

@@ -1,4 +1,14 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+cc_test(
+    name = "blob_store_test",
+    srcs = ["blob_store_test.cc"],
+    deps = [
+        ":blob_store",
+        "//base:files",
+        "//base:testing",
+    ],
+)
 
 cc_library(
     name = "blob_store",

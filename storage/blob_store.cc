@@ -14,9 +14,10 @@ fs::path BlobStore::PathOf(std::string_view id) const { return folder_ / id.subs
 absl::StatusOr<std::string> BlobStore::Put(std::string_view bytes) const {
   std::string id = Sha256Hex(bytes);
   const fs::path path = PathOf(id);
-  std::error_code ignored;
+  const absl::StatusOr<std::string> existing = ReadFile(path, bytes.size());
+  const bool intact = existing.ok() && *existing == bytes;
   // An existing blob's bytes were synced before it got its name, but its writer may have died before syncing the name.
-  RETURN_IF_ERROR(fs::exists(path, ignored) ? SyncPath(path.parent_path()) : WriteFileAtomically(path, bytes));
+  RETURN_IF_ERROR(intact ? SyncPath(path.parent_path()) : WriteFileAtomically(path, bytes));
   RETURN_IF_ERROR(SyncPath(folder_));
   return id;
 }

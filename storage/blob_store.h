@@ -15,7 +15,7 @@ class BlobStore {
  public:
   explicit BlobStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  // Returns the id once the blob is synced to disk.
+  // Returns the id once the blob is synced to disk. A damaged copy is replaced.
   absl::StatusOr<std::string> Put(std::string_view bytes) const;
 
   // NotFound if there is no such blob; DataLoss if its bytes do not match its id.

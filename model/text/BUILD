@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//inference:__subpackages__",
@@ -105,5 +105,22 @@ cc_binary(
         ":hub",
         "//base:json",
         "//base:status",
+    ],
+)
+
+cc_test(
+    name = "text_test",
+    srcs = [
+        "chat_format_test.cc",
+        "test_tokenizer.h",
+        "tokenizer_test.cc",
+    ],
+    deps = [
+        ":chat_format",
+        ":tokenizer",
+        "//base:files",
+        "//base:json",
+        "//base:random",
+        "//base:testing",
     ],
 )

@@ -41,6 +41,9 @@ struct Tokenizer::Tables {
 absl::Status Tokenizer::Tables::Read(const Json& json) {
   ASSIGN_OR_RETURN(bpe, Bpe::FromJson(json.at("model")));
   ASSIGN_OR_RETURN(pre_tokenizer, PreTokenizer::FromJson(json));
+  if (const Json decoder = json.value("decoder", Json()); !decoder.is_null() && decoder.at("type") != "ByteLevel") {
+    return BadInput("the decoder ", decoder.at("type").get<std::string>(), " is not supported");
+  }
   for (const auto& [spelling, id] : bpe.ids_by_spelling()) {
     if (!At(id).spelling.empty()) return BadInput("the vocabulary has two tokens with id ", id);
     Define(id, {spelling, SpellingToBytes(spelling)});

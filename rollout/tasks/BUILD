@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//rollout:__subpackages__",
@@ -53,5 +53,19 @@ cc_binary(
     deps = [
         ":tasks",
         "//base:status",
+    ],
+)
+
+cc_test(
+    name = "tasks_test",
+    srcs = [
+        "agent_inputs_test.cc",
+        "tasks_test.cc",
+    ],
+    deps = [
+        ":tasks",
+        "//base:files",
+        "//base:random",
+        "//base:testing",
     ],
 )

@@ -13,7 +13,7 @@ import select
 import signal
 import sys
 
-CPU_SECONDS = 15
+CPU_SECONDS = 10
 WALL_SECONDS = 50  # For a program that sleeps, and within the 60 s that a command gets.
 
 

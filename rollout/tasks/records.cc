@@ -94,6 +94,7 @@ absl::Status ForEachRecord(std::string_view bytes, std::string_view source_name,
     if (array && count > 0 && !cursor.Consume(',') && !cursor.done())
       return BadInput(place(), ": expected \",\" or \"]\" after a record");
     const std::string start = place();
+    if (array && cursor.Consume(']')) return BadInput(start, ": remove the comma after the last record");
     const size_t line = cursor.line();
     ASSIGN_OR_RETURN(const Json record, WithContext(cursor.ReadObject(), start));
     RETURN_IF_ERROR(WithContext(visit(record, line), start));
