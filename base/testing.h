@@ -22,7 +22,24 @@
 namespace baton {
 
 using ::absl_testing::IsOkAndHolds;
-using ::absl_testing::StatusIs;
+
+inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+
+template <typename T>
+const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+  return result.status();
+}
+
+// Abseil's own StatusIs needs a library that the pinned package leaves out.
+MATCHER_P2(StatusIs, code, message,
+           "has code " + ::testing::PrintToString(code) + " and a message that " +
+               ::testing::DescribeMatcher<std::string>(message)) {
+  const absl::Status& status = StatusOf(arg);
+  *result_listener << "whose status is " << status;
+  return ::testing::Value(status.code(), code) && ::testing::Value(std::string(status.message()), message);
+}
+
+inline auto StatusIs(absl::StatusCode code) { return StatusIs(code, ::testing::_); }
 
 inline auto IsBadInput(const std::string& cause) {
   return StatusIs(absl::StatusCode::kInvalidArgument, ::testing::HasSubstr(cause));

@@ -103,7 +103,6 @@ cc_library(
     name = "gtest_main",
     testonly = True,
     linkopts = [
-        "-labsl_status_matchers",
         "-lgtest_main",
         "-lgmock",
         "-lgtest",
