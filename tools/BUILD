@@ -1,7 +1,16 @@
 load("//tools/bazel_rules:programs.bzl", "program_folder")
 
+exports_files(
+    ["setup/base_image.sh"],
+    visibility = ["//tools/sandbox:__pkg__"],
+)
+
 program_folder(
     name = "programs",
-    programs = ["//tools/model:baton-model"],
+    programs = [
+        "//tools/model:baton-model",
+        "//tools/sandbox:baton-guest",
+        "//tools/sandbox:baton-sandbox",
+    ],
     visibility = ["//:__pkg__"],
 )

@@ -15,3 +15,4 @@ BATON_DEPS=$BATON_CACHE/deps-$(short_hash <"$BATON_ROOT/tools/setup/deps.lock")
 BATON_DEV=$BATON_CACHE/dev-$(cat "$BATON_ROOT"/tools/setup/dev{.lock,-requirements.txt} | short_hash)
 export BATON_ROOT BATON_DEPS BATON_DEV
 BATON_BUILD=$BATON_CACHE/build-$(short_hash <<<"$BATON_ROOT")
+BATON_BASE_IMAGE=$BATON_CACHE/images/base-$(short_hash <"$BATON_ROOT/tools/setup/base_image.sh")

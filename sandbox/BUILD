@@ -1,0 +1,54 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//tools:__subpackages__"])
+
+cc_library(
+    name = "sandbox",
+    srcs = [
+        "change_recorder.cc",
+        "requests.cc",
+        "sandbox.cc",
+    ],
+    hdrs = [
+        "change_recorder.h",
+        "requests.h",
+        "sandbox.h",
+        "stop_signals.h",
+    ],
+    deps = [
+        "//base:sha256",
+        "//base:status",
+        "//base:unique_fd",
+        "//proto:sandbox",
+        "//sandbox/container:host",
+        "//sandbox/guest:protocol",
+        "//storage:blob_store",
+    ],
+)
+
+cc_library(
+    name = "admission",
+    srcs = ["admission.cc"],
+    hdrs = ["admission.h"],
+    visibility = ["//visibility:private"],
+    deps = ["//base:files"],
+)
+
+cc_library(
+    name = "server",
+    srcs = [
+        "node.cc",
+        "node.h",
+        "server.cc",
+    ],
+    hdrs = ["server.h"],
+    deps = [
+        ":admission",
+        ":sandbox",
+        "//base:files",
+        "//base:rpc",
+        "//base:sha256",
+        "//base:status",
+        "//proto:sandbox_grpc",
+    ],
+)

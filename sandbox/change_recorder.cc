@@ -1,0 +1,240 @@
+#include "sandbox/change_recorder.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <utility>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
+#include "base/sha256.h"
+#include "base/status.h"
+#include "base/unique_fd.h"
+
+namespace baton::sandbox {
+namespace {
+
+using proto::FileChange;
+
+constexpr int64_t kPageBytes = 4096;
+constexpr int64_t kAllPathBytes = 16 << 20;
+// Past this many inline bytes in one result, only files smaller than kTinyBytes stay inline.
+constexpr int64_t kAllInlineBytes = 32 << 20;
+constexpr int64_t kTinyBytes = 512;
+constexpr int kMaxUnrecordedPaths = 16;
+// File times advance in ticks of the kernel's clock, which are at most 10 ms.
+constexpr absl::Duration kTimeResolution = absl::Milliseconds(20);
+
+// A file is read whole, so large ones take turns across all sandboxes.
+constexpr int64_t kLargeFileBytes = 8 << 20;
+constinit absl::Mutex large_file_turn(absl::kConstInit);
+
+// Saturates, since the agent can set any time.
+int64_t Nanos(const timespec& time) { return absl::ToInt64Nanoseconds(absl::DurationFromTimespec(time)); }
+
+// The protocol reads 0 as "the default", so a file with no permissions keeps its type bits.
+uint32_t Mode(const struct stat& info) {
+  return (info.st_mode & ALLPERMS) != 0 ? info.st_mode & ALLPERMS : info.st_mode;
+}
+
+bool IsWhiteout(const struct stat& info) { return S_ISCHR(info.st_mode) && info.st_rdev == 0; }
+
+bool IsOpaque(int folder) {
+  char value = 0;
+  return ::fgetxattr(folder, "user.overlay.opaque", &value, 1) == 1 && value == 'y';
+}
+
+// Invalid if the entry is no longer what it was a moment ago.
+absl::StatusOr<UniqueFd> OpenEntry(int folder, const std::string& name, int flags) {
+  UniqueFd fd(::openat(folder, name.c_str(), flags | O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOATIME | O_CLOEXEC));
+  if (fd.valid() || errno == ENOENT || errno == ELOOP || errno == ENOTDIR || errno == ENXIO) return fd;
+  return ErrnoError("cannot open a sandbox's file");
+}
+
+absl::StatusOr<std::vector<std::string>> ListFolder(int folder) {
+  const int copy = ::fcntl(folder, F_DUPFD_CLOEXEC, 0);
+  DIR* stream = copy < 0 ? nullptr : ::fdopendir(copy);
+  if (stream == nullptr) return ErrnoError("cannot list a sandbox's folder");
+  std::vector<std::string> names;
+  while (const dirent* entry = ::readdir(stream)) {
+    if (const std::string_view name = entry->d_name; name != "." && name != "..") names.emplace_back(name);
+  }
+  ::closedir(stream);
+  std::ranges::sort(names);
+  return names;
+}
+
+absl::StatusOr<std::string> ReadContent(int folder, const std::string& name, const struct stat& info) {
+  std::string bytes(info.st_size, '\0');
+  ssize_t count = 0;
+  if (S_ISLNK(info.st_mode)) {
+    count = ::readlinkat(folder, name.c_str(), bytes.data(), bytes.size());
+  } else {
+    ASSIGN_OR_RETURN(const UniqueFd fd, OpenEntry(folder, name, 0));
+    count = ::pread(fd.get(), bytes.data(), bytes.size(), 0);  // Fails on anything but a regular file.
+  }
+  bytes.resize(std::max<ssize_t>(count, 0));
+  return bytes;
+}
+
+// One pass over the layer, which brings the entries up to date and notes how.
+class Scanner {
+ public:
+  // Without `blobs`, changes are not collected.
+  Scanner(int64_t capacity_bytes, const BlobStore* blobs) : bytes_left_(capacity_bytes), blobs_(blobs) {}
+
+  absl::Status VisitChildren(int folder, const std::string& path, int depth, LayerEntry& parent) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
+    std::map<std::string, LayerEntry> gone = std::exchange(parent.children, {});
+    for (const std::string& name : names) {
+      const std::string child = absl::StrCat(path, "/", name);
+      struct stat info{};
+      if (::fstatat(folder, name.c_str(), &info, AT_SYMLINK_NOFOLLOW) != 0) continue;
+      if ((path_bytes_left_ -= std::ssize(child)) < 0) {
+        NoteUnrecorded(child);
+        break;
+      }
+      auto known = gone.extract(name);
+      Place place{folder, name, child, depth + 1, info, known.empty()};
+      LayerEntry& entry = parent.children[name] = known ? std::move(known.mapped()) : LayerEntry();
+      RETURN_IF_ERROR(Visit(place, entry));
+    }
+    for (auto& [name, entry] : gone) Delete(absl::StrCat(path, "/", name), entry);
+    return absl::OkStatus();
+  }
+
+  // Deletions go first, so that the replay needs no more room than the tree does.
+  void MoveTo(proto::ExecResult& result) {
+    for (std::string& path : deleted_) {
+      FileChange& change = *result.add_changes();
+      change.set_kind(FileChange::DELETED);
+      change.set_path(std::move(path));
+    }
+    for (FileChange& change : written_) *result.add_changes() = std::move(change);
+    for (std::string& path : unrecorded_) result.add_unrecorded_paths(std::move(path));
+  }
+
+ private:
+  struct Place {
+    int folder;
+    const std::string& name;
+    const std::string& path;
+    int depth;
+    const struct stat& info;
+    bool is_new;  // The last scan did not see it, so it may be covering something of the image's.
+  };
+
+  absl::Status Visit(const Place& place, LayerEntry& entry) {
+    const mode_t type = place.info.st_mode & S_IFMT;
+    if (place.depth <= kMaxRecordedDepth && place.path.size() <= kMaxRecordedPathBytes) {
+      if (type == S_IFDIR) return VisitFolder(place, entry);
+      if ((type == S_IFREG || type == S_IFLNK) && Reserve(place.info)) return VisitFile(place, entry);
+    }
+    const bool was_present = place.is_new || entry.kind != FileChange::DELETED;
+    if (was_present && !IsWhiteout(place.info)) NoteUnrecorded(place.path);
+    if (was_present) deleted_.push_back(place.path);
+    entry = {};
+    return absl::OkStatus();
+  }
+
+  absl::Status VisitFolder(const Place& place, LayerEntry& entry) {
+    ASSIGN_OR_RETURN(const UniqueFd fd, OpenEntry(place.folder, place.name, O_DIRECTORY));
+    if (!fd.valid()) return absl::OkStatus();
+    const bool opaque = IsOpaque(fd.get());
+    if (opaque && place.is_new) deleted_.push_back(place.path);
+    if (entry.kind != FileChange::FOLDER || (opaque && !entry.opaque)) Delete(place.path, entry);
+    if (entry.kind != FileChange::FOLDER || entry.mode != Mode(place.info)) {
+      entry.kind = FileChange::FOLDER;
+      entry.mode = Mode(place.info);
+      Write(place.path, entry);
+    }
+    entry.opaque = opaque;
+    return VisitChildren(fd.get(), place.path, place.depth, entry);
+  }
+
+  absl::Status VisitFile(const Place& place, LayerEntry& entry) {
+    const struct stat& info = place.info;
+    LayerEntry now{.kind = S_ISLNK(info.st_mode) ? FileChange::SYMLINK : FileChange::FILE,
+                   .mode = Mode(info),
+                   .mtime_nanos = Nanos(info.st_mtim) == 0 ? 1 : Nanos(info.st_mtim),
+                   .size = info.st_size,
+                   .stamp = {info.st_ino, Nanos(info.st_ctim), Nanos(info.st_atim)}};
+    if (entry.settled && entry.stamp == now.stamp) return absl::OkStatus();
+    now.settled = std::max(now.stamp.ctime_nanos, now.stamp.atime_nanos) < settled_before_;
+
+    const absl::MutexLockMaybe turn(now.size > kLargeFileBytes ? &large_file_turn : nullptr);
+    ASSIGN_OR_RETURN(std::string content, ReadContent(place.folder, place.name, info));
+    now.digest = Sha256Hex(content);
+    if (entry.kind != now.kind || Pages(now.size) < Pages(entry.size)) Delete(place.path, entry);
+    const bool changed = entry.digest != now.digest || entry.mode != now.mode || entry.mtime_nanos != now.mtime_nanos;
+    entry = std::move(now);
+    if (!changed || blobs_ == nullptr) return absl::OkStatus();
+
+    FileChange& change = Write(place.path, entry);
+    const bool small = entry.size <= std::max(kTinyBytes, std::min(kMaxInlineBytes, inline_bytes_left_));
+    if (small || entry.kind == FileChange::SYMLINK) {
+      inline_bytes_left_ -= entry.size;
+      change.set_content(std::move(content));
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(*change.mutable_blob(), blobs_->Put(content));
+    return absl::OkStatus();
+  }
+
+  static int64_t Pages(int64_t bytes) { return (bytes + kPageBytes - 1) / kPageBytes; }
+
+  bool Reserve(const struct stat& info) {
+    if (info.st_size > kMaxRecordedFileBytes) return false;
+    constexpr int64_t kShortLinkBytes = 128;  // Tmpfs keeps these in the inode.
+    const int64_t bytes =
+        S_ISLNK(info.st_mode) && info.st_size < kShortLinkBytes ? 0 : Pages(info.st_size) * kPageBytes;
+    if (bytes > bytes_left_) return false;
+    bytes_left_ -= bytes;
+    return true;
+  }
+
+  void Delete(const std::string& path, LayerEntry& entry) {
+    if (entry.kind != FileChange::DELETED) deleted_.push_back(path);
+    entry = {};
+  }
+
+  FileChange& Write(const std::string& path, const LayerEntry& entry) {
+    FileChange& change = written_.emplace_back();
+    change.set_path(path);
+    change.set_kind(entry.kind);
+    change.set_mode(entry.mode);
+    change.set_mtime_nanos(entry.mtime_nanos);
+    return change;
+  }
+
+  void NoteUnrecorded(const std::string& path) {
+    if (unrecorded_.size() < kMaxUnrecordedPaths) unrecorded_.push_back(path);
+  }
+
+  int64_t bytes_left_;
+  int64_t path_bytes_left_ = kAllPathBytes;
+  int64_t inline_bytes_left_ = kAllInlineBytes;
+  const int64_t settled_before_ = absl::ToUnixNanos(absl::Now() - kTimeResolution);
+  const BlobStore* blobs_;
+  std::vector<std::string> deleted_;
+  std::vector<FileChange> written_;
+  std::vector<std::string> unrecorded_;
+};
+
+}  // namespace
+
+absl::Status ChangeRecorder::Scan(proto::ExecResult* result) {
+  if (::lseek(layer_, 0, SEEK_SET) != 0) return ErrnoError("cannot rewind a sandbox's layer");
+  Scanner scanner(capacity_bytes_, result == nullptr ? nullptr : &blobs_);
+  RETURN_IF_ERROR(scanner.VisitChildren(layer_, "", 0, root_));
+  if (result != nullptr) scanner.MoveTo(*result);
+  return absl::OkStatus();
+}
+
+}  // namespace baton::sandbox

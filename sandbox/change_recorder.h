@@ -1,0 +1,67 @@
+// Finding what has changed in the writable layer of an overlay.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "absl/status/status.h"
+#include "proto/sandbox.pb.h"
+#include "storage/blob_store.h"
+
+namespace baton::sandbox {
+
+// Whatever exceeds these is recorded as absent.
+inline constexpr int kMaxRecordedDepth = 100;
+inline constexpr size_t kMaxRecordedPathBytes = 2048;
+inline constexpr int64_t kMaxRecordedFileBytes = int64_t{256} << 20;
+
+// Larger files go to the blob store.
+inline constexpr int64_t kMaxInlineBytes = 64 << 10;
+
+// What the last scan saw at a path.
+struct LayerEntry {
+  // If this is the same and `settled`, the file need not be read again.
+  struct Stamp {
+    uint64_t inode = 0;
+    int64_t ctime_nanos = 0;
+    int64_t atime_nanos = 0;  // A write through mmap moves no other time on tmpfs.
+    bool operator==(const Stamp&) const = default;
+  };
+
+  proto::FileChange::Kind kind = proto::FileChange::DELETED;
+  uint32_t mode = 0;
+  int64_t mtime_nanos = 0;
+  int64_t size = 0;
+  std::string digest;
+  Stamp stamp;
+  bool settled = false;  // The stamp was old enough that any later write must change it.
+  bool opaque = false;   // A folder that hides the image's.
+  std::map<std::string, LayerEntry> children;
+};
+
+// The layer is the agent's: no link is followed, no special file is read, and time and memory are bounded whatever it
+// holds, even if it changes during a scan. Errors are the host's, and leave the recorder unusable. Not thread-safe.
+class ChangeRecorder {
+ public:
+  // `layer` is the open upper folder of an overlay mounted with userxattr; it and `blobs` must outlive the recorder.
+  // The recorded files fit in `capacity_bytes` even with holes filled and hard links copied.
+  ChangeRecorder(int layer, int64_t capacity_bytes, const BlobStore& blobs)
+      : layer_(layer), capacity_bytes_(capacity_bytes), blobs_(blobs) {}
+
+  // Takes the layer as it is for the starting point.
+  absl::Status SetBaseline() { return Scan(nullptr); }
+
+  // Fills `changes` and `unrecorded_paths` with what differs from the last scan.
+  absl::Status Record(proto::ExecResult& result) { return Scan(&result); }
+
+ private:
+  absl::Status Scan(proto::ExecResult* result);
+
+  int layer_;
+  int64_t capacity_bytes_;
+  const BlobStore& blobs_;
+  LayerEntry root_;
+};
+
+}  // namespace baton::sandbox

@@ -1,0 +1,55 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//sandbox:__subpackages__"])
+
+cc_library(
+    name = "spawn_protocol",
+    hdrs = [
+        "kernel.h",
+        "spawn_protocol.h",
+    ],
+)
+
+# Linked into a static program: the standard library alone.
+cc_library(
+    name = "spawner",
+    srcs = [
+        "confine.cc",
+        "confine.h",
+        "spawner.cc",
+        "steps.h",
+    ],
+    hdrs = ["spawner.h"],
+    visibility = ["//tools/sandbox:__pkg__"],
+    deps = [
+        ":spawn_protocol",
+        "//base:unique_fd",
+        "//sandbox/guest",
+        "//sandbox/guest:protocol",
+    ],
+)
+
+cc_library(
+    name = "host",
+    srcs = [
+        "cgroup_mounts.cc",
+        "cgroups.cc",
+        "host.cc",
+        "seccomp.cc",
+        "seccomp.h",
+    ],
+    hdrs = [
+        "cgroup_mounts.h",
+        "cgroups.h",
+        "host.h",
+    ],
+    deps = [
+        ":spawn_protocol",
+        "//base:files",
+        "//base:status",
+        "//base:subprocess",
+        "//base:unique_fd",
+        "//sandbox/guest:protocol",
+        "@deps//:seccomp",
+    ],
+)

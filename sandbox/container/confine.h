@@ -1,0 +1,26 @@
+// Turning a process that has just been cloned into new namespaces into a sandbox's guest.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/unique_fd.h"
+#include "sandbox/container/spawn_protocol.h"
+#include "sandbox/guest/wire.h"
+
+namespace baton::container {
+
+// Gives the spawner a root of its own that holds only what containers are made from: /proc, a read-only /dev, /images
+// and /scratch. Each container starts with a copy of these few mounts, and never has the host's.
+void EnterSpawnerRoot(wire::Channel& node);
+
+// Where, in that root, an image is mounted.
+inline std::string ImageFolder(int64_t image) { return "/images/" + std::to_string(image); }
+
+// Joins the cgroups, builds the sandbox's root, gives up its privileges, answers `request` and serves as the guest.
+// The process's ids must be mapped already.
+[[noreturn]] void BecomeGuest(wire::Channel node, const Spawn& request, std::vector<UniqueFd> cgroup_tasks,
+                              const std::string& final_filter);
+
+}  // namespace baton::container

@@ -1,0 +1,125 @@
+#include "sandbox/container/spawner.h"
+
+#include <grp.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include <cstdio>
+#include <utility>
+
+#include "sandbox/container/confine.h"
+#include "sandbox/container/kernel.h"
+#include "sandbox/container/spawn_protocol.h"
+#include "sandbox/container/steps.h"
+
+namespace baton::container {
+namespace {
+
+constexpr uint64_t kNamespaces =
+    CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
+
+std::string ProcessFile(pid_t pid, const char* name) { return "/proc/" + std::to_string(pid) + "/" + name; }
+
+// Makes `uid` and `gid` of a new user namespace, and no others, stand for our `host_id`.
+bool MapIds(pid_t pid, uid_t uid, gid_t gid, int64_t host_id) {
+  const auto write = [pid](const char* name, const std::string& text) {
+    const UniqueFd fd(::open(ProcessFile(pid, name).c_str(), O_WRONLY | O_CLOEXEC));
+    return fd.valid() && guest::WriteBytes(fd.get(), text);
+  };
+  const std::string outside = " " + std::to_string(host_id) + " 1";
+  return write("uid_map", std::to_string(uid) + outside) && write("gid_map", std::to_string(gid) + outside);
+}
+
+// Where the file system cannot do this, the image stays usable, and its files are read-only.
+void MapImageOwner(int mount, int64_t host_id) {
+  struct stat root{};
+  if (::fstat(mount, &root) != 0 || root.st_uid == host_id) return;
+  const pid_t holder = kernel::Clone(CLONE_NEWUSER, -1);
+  if (holder < 0) return;
+  if (holder == 0) {
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    ::_exit(::pause());
+  }
+  if (MapIds(holder, root.st_uid, root.st_gid, host_id)) {
+    const UniqueFd user_namespace(::open(ProcessFile(holder, "ns/user").c_str(), O_RDONLY | O_CLOEXEC));
+    kernel::MapMountOwners(mount, user_namespace.get());
+  }
+  ::kill(holder, SIGKILL);
+}
+
+guest::Done Attach(const AddImage& request, int mount, int64_t host_id) {
+  if (request.map_owner) MapImageOwner(mount, host_id);
+  const std::string folder = ImageFolder(request.image);
+  ::mkdir(folder.c_str(), 0755);
+  if (kernel::AttachMount(mount, folder.c_str()) != 0) return {guest::DescribeErrno("cannot mount the image")};
+  return {};
+}
+
+UniqueFd TakeFirst(std::vector<UniqueFd>& fds) {
+  if (fds.empty()) return {};
+  UniqueFd first = std::move(fds.front());
+  fds.erase(fds.begin());
+  return first;
+}
+
+void CloneContainer(const Prepare& setup, const Spawn& request, std::vector<UniqueFd> fds, int spawner_socket) {
+  wire::Channel node(TakeFirst(fds));
+  UniqueFd cgroup = request.has_cgroup_v2 ? TakeFirst(fds) : UniqueFd();
+  int ends[2] = {-1, -1};
+  const pid_t pid = ::pipe2(ends, O_CLOEXEC) == 0 ? kernel::Clone(kNamespaces, cgroup.get()) : -1;
+  UniqueFd mapped(ends[0]);
+  UniqueFd announce_mapped(ends[1]);
+  if (pid == 0) {
+    ::close(spawner_socket);
+    cgroup.Reset();
+    announce_mapped.Reset();
+    if (char byte = 0; ::read(mapped.get(), &byte, 1) != 1) ::_exit(EXIT_FAILURE);
+    mapped.Reset();
+    BecomeGuest(std::move(node), request, std::move(fds), setup.final_filter);
+  }
+  if (pid < 0 || !MapIds(pid, 0, 0, setup.host_id) || !guest::WriteBytes(announce_mapped.get(), "!")) {
+    node.Send(guest::Done{guest::DescribeErrno(pid < 0 ? "cannot create namespaces" : "cannot map the user")});
+  }
+}
+
+// Nothing that our ancestors left open or ignored may reach a sandbox.
+void DropInheritance(const Steps& steps, int socket) {
+  steps.Must(kernel::CloseFrom(socket + 1), "close descriptors (Linux 5.11 or later is needed)");
+  for (int fd = STDOUT_FILENO; fd < socket; ++fd) ::dup2(STDIN_FILENO, fd);
+  for (int signal = 1; signal < NSIG; ++signal) ::signal(signal, SIG_DFL);
+  ::clearenv();
+  ::prctl(PR_SET_NAME, "baton-guest");
+}
+
+}  // namespace
+
+int RunSpawner() {
+  int type = 0;
+  if (socklen_t size = sizeof type; ::getsockopt(STDOUT_FILENO, SOL_SOCKET, SO_TYPE, &type, &size) != 0) {
+    std::fputs("baton-guest is started by baton-sandbox; try `baton sandbox run -- COMMAND`\n", stderr);
+    return 2;
+  }
+  wire::Channel node{UniqueFd(::dup3(STDOUT_FILENO, STDERR_FILENO + 1, O_CLOEXEC))};
+  const Steps steps(node);
+  std::optional<wire::Frame> frame = node.Receive();
+  const std::optional<Prepare> setup = frame ? frame->As<Prepare>() : std::nullopt;
+  if (!setup) return EXIT_FAILURE;
+  DropInheritance(steps, node.fd());
+  // An ordinary user cannot leave its groups.
+  if (setup->host_id != 0) steps.Must(::setgroups(0, nullptr), "leave root's groups");
+  EnterSpawnerRoot(node);
+  steps.Must(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges");
+  steps.InstallFilter(setup->shared_filter);
+  ::signal(SIGCHLD, SIG_IGN);  // The kernel reaps the guests; the node watches them through pidfds.
+  node.Send(guest::Done{});
+
+  while ((frame = node.Receive())) {
+    if (const auto request = frame->As<Spawn>()) CloneContainer(*setup, *request, std::move(frame->fds), node.fd());
+    if (const auto request = frame->As<AddImage>())
+      node.Send(Attach(*request, TakeFirst(frame->fds).get(), setup->host_id));
+  }
+  return EXIT_SUCCESS;
+}
+
+}  // namespace baton::container

@@ -1,0 +1,39 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+# Everything here is linked into a static program, and may use the standard library alone.
+package(default_visibility = ["//sandbox:__subpackages__"])
+
+cc_library(
+    name = "protocol",
+    srcs = ["wire.cc"],
+    hdrs = [
+        "protocol.h",
+        "wire.h",
+    ],
+    deps = ["//base:unique_fd"],
+)
+
+cc_library(
+    name = "guest",
+    srcs = [
+        "children.cc",
+        "children.h",
+        "files.cc",
+        "guest.cc",
+        "process_table.cc",
+        "process_table.h",
+        "shell.cc",
+        "shell.h",
+        "shell_state.cc",
+    ],
+    hdrs = [
+        "bounded_output.h",
+        "files.h",
+        "guest.h",
+        "shell_state.h",
+    ],
+    deps = [
+        ":protocol",
+        "//base:unique_fd",
+    ],
+)

@@ -1,0 +1,76 @@
+// Starting the guest's child processes and waiting for them.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/unique_fd.h"
+
+namespace baton::guest {
+
+using Deadline = std::chrono::steady_clock::time_point;
+
+inline Deadline After(int64_t millis) { return std::chrono::steady_clock::now() + std::chrono::milliseconds(millis); }
+
+// Carries children's output. The guest keeps the writing end too, so a command's end never depends on who else has it.
+class OutputPipe {
+ public:
+  using Sink = std::function<void(std::string_view)>;
+
+  explicit OutputPipe(Sink sink);
+
+  int reader() const { return reader_.get(); }
+  int writer() const { return writer_.get(); }
+
+  // Passes on what the pipe holds now, and nothing that is written meanwhile.
+  void Drain() const;
+
+ private:
+  UniqueFd reader_;
+  UniqueFd writer_;
+  Sink sink_;
+};
+
+struct Launch {
+  int program = -1;  // An open program; or -1 to look argv[0] up on the environment's PATH.
+  std::vector<std::string> argv;
+  std::vector<std::string> environment;
+  std::vector<std::pair<int, int>> fds;  // Ours, and its number in the child. Standard streams default to /dev/null.
+};
+
+struct ChildEvent {
+  enum class Kind { kExited, kStopped, kDeadline };
+  Kind kind = Kind::kDeadline;
+  int exit_code = 0;  // 128 + the signal if it was killed.
+};
+
+class Children {
+ public:
+  // The guest exits when the peer of `node_socket` hangs up. `oom_score` is our /proc/self/oom_score_adj, for writing.
+  Children(int node_socket, UniqueFd oom_score);
+
+  // Starts a program in a new session, in /workspace. Empty, with errno set, on failure.
+  std::optional<pid_t> Start(const Launch& launch);
+
+  // Waits until `pid` exits or stops, meanwhile draining `pipes` and reaping orphans.
+  ChildEvent Await(pid_t pid, std::span<const OutputPipe* const> pipes, Deadline deadline);
+
+  // Reaps every child that has ended, and returns the last thing that happened to `pid`, if anything.
+  std::optional<ChildEvent> Reap(pid_t pid);
+
+ private:
+  int node_socket_;
+  UniqueFd oom_score_;
+  UniqueFd signals_;
+  UniqueFd null_;
+};
+
+}  // namespace baton::guest

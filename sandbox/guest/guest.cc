@@ -1,0 +1,150 @@
+#include "sandbox/guest/guest.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <utility>
+
+#include "sandbox/guest/bounded_output.h"
+#include "sandbox/guest/children.h"
+#include "sandbox/guest/files.h"
+#include "sandbox/guest/process_table.h"
+#include "sandbox/guest/protocol.h"
+#include "sandbox/guest/shell.h"
+
+namespace baton::guest {
+namespace {
+
+constexpr int kNotFoundExitCode = 127;
+
+class Guest {
+ public:
+  Guest(wire::Channel& node, UniqueFd oom_score, const Configure& setup)
+      : node_(node),
+        environment_(setup.environment),
+        reported_{setup.folder, setup.variables},
+        children_(node.fd(), std::move(oom_score)),
+        shell_(children_, bash_.get(), environment_, reported_) {}
+
+  // False if the request is malformed or the node is gone.
+  bool Handle(const wire::Frame& frame) {
+    if (const auto change = frame.As<ChangeFile>()) {
+      files_.Apply(*change);
+      return true;
+    }
+    if (const auto request = frame.As<RunScript>()) return node_.Send(Run(*request));
+    if (const auto request = frame.As<RunProgram>()) return node_.Send(Run(*request));
+    if (const auto request = frame.As<SetPaused>()) {
+      Resume(std::exchange(paused_, {}));
+      if (request->paused) paused_ = PauseAll();
+      return node_.Send(Done{});
+    }
+    return frame.As<Sync>() && node_.Send(Done{files_.TakeError()});
+  }
+
+ private:
+  // The outcome's output is set only if the program could not start.
+  Outcome RunToEnd(const Launch& launch, std::span<const OutputPipe* const> pipes, int64_t timeout_millis) {
+    const Pids earlier = has_run_ ? LivingProcesses(0) : Pids{};
+    const std::optional<pid_t> pid = children_.Start(launch);
+    if (!pid) {
+      return {.exit_code = errno == ENOENT ? kNotFoundExitCode : kCannotRunExitCode,
+              .output = DescribeErrno("baton: cannot run " + launch.argv.front()) + '\n'};
+    }
+    const Deadline deadline = After(timeout_millis);
+    ChildEvent event;
+    do {
+      event = children_.Await(*pid, pipes, deadline);
+    } while (event.kind == ChildEvent::Kind::kStopped);
+    if (event.kind == ChildEvent::Kind::kExited) return {.exit_code = event.exit_code};
+    KillAllExcept(earlier);
+    for (const OutputPipe* pipe : pipes) pipe->Drain();
+    return {.exit_code = kKilledExitCode, .timed_out = true};
+  }
+
+  Outcome RunInFreshShell(const RunScript& request) {
+    BoundedOutput output(request.max_output_bytes);
+    const OutputPipe pipe([&](std::string_view bytes) { output.Append(bytes); });
+    Launch launch{.program = bash_.get(),
+                  .argv = {"bash", "--norc", "-c", request.script},
+                  .environment = request.environment,
+                  .fds = {{pipe.writer(), STDOUT_FILENO}, {pipe.writer(), STDERR_FILENO}}};
+    constexpr size_t kLongestArgument = 100'000;  // The kernel's limit is 128 KiB.
+    UniqueFd long_script;
+    if (request.script.size() > kLongestArgument) {
+      long_script.Reset(::memfd_create("script", MFD_CLOEXEC));
+      WriteBytes(long_script.get(), request.script);
+      launch.argv.back() = "eval -- \"$(</proc/self/fd/40)\"";
+      launch.fds.emplace_back(long_script.get(), 40);
+    }
+    Outcome outcome = RunToEnd(launch, std::array{&pipe}, request.timeout_millis);
+    outcome.crashed = !outcome.output.empty();
+    outcome.output += output.Text();
+    outcome.omitted_bytes = static_cast<int64_t>(output.omitted_bytes());
+    return outcome;
+  }
+
+  Outcome Run(const RunScript& request) {
+    if (const std::string error = files_.TakeError(); !error.empty()) {
+      return {.exit_code = kCannotRunExitCode, .output = "baton: " + error + '\n', .crashed = true, .background = true};
+    }
+    Outcome outcome = request.fresh_shell ? RunInFreshShell(request) : shell_.Run(request);
+    has_run_ = true;
+    outcome.background = !LivingProcesses(shell_.pid()).empty();
+    if (request.report_shell && shell_.state() != reported_) {
+      reported_ = shell_.state();
+      outcome.shell_changed = true;
+      outcome.folder = reported_.folder;
+      outcome.variables = reported_.variables;
+    }
+    for (const std::string& path : request.read_files) {
+      if (std::optional<std::string> content = ReadSmallFile(path)) {
+        outcome.file_paths.push_back(path);
+        outcome.file_contents.push_back(*std::move(content));
+      }
+    }
+    return outcome;
+  }
+
+  Outcome Run(const RunProgram& request) {
+    const auto forward = [this](bool is_error) {
+      return [this, is_error](std::string_view bytes) { node_.Send(Output{is_error, std::string(bytes)}); };
+    };
+    const OutputPipe output(forward(false));
+    const OutputPipe errors(forward(true));
+    const Launch launch{.argv = request.argv,
+                        .environment = environment_,
+                        .fds = {{output.writer(), STDOUT_FILENO}, {errors.writer(), STDERR_FILENO}}};
+    Outcome outcome = RunToEnd(launch, std::array{&output, &errors}, request.timeout_millis);
+    has_run_ = true;
+    return outcome;
+  }
+
+  wire::Channel& node_;
+  // Opened before any file is changed, so that deleting or replacing /bin/bash does not change what runs commands.
+  UniqueFd bash_{::open("/bin/bash", O_PATH | O_CLOEXEC)};
+  std::vector<std::string> environment_;
+  ShellState reported_;
+  Children children_;
+  Shell shell_;
+  FileChanger files_;
+  Pids paused_;
+  bool has_run_ = false;
+};
+
+}  // namespace
+
+void Serve(wire::Channel& node, UniqueFd oom_score) {
+  std::optional<wire::Frame> frame = node.Receive();
+  const std::optional<Configure> setup = frame ? frame->As<Configure>() : std::nullopt;
+  if (!setup) return;
+  Guest guest(node, std::move(oom_score), *setup);
+  do {
+    frame = node.Receive();
+  } while (frame && guest.Handle(*frame));
+}
+
+}  // namespace baton::guest

@@ -1,0 +1,134 @@
+#include "sandbox/guest/shell.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <utility>
+
+#include "sandbox/guest/files.h"
+#include "sandbox/guest/process_table.h"
+
+namespace baton::guest {
+namespace {
+
+using enum ChildEvent::Kind;
+
+// Clear of the descriptors that scripts choose by habit, and of those that bash chooses.
+constexpr int kScriptFd = 40;
+constexpr int kReportFd = 41;
+constexpr int kOutputFd = 42;
+
+constexpr size_t kMaxReportBytes = 4 << 20;
+constexpr int64_t kStartMillis = 10'000;
+constexpr int64_t kLastReportMillis = 1'000;
+
+// One line, so that bash numbers each script's lines from 1. `builtin` gets past the agent's functions, and the inner
+// `for` absorbs a stray `break`.
+std::string MainLoop() {
+  const std::string report = "{ " + std::string(kPrintReport) + "; } 2>/dev/null >&" + std::to_string(kReportFd);
+  const std::string read = "IFS= builtin read -rd '' -u " + std::to_string(kScriptFd) + " __baton";
+  const std::string evaluate = "builtin eval -- \"$__baton\" </dev/null >&" + std::to_string(kOutputFd) + " 2>&1";
+  std::string trap = "trap \"";
+  for (const char c : report) trap.append(c == '"' || c == '$' ? 1 : 0, '\\') += c;
+  return trap + "\" EXIT; while ((1)); do until " + read + "; do builtin kill -STOP $$; done; for _ in 1; do " +
+         evaluate + "; done; " + report + " || builtin exit; builtin set +e; done";
+}
+
+}  // namespace
+
+Shell::Shell(Children& children, int bash, std::vector<std::string> environment, ShellState state)
+    : children_(children),
+      bash_(bash),
+      environment_(std::move(environment)),
+      state_(std::move(state)),
+      pipe_([this](std::string_view bytes) { output_.Append(bytes); }) {}
+
+bool Shell::Start(bool restore) {
+  // New files, because the agent can seal or seek the ones that an earlier shell had.
+  script_.Reset(::memfd_create("script", MFD_CLOEXEC));
+  report_.Reset(::memfd_create("report", MFD_CLOEXEC));
+  ::fcntl(report_.get(), F_SETFL, O_APPEND);
+  const Launch launch{.program = bash_,
+                      .argv = {"bash", "--norc", "-c", MainLoop()},
+                      .environment = environment_,
+                      .fds = {{script_.get(), kScriptFd}, {report_.get(), kReportFd}, {pipe_.writer(), kOutputFd}}};
+  pid_ = children_.Start(launch).value_or(0);
+  if (pid_ == 0) return false;
+  const Deadline deadline = After(kStartMillis);
+  ChildEvent event = children_.Await(pid_, {}, deadline);
+  if (event.kind == kStopped && restore) event = Evaluate(RestoreScript(state_), deadline);
+  if (event.kind == kStopped) return true;
+  if (event.kind == kDeadline) ::kill(pid_, SIGKILL);
+  pid_ = 0;
+  return false;
+}
+
+bool Shell::Restart() {
+  if (Start(state_ != ShellState{kWorkspace})) return true;
+  // The agent's other processes may have used up the pids or the memory, or its state may be one that ends a shell.
+  KillAllExcept({});
+  children_.Reap(0);
+  return Start(true) || Start(false);
+}
+
+ChildEvent Shell::AwaitReport(Deadline deadline) {
+  while (true) {
+    ::kill(pid_, SIGCONT);
+    const ChildEvent event = children_.Await(pid_, std::array{&std::as_const(pipe_)}, deadline);
+    // A stop without a report is the agent's own SIGSTOP.
+    if (event.kind != kStopped || !ReadStart(report_.get(), 1).empty()) return event;
+  }
+}
+
+ChildEvent Shell::Evaluate(const std::string& script, Deadline deadline) {
+  // The shell shares the file offset with us.
+  const bool written = ::ftruncate(report_.get(), 0) == 0 && ::ftruncate(script_.get(), 0) == 0 &&
+                       ::pwrite(script_.get(), script.c_str(), script.size() + 1, 0) > std::ssize(script) &&
+                       ::lseek(script_.get(), 0, SEEK_SET) == 0;
+  if (!written) ::kill(pid_, SIGKILL);
+  return AwaitReport(deadline);
+}
+
+int Shell::TakeReport() {
+  ShellReport report = ParseReport(ReadStart(report_.get(), kMaxReportBytes), environment_);
+  if (report.state) state_ = *std::move(report.state);
+  return report.exit_code;
+}
+
+// SIGTERM makes bash run its EXIT trap, which reports what the script had done to the shell so far.
+void Shell::Interrupt() {
+  ::kill(pid_, SIGTERM);
+  AwaitReport(After(kLastReportMillis));
+}
+
+Outcome Shell::Run(const RunScript& request) {
+  children_.Reap(0);
+  if (pid_ != 0 && ::kill(pid_, 0) != 0) pid_ = 0;  // It was killed between commands.
+  if (pid_ == 0 && !Restart()) {
+    return {.exit_code = kCannotRunExitCode, .output = "baton: no shell can start in this sandbox\n", .crashed = true};
+  }
+  output_ = BoundedOutput(request.max_output_bytes);
+  const Pids earlier = LivingProcesses(pid_);
+  const ChildEvent event = Evaluate(request.script, After(request.timeout_millis));
+  if (event.kind == kDeadline) {
+    Interrupt();
+    KillAllExcept(earlier);
+    children_.Reap(0);
+    pipe_.Drain();
+  }
+  const int reported_code = TakeReport();
+  Outcome outcome{.exit_code = event.kind == kStopped  ? reported_code
+                               : event.kind == kExited ? event.exit_code
+                                                       : kKilledExitCode,
+                  .output = output_.Text(),
+                  .omitted_bytes = static_cast<int64_t>(output_.omitted_bytes()),
+                  .timed_out = event.kind == kDeadline};
+  // At once, so that a command which has made shells impossible is the one that gets the blame.
+  if (event.kind != kStopped) outcome.crashed = !Restart();
+  return outcome;
+}
+
+}  // namespace baton::guest

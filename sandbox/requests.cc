@@ -1,0 +1,170 @@
+#include "sandbox/requests.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <climits>
+#include <cmath>
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+
+namespace baton::sandbox {
+namespace {
+
+using Variables = google::protobuf::Map<std::string, std::string>;
+using proto::FileChange;
+
+constexpr int64_t kMebibyte = 1 << 20;
+constexpr double kYearSeconds = 365 * 24 * 3600;
+
+template <typename Number>
+Number OrDefault(Number value, std::type_identity_t<Number> fallback) {
+  return value == 0 ? fallback : value;
+}
+
+// 0 stands for a default, and always passes.
+template <typename Number>
+absl::Status CheckRange(std::string_view name, Number value, std::type_identity_t<Number> least,
+                        std::type_identity_t<Number> most) {
+  if (value == 0 || (least <= value && value <= most)) return absl::OkStatus();
+  return BadInput(name, " is ", value, ", and must be between ", least, " and ", most);
+}
+
+absl::Status CheckPath(std::string_view path) {
+  const std::vector<std::string_view> names = absl::StrSplit(path, '/', absl::SkipEmpty());
+  const auto is_bad = [](std::string_view name) { return name == ".." || name.size() > NAME_MAX; };
+  if (path.starts_with('/') && path.size() < PATH_MAX && !absl::StrContains(path, '\0') && !names.empty() &&
+      std::ranges::none_of(names, is_bad)) {
+    return absl::OkStatus();
+  }
+  return BadInput("\"", absl::CHexEscape(path.substr(0, 200)), "\" is not an absolute path of a file, free of \"..\"");
+}
+
+absl::Status CheckFiles(const google::protobuf::RepeatedPtrField<FileChange>& files) {
+  for (const FileChange& file : files) {
+    RETURN_IF_ERROR(CheckPath(file.path()));
+    if (!FileChange::Kind_IsValid(file.kind())) return BadInput("unknown kind of file change: ", file.kind());
+    if (file.kind() != FileChange::FILE && (file.content().size() >= PATH_MAX || !file.blob().empty())) {
+      return BadInput(absl::CHexEscape(file.path()), " is not a regular file, and cannot have that content");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckEnvironment(const Variables& variables) {
+  int64_t bytes = 0;
+  for (const auto& [name, value] : variables) {
+    const auto is_word = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
+    if (name.empty() || absl::ascii_isdigit(name[0]) || !std::ranges::all_of(name, is_word)) {
+      return BadInput("\"", absl::CHexEscape(name), "\" is not a name of an environment variable");
+    }
+    if (absl::StrContains(value, '\0')) return BadInput("the environment variable ", name, " holds a NUL byte");
+    bytes += std::ssize(name) + std::ssize(value);
+  }
+  return CheckRange("the size of the environment", bytes, 0, 100'000);
+}
+
+std::vector<std::string> Override(const std::vector<std::string>& environment, const Variables& overrides) {
+  std::vector<std::string> merged;
+  for (const std::string& entry : environment) {
+    if (!overrides.contains(entry.substr(0, entry.find('=')))) merged.push_back(entry);
+  }
+  for (const auto& [name, value] : overrides) merged.push_back(absl::StrCat(name, "=", value));
+  std::ranges::sort(merged);
+  return merged;
+}
+
+}  // namespace
+
+absl::Status CheckSandboxId(std::string_view id) {
+  const auto is_allowed = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("-_.", c); };
+  if (!id.empty() && id.size() <= 64 && std::ranges::all_of(id, is_allowed)) return absl::OkStatus();
+  return BadInput("\"", absl::CHexEscape(id.substr(0, 100)), "\" is not a sandbox id: 1 to 64 letters, digits or -_.");
+}
+
+absl::Status CheckSpec(const proto::SandboxSpec& spec) {
+  RETURN_IF_ERROR(CheckRange("ttl_seconds", spec.ttl_seconds(), 0, kYearSeconds));
+  RETURN_IF_ERROR(CheckRange<int64_t>("the size of the shell's state", spec.shell().ByteSizeLong(), 0, 8 * kMebibyte));
+  RETURN_IF_ERROR(CheckEnvironment(spec.environment()));
+  return CheckFiles(spec.files());
+}
+
+absl::Status CheckCommand(const proto::Command& command) {
+  RETURN_IF_ERROR(CheckRange("timeout_seconds", command.timeout_seconds(), 0, kYearSeconds));
+  RETURN_IF_ERROR(CheckRange("max_output_bytes", command.max_output_bytes(), 0, 16 * kMebibyte));
+  RETURN_IF_ERROR(CheckRange("the size of the script", std::ssize(command.script()), 0, 16 * kMebibyte));
+  RETURN_IF_ERROR(CheckRange("the number of read_files", command.read_files_size(), 0, 64));
+  for (const std::string& path : command.read_files()) RETURN_IF_ERROR(CheckPath(path));
+  if (!command.fresh_shell() && !command.environment().empty()) return BadInput("environment needs fresh_shell");
+  RETURN_IF_ERROR(CheckEnvironment(command.environment()));
+  return CheckFiles(command.files());
+}
+
+absl::StatusOr<container::Limits> ResolveLimits(const proto::SandboxLimits& limits) {
+  constexpr int64_t kMostBytes = int64_t{1} << 50;
+  RETURN_IF_ERROR(CheckRange("the memory limit in bytes", limits.memory_bytes(), 16 * kMebibyte, kMostBytes));
+  RETURN_IF_ERROR(CheckRange("the disk limit in bytes", limits.disk_bytes(), kMebibyte, kMostBytes));
+  RETURN_IF_ERROR(CheckRange("the limit on processes", limits.pids(), 4, 1 << 22));
+  RETURN_IF_ERROR(CheckRange("the CPU limit", limits.cpus(), 0.01, 4096));
+  const int64_t memory = OrDefault(limits.memory_bytes(), 2048 * kMebibyte);
+  // Files count as memory, and a full disk must leave enough of it to run `rm`.
+  const int64_t disk = std::min(OrDefault(limits.disk_bytes(), 1024 * kMebibyte), memory / 4 * 3);
+  return container::Limits{memory, disk / 4096 * 4096, OrDefault(limits.pids(), 512), limits.cpus()};
+}
+
+absl::StatusOr<std::filesystem::path> ResolveImage(const std::string& name, const std::filesystem::path& base_image) {
+  std::error_code ignored;
+  if (name.empty() || name == kBaseImage) {
+    if (std::filesystem::is_directory(base_image, ignored)) return base_image;
+    return BadInput("the image ", kBaseImage, " is not at ", base_image.string(), "; run tools/setup/base_image.sh");
+  }
+  if (!name.starts_with('/')) {
+    return BadInput("unknown image \"", name, "\"; use ", kBaseImage, " or the absolute path of a root folder");
+  }
+  if (!std::filesystem::is_directory(name, ignored)) return BadInput("the image ", name, " is not a folder");
+  return name;
+}
+
+absl::Duration TimeToLive(const proto::SandboxSpec& spec) { return absl::Seconds(OrDefault(spec.ttl_seconds(), 3600)); }
+
+guest::Configure ToConfigure(const proto::SandboxSpec& spec) {
+  // LC_CTYPE alone gives UTF-8; with LANG, every program would load a dozen locale files.
+  const std::vector<std::string> defaults = {
+      "HOME=/root", "LC_CTYPE=C.UTF-8", "SHELL=/bin/bash",
+      "TERM=dumb",  "USER=root",        "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"};
+  return {.environment = Override(defaults, spec.environment()),
+          .folder = spec.has_shell() ? spec.shell().folder() : guest::kWorkspace,
+          .variables = spec.shell().variables()};
+}
+
+guest::RunScript ToRunScript(const proto::Command& command, const std::vector<std::string>& environment) {
+  guest::RunScript request{
+      .script = command.script(),
+      .timeout_millis = static_cast<int64_t>(std::ceil(1000 * OrDefault(command.timeout_seconds(), 60))),
+      .max_output_bytes = OrDefault(command.max_output_bytes(), kMebibyte),
+      .report_shell = command.record_changes(),
+      .fresh_shell = command.fresh_shell(),
+      .read_files = {command.read_files().begin(), command.read_files().end()}};
+  std::erase(request.script, '\0');  // As bash does when it reads a script.
+  if (command.fresh_shell()) request.environment = Override(environment, command.environment());
+  return request;
+}
+
+guest::ChangeFile ToChangeFile(const FileChange& change) {
+  using enum guest::ChangeFile::Kind;
+  const guest::ChangeFile::Kind kind = change.kind() == FileChange::FILE      ? kFile
+                                       : change.kind() == FileChange::FOLDER  ? kFolder
+                                       : change.kind() == FileChange::SYMLINK ? kSymlink
+                                                                              : kDeleted;
+  return {.kind = kind,
+          .path = change.path(),
+          .mode = OrDefault(change.mode(), kind == kFolder ? 0755 : 0644) & ALLPERMS,
+          .mtime_nanos = change.mtime_nanos()};
+}
+
+}  // namespace baton::sandbox

@@ -1,0 +1,24 @@
+// A node behind gRPC.
+#pragma once
+
+#include <filesystem>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+
+namespace baton::sandbox {
+
+struct ServerOptions {
+  std::filesystem::path socket;
+  std::filesystem::path state;  // Created if it is missing. Only one node uses it at a time.
+  std::filesystem::path blobs;
+  std::filesystem::path guest_program;
+  std::filesystem::path base_image;
+  absl::Duration idle_limit;
+};
+
+// Serves until it is shut down, idle or sent SIGTERM or SIGINT, and leaves nothing behind. Returns OK at once if
+// another node has the state folder. Call it before the process has threads.
+absl::Status Serve(const ServerOptions& options);
+
+}  // namespace baton::sandbox

@@ -1,0 +1,145 @@
+#include "tools/sandbox/doctor.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "sandbox/requests.h"
+#include "tools/sandbox/installation.h"
+
+namespace baton::sandbox {
+namespace {
+
+struct Check {
+  std::string name;
+  bool ok = false;
+  std::string detail;
+  std::string remedy;  // Empty if `ok`.
+};
+
+// A script that succeeds in a small sandbox if the machine has the ability.
+struct Trial {
+  std::string_view name;
+  std::string_view script;
+  std::string_view if_passed;
+  std::string_view if_failed;
+  std::string_view remedy;
+};
+
+constexpr std::string_view kReportKernel = "Use a stock Debian or Ubuntu kernel, version 5.11 or later.";
+constexpr std::string_view kRebuildImage =
+    "Delete the folder images in Baton's cache and run tools/setup/base_image.sh.";
+
+constexpr Trial kTrials[] = {
+    {"tools", "git --version && python -c 'import pytest'", "The image's Python, pytest and git work.",
+     "The image's Python, pytest or git is broken.", kRebuildImage},
+    {"hardening",
+     "grep -q '^CapBnd:.0*$' /proc/self/status && grep -q '^Seccomp:.2' /proc/self/status && ! unshare -U true",
+     "Commands have no capabilities, and run under seccomp.", "Commands keep privileges that they must not have.",
+     kReportKernel},
+    {"disk", "! head -c 9M /dev/zero >big", "The disk limit is enforced.", "The disk limit is not enforced.",
+     kReportKernel},
+    {"memory", "! python -c 'b\"x\" * (128 << 20)'", "The memory limit is enforced.",
+     "The memory limit is not enforced.", kReportKernel},
+    {"pids", "! sh -c 'for i in $(seq 32); do sleep 9 & done'", "The limit on processes is enforced.",
+     "The limit on processes is not enforced.", kReportKernel},
+    {"cpu", "TIMEFORMAT=%P; p=$({ time while ((++i < 50000)); do :; done; } 2>&1); ((${p%.*} < 75))",
+     "The CPU limit is enforced.", "The CPU limit is not enforced.", kReportKernel},
+    {"image files", "echo >>/etc/hosts", "Commands can change the image's files.", "The image's files are read-only.",
+     kRebuildImage},
+    {"image folders", "rm -r /usr/share/git-core && mkdir /usr/share/git-core",
+     "Commands can replace the image's folders.", "Commands cannot remove or replace the image's folders.",
+     "Use Linux 6.6 or later."},
+};
+
+absl::StatusOr<proto::ExecResult> Try(const Platform& platform, std::string_view script, double cpus = 0) {
+  proto::SandboxSpec spec;
+  spec.mutable_limits()->set_memory_bytes(96 << 20);
+  spec.mutable_limits()->set_disk_bytes(8 << 20);
+  spec.mutable_limits()->set_pids(16);
+  spec.mutable_limits()->set_cpus(cpus);
+  ASSIGN_OR_RETURN(const auto sandbox, Sandbox::Create(platform, spec, [] { return false; }));
+  proto::Command command;
+  command.set_script(script);
+  return sandbox->Exec(command);
+}
+
+bool SettingIs(const char* path, std::string_view value) {
+  return absl::StripAsciiWhitespace(ReadFile(path).value_or("")) == value;
+}
+
+std::string RemedyForNoSandboxes() {
+  if (SettingIs("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1")) {
+    return "AppArmor restricts user namespaces. Run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`.";
+  }
+  if (SettingIs("/proc/sys/kernel/unprivileged_userns_clone", "0")) {
+    return "Run `sudo sysctl kernel.unprivileged_userns_clone=1`.";
+  }
+  if (SettingIs("/proc/sys/user/max_user_namespaces", "0")) return "Run `sudo sysctl user.max_user_namespaces=65536`.";
+  return "Sandboxes need Linux 5.11 or later with user namespaces and overlayfs. Inside Docker, use --privileged.";
+}
+
+Check CheckSandboxes(const absl::StatusOr<Platform>& platform) {
+  const absl::StatusOr<proto::ExecResult> result = platform.ok() ? Try(*platform, "true") : platform.status();
+  if (result.ok() && result->exit_code() == 0) return {"sandboxes", true, "Container sandboxes run."};
+  if (result.ok()) return {"sandboxes", false, "The image's shell does not start.", std::string(kRebuildImage)};
+  const bool image_is_missing = absl::IsInvalidArgument(result.status());
+  return {"sandboxes", false, std::string(result.status().message()),
+          image_is_missing ? "Build the image." : RemedyForNoSandboxes()};
+}
+
+Check RunTrial(const Platform& platform, const Trial& trial) {
+  const std::string name(trial.name);
+  for (const container::Shortcoming& shortcoming : platform.host->Shortcomings()) {
+    if (shortcoming.limit == name) return {name, false, shortcoming.problem, shortcoming.remedy};
+  }
+  const absl::StatusOr<proto::ExecResult> result = Try(platform, trial.script, name == "cpu" ? 0.2 : 0);
+  if (result.ok() && result->exit_code() == 0) return {name, true, std::string(trial.if_passed)};
+  return {name, false, std::string(result.ok() ? trial.if_failed : result.status().message()),
+          std::string(trial.remedy)};
+}
+
+void PrintJson(const std::vector<Check>& checks, uid_t user) {
+  Json list = Json::array();
+  for (const Check& check : checks) {
+    list.push_back({{"name", check.name},
+                    {"ok", check.ok},
+                    {"detail", check.detail},
+                    {"remedy", check.ok ? Json() : Json(check.remedy)}});
+  }
+  std::cout << DumpJson({{"ok", checks.front().ok}, {"uid", user}, {"checks", list}}, 2) << '\n';
+}
+
+void PrintText(const std::vector<Check>& checks, uid_t user) {
+  std::cout << "Sandboxes on this machine, as " << (user == 0 ? "root" : absl::StrCat("user ", user)) << ":\n";
+  for (const Check& check : checks) {
+    std::cout << absl::StrFormat("  %-3s  %-13s  %s\n", check.ok ? "ok" : "NO", check.name,
+                                 EscapeForTerminal(check.detail));
+    if (!check.ok) std::cout << absl::StrFormat("%22s%s\n", "", check.remedy);
+  }
+}
+
+}  // namespace
+
+int Doctor(bool json) {
+  const uid_t user = ::geteuid();  // Before the platform makes us root of a namespace.
+  const absl::StatusOr<Platform> platform = OpenLocalPlatform();
+  std::vector<Check> checks = {CheckSandboxes(platform)};
+  const bool sandboxes_run = checks.front().ok;
+  if (sandboxes_run) {
+    for (const Trial& trial : kTrials) checks.push_back(RunTrial(*platform, trial));
+  }
+  (json ? PrintJson : PrintText)(checks, user);
+  return sandboxes_run ? 0 : kExitFailure;
+}
+
+}  // namespace baton::sandbox

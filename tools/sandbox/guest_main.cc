@@ -1,0 +1,3 @@
+#include "sandbox/container/spawner.h"
+
+int main() { return baton::container::RunSpawner(); }

@@ -1,0 +1,64 @@
+#include "tools/sandbox/run.h"
+
+#include <unistd.h>
+
+#include <iostream>
+
+#include "base/files.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "sandbox/requests.h"
+#include "sandbox/stop_signals.h"
+#include "tools/sandbox/installation.h"
+
+namespace baton::sandbox {
+namespace {
+
+constexpr int kTimedOutExitCode = 124;
+
+absl::Status CheckOptions(const RunOptions& options) {
+  if (options.backend != "container") {
+    return BadInput("there is no sandbox backend \"", options.backend, "\"; the only one is \"container\"");
+  }
+  if (!(options.timeout_seconds >= 0)) return BadInput("--timeout must be a number of seconds, or 0 for none");
+  RETURN_IF_ERROR(ResolveLimits(options.spec.limits()).status());
+  return ResolveImage(options.spec.image(), BaseImageFolder()).status();
+}
+
+// Only about limits that the user asked for: standard error is otherwise the command's.
+void WarnOfUnenforcedLimits(const Platform& platform, const proto::SandboxLimits& limits) {
+  for (const container::Shortcoming& shortcoming : platform.host->Shortcomings()) {
+    const bool asked = shortcoming.limit == "memory" ? limits.memory_bytes() != 0
+                       : shortcoming.limit == "pids" ? limits.pids() != 0
+                                                     : limits.cpus() != 0;
+    if (asked) std::cerr << "baton: " << shortcoming.problem << ' ' << shortcoming.remedy << '\n';
+  }
+}
+
+absl::Status Forward(const guest::Output& output) {
+  return WriteAll(output.is_error ? STDERR_FILENO : STDOUT_FILENO, output.bytes);
+}
+
+}  // namespace
+
+absl::StatusOr<int> RunInNewSandbox(const RunOptions& options) {
+  RETURN_IF_ERROR(CheckOptions(options));
+  StopSignals stop_signals;
+  ASSIGN_OR_RETURN(const Platform platform,
+                   WithContext(OpenLocalPlatform(), "cannot run sandboxes (see `baton doctor`)"));
+  WarnOfUnenforcedLimits(platform, options.spec.limits());
+  ASSIGN_OR_RETURN(const auto sandbox,
+                   Sandbox::Create(platform, options.spec, [&] { return stop_signals.Await() != 0; }));
+  const absl::Duration timeout =
+      options.timeout_seconds > 0 ? absl::Seconds(options.timeout_seconds) : absl::InfiniteDuration();
+  const absl::StatusOr<proto::ExecResult> result = sandbox->Run(options.argv, timeout, Forward);
+  if (const int signal = stop_signals.Await(); signal != 0) return 128 + signal;
+  RETURN_IF_ERROR(result.status());
+  std::cerr << EscapeForTerminal(result->output());
+  if (result->out_of_memory()) std::cerr << "baton: the sandbox ran out of memory\n";
+  if (!result->timed_out()) return result->exit_code();
+  std::cerr << "baton: timed out after " << options.timeout_seconds << " s\n";
+  return kTimedOutExitCode;
+}
+
+}  // namespace baton::sandbox
