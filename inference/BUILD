@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//tools:__subpackages__"])
 
@@ -19,16 +19,95 @@ cc_library(
 
 cc_library(
     name = "sampler",
+    srcs = [
+        "sampler.cc",
+        "softmax_weights.cc",
+        "softmax_weights.h",
+    ],
     hdrs = ["sampler.h"],
-    deps = ["@deps//:absl"],
+    deps = [
+        "//base:status",
+        "//model/kernels:highway_targets",
+    ],
 )
 
 cc_library(
     name = "engine",
-    hdrs = ["engine.h"],
+    srcs = [
+        "engine.cc",
+        "kv_cache.cc",
+    ],
+    hdrs = [
+        "engine.h",
+        "kv_cache.h",
+    ],
     deps = [
         ":sampler",
         ":scheduler",
+        "//base:exceptions",
+        "//base:random",
+        "//base:status",
+        "//model",
+        "//model/kernels:paged_attention",
+        "//model/kernels:parallel_tasks",
         "//proto:worker",
+    ],
+)
+
+cc_library(
+    name = "inference_role",
+    srcs = ["inference_role.cc"],
+    hdrs = ["inference_role.h"],
+    deps = [
+        ":engine",
+        "//base:status",
+        "//model",
+    ],
+)
+
+cc_library(
+    name = "threads",
+    srcs = ["threads.cc"],
+    hdrs = ["threads.h"],
+    deps = ["//model"],
+)
+
+cc_test(
+    name = "tensor_free_test",
+    srcs = [
+        "sampler_test.cc",
+        "scheduler_test.cc",
+    ],
+    deps = [
+        ":sampler",
+        ":scheduler",
+        "//base:random",
+        "//base:testing",
+    ],
+)
+
+cc_library(
+    name = "test_support",
+    testonly = True,
+    srcs = ["test_support.cc"],
+    hdrs = ["test_support.h"],
+    copts = ["-O0"],
+    deps = [
+        "//base:files",
+        "//base:testing",
+        "//model",
+        "//model:packed_batch",
+        "//proto:worker",
+    ],
+)
+
+cc_test(
+    name = "engine_test",
+    srcs = ["engine_test.cc"],
+    data = ["//model:testdata"],
+    deps = [
+        ":engine",
+        ":test_support",
+        "//base:json",
     ],
 )

@@ -15,6 +15,9 @@ struct SamplingRule {
   bool has_top_p() const { return top_p > 0 && top_p < 1; }
 };
 
+// BadInput for a temperature or top-p outside its range.
+absl::Status CheckSamplingRule(SamplingRule rule);
+
 struct SampledToken {
   int32_t token = 0;
   float logprob = 0;       // Under the distribution that was sampled from: after temperature and top-p.

@@ -89,3 +89,32 @@ cc_library(
         ":parallel_for",
     ],
 )
+
+cc_library(
+    name = "parallel_tasks",
+    hdrs = ["parallel_tasks.h"],
+    deps = [":parallel_for"],
+)
+
+cc_library(
+    name = "paged_attention",
+    srcs = [
+        "attention_tile.cc",
+        "attention_tile.h",
+        "paged_attention.cc",
+    ],
+    hdrs = ["paged_attention.h"],
+    deps = [
+        ":highway_targets",
+        ":parallel_tasks",
+    ],
+)
+
+cc_test(
+    name = "paged_attention_test",
+    srcs = ["paged_attention_test.cc"],
+    deps = [
+        ":paged_attention",
+        "//base:testing",
+    ],
+)

@@ -5,6 +5,8 @@ cc_binary(
     srcs = [
         "commands.cc",
         "commands.h",
+        "generate.cc",
+        "generate.h",
         "main.cc",
     ],
     visibility = ["//tools:__pkg__"],
@@ -12,10 +14,13 @@ cc_binary(
         "//base:json",
         "//base:memory",
         "//base:status",
+        "//inference:engine",
+        "//inference:threads",
         "//model",
         "//model:blueprint",
         "//model:packed_batch",
         "//model:weight_files",
         "//model/text:hub",
+        "//model/text:tokenizer",
     ],
 )

@@ -4,9 +4,17 @@
 
 #include "base/status.h"
 #include "tools/model/commands.h"
+#include "tools/model/generate.h"
 
 namespace baton {
 namespace {
+
+void AddKvOption(CLI::App& app, bool& exact_kv) {
+  app.add_option_function<std::string>(
+         "--kv", [&exact_kv](const std::string& mode) { exact_kv = mode == "exact"; },
+         "Round the KV cache as the architecture does (the default), or keep it exact")
+      ->check(CLI::IsMember({"rounded", "exact"}));
+}
 
 void AddInfo(CLI::App& parent, const bool& json, absl::Status& result) {
   const auto model = std::make_shared<std::string>();
@@ -20,13 +28,31 @@ void AddScore(CLI::App& parent, const bool& json, absl::Status& result) {
   CLI::App* app = parent.add_subcommand("score", "Print the log-probability of each next token");
   app->add_option("MODEL", command->model, "A folder or a hub name")->required();
   app->add_option("--ids", command->ids, "Token ids, such as 1,2,3")->required();
-  app->add_option_function<std::string>(
-         "--kv", [command](const std::string& mode) { command->exact_kv = mode == "exact"; },
-         "Round the KV cache as the architecture does (the default), or keep it exact")
-      ->check(CLI::IsMember({"rounded", "exact"}));
+  AddKvOption(*app, command->exact_kv);
   app->callback([command, &json, &result] {
     command->json = json;
     result = PrintScores(*command);
+  });
+}
+
+void AddGenerate(CLI::App& parent, const bool& json, absl::Status& result) {
+  const auto command = std::make_shared<GenerateCommand>();
+  CLI::App* app = parent.add_subcommand("generate", "Sample tokens through the serving engine");
+  app->add_option("MODEL", command->model, "A folder or a hub name")->required();
+  app->add_option("--ids", command->ids, "The prompt as token ids, such as 1,2,3");
+  // A plain optional would take an empty text for no text.
+  app->add_option_function<std::string>(
+      "--prompt", [command](const std::string& text) { command->prompt = text; },
+      "The prompt as raw text, with no chat format");
+  app->add_option("--max-tokens", command->max_tokens, "The most tokens to sample")->capture_default_str();
+  app->add_option("--temperature", command->temperature, "0 is greedy")->capture_default_str();
+  app->add_option("--top-p", command->top_p, "1 is off")->capture_default_str();
+  app->add_option("--seed", command->seed, "Picks the sample")->capture_default_str();
+  app->add_flag("--ignore-eos", command->ignore_eos, "Go on past the model's end tokens");
+  AddKvOption(*app, command->exact_kv);
+  app->callback([command, &json, &result] {
+    command->json = json;
+    result = PrintGeneration(*command);
   });
 }
 
@@ -54,6 +80,7 @@ int main(int argc, char** argv) {
   app.add_flag("--json", json, "Print one JSON document");
   baton::AddInfo(*model, json, result);
   baton::AddScore(*model, json, result);
+  baton::AddGenerate(*model, json, result);
   baton::AddCheck(app, result);
   try {
     app.parse(argc, argv);

@@ -1,0 +1,279 @@
+#include "inference/engine.h"
+
+#include <cmath>
+#include <map>
+#include <random>
+
+#include "base/files.h"
+#include "base/json.h"
+#include "base/testing.h"
+#include "inference/kv_cache.h"
+#include "inference/test_support.h"
+#include "model/model.h"
+
+namespace baton {
+namespace {
+
+using ::testing::ElementsAreArray;
+using ::testing::FloatNear;
+using ::testing::HasSubstr;
+using ::testing::Pointwise;
+using Chunk = proto::GenerateChunk;
+using Tokens = std::vector<int32_t>;
+
+constexpr char kGoldenFolder[] = "model/testdata/tiny-v41";
+
+std::unique_ptr<Model> LoadTestModel(const std::string& name) {
+  const ScratchFolder scratch;
+  return Model::Load(WriteTestModel(name, scratch.path()), {.random_init = true, .exact_kv = true}).value();
+}
+
+std::unique_ptr<Engine> MakeEngine(const Model& model, int max_batch_tokens = 0, int pages = 100) {
+  proto::EngineSpec spec;
+  spec.set_max_batch_tokens(max_batch_tokens);
+  spec.set_kv_cache_bytes(pages * PageShape::For(model.facts().streams)->bytes);
+  return Engine::Create(model, spec).value();
+}
+
+Chunk Generate(Engine& engine, const proto::GenerateRequest& request) {
+  return GenerateAll(engine, {&request, 1}).value().front();
+}
+
+Tokens RandomTokens(int count, int seed) {
+  std::mt19937 random(seed);
+  Tokens tokens(count);
+  for (int32_t& token : tokens) token = random() % 50;
+  return tokens;
+}
+
+TEST(Engine, GivesTheGoldenGreedyTokensInBothKvModes) {
+  ASSERT_OK_AND_ASSIGN(const Json golden, ReadJsonFile(fs::path(kGoldenFolder) / "expected.json"));
+  for (const std::string mode : {"exact", "kv"}) {
+    ASSERT_OK_AND_ASSIGN(const auto model, Model::Load(kGoldenFolder, {.exact_kv = mode == "exact"}));
+    proto::GenerateRequest request = MakeRequest(1, golden["input_ids"], golden[mode]["greedy_ids"].size());
+    request.mutable_sampling()->set_temperature(0);
+    for (const int chunk : {7, 512}) {
+      SCOPED_TRACE(absl::StrCat(mode, " in chunks of ", chunk));
+      const std::unique_ptr<Engine> engine = MakeEngine(*model, chunk);
+      for (const Chunk& result : {Generate(*engine, request), /*from the cache*/ Generate(*engine, request)}) {
+        EXPECT_THAT(result.sampled().tokens(), ElementsAreArray(golden[mode]["greedy_ids"].get<Tokens>()));
+        EXPECT_THAT(result.sampled().logprobs(),
+                    Pointwise(FloatNear(2e-4), golden[mode]["greedy_logprob"].get<std::vector<float>>()));
+      }
+    }
+  }
+}
+
+// Requests that arrive at random moments and often start like earlier ones: siblings, next turns and branches.
+class RandomTraffic {
+ public:
+  RandomTraffic(const Model& model, int seed)
+      : model_(model), random_(seed), engine_(MakeEngine(model, Between(1, 40), /*pages=*/seed % 2 == 0 ? 6 : 100)) {}
+
+  void RunAndCheck() {
+    for (int id = 0; id < 12; ++id) {
+      requests_.push_back(NextRequest(id));
+      engine_->Add(requests_.back());
+      for (int steps = Between(-6, 12); steps > 0; --steps) Step();
+    }
+    while (!engine_->idle()) Step();
+    for (const proto::GenerateRequest& request : requests_) {
+      EXPECT_EQ(results_[request.id()].sampled().tokens_size(), request.max_new_tokens());
+      ExpectMatchesWholePass(model_, request, results_[request.id()]);
+    }
+  }
+
+ private:
+  int Between(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
+
+  proto::GenerateRequest NextRequest(int id) {
+    Tokens prompt = RandomTokens(Between(1, 40), random_());
+    if (const int earlier = Between(-2, id - 1); earlier >= 0) {
+      prompt = WholeSequence(requests_[earlier], results_[earlier]);
+      if (Between(0, 1) == 0) prompt.resize(requests_[earlier].tokens_size());
+      if (Between(0, 1) == 0) prompt.resize(Between(1, 50), id);
+      prompt.resize(std::min<size_t>(prompt.size(), 60));
+    }
+    proto::GenerateRequest request = MakeRequest(id, prompt, Between(1, 12));
+    constexpr float kTemperatures[] = {0, 0.6, 1, 1.3};
+    request.mutable_sampling()->set_temperature(kTemperatures[Between(0, 3)]);
+    request.mutable_sampling()->set_top_p(Between(0, 1) == 0 ? 0.8 : 0);
+    request.set_routing_from(Between(0, 1) * Between(0, request.tokens_size()));
+    return request;
+  }
+
+  void Step() {
+    const proto::InferenceReport report = engine_->Step().value();
+    for (const Chunk& chunk : report.chunks()) {
+      Chunk& whole = results_[chunk.request_id()];
+      if (chunk.sampled().has_routing()) {
+        EXPECT_EQ(chunk.sampled().routing().first_position(),
+                  requests_[chunk.request_id()].routing_from() + whole.sampled().routing().positions());
+      }
+      AppendChunk(chunk, whole);
+    }
+  }
+
+  const Model& model_;
+  std::mt19937 random_;
+  std::unique_ptr<Engine> engine_;
+  std::vector<proto::GenerateRequest> requests_;
+  std::map<uint64_t, Chunk> results_;
+};
+
+class ArchitectureTest : public ::testing::TestWithParam<std::string> {
+ protected:
+  const std::unique_ptr<Model> model_ = LoadTestModel(GetParam());
+};
+
+TEST_P(ArchitectureTest, MatchesTheWholePassUnderAnyChunkingBatchingSharingAndEviction) {
+  for (int seed = 0; seed < 6; ++seed) {
+    SCOPED_TRACE(seed);
+    RandomTraffic(*model_, seed).RunAndCheck();
+  }
+}
+
+TEST_P(ArchitectureTest, ComputesAGroupsPromptOnceAndANextTurnsNewTokensOnly) {
+  for (const int length : {1, 16, 37}) {
+    const std::unique_ptr<Engine> engine = MakeEngine(*model_, /*max_batch_tokens=*/10);
+    std::vector<proto::GenerateRequest> group;
+    for (int id = 0; id < 8; ++id) group.push_back(MakeRequest(id, RandomTokens(length, 0), 1));
+    ASSERT_OK_AND_ASSIGN(const std::vector<Chunk> results, GenerateAll(*engine, group));
+    EXPECT_EQ(engine->computed_tokens(), length);
+    for (int id = 0; id < 8; ++id) ExpectMatchesWholePass(*model_, group[id], results[id]);
+
+    Tokens history = WholeSequence(group[3], results[3]);
+    history.insert(history.end(), {7, 8, 9});
+    const proto::GenerateRequest next_turn = MakeRequest(8, history, 1);
+    ExpectMatchesWholePass(*model_, next_turn, Generate(*engine, next_turn));
+    EXPECT_EQ(engine->computed_tokens(), length + 4);
+  }
+}
+
+TEST_P(ArchitectureTest, ActsLikeAColdEngineAfterTheWeightsChange) {
+  const std::unique_ptr<Engine> engine = MakeEngine(*model_);
+  proto::GenerateRequest running = MakeRequest(1, RandomTokens(40, 1), 5);
+  engine->Add(running);
+  ASSERT_OK_AND_ASSIGN(const proto::InferenceReport before, engine->Step());
+  for (const Parameter& parameter : model_->weights().parameters()) parameter.value.mul_(1.1);
+  engine->AdoptWeights(2);
+
+  Chunk after;
+  while (!engine->idle()) AppendChunk(engine->Step().value().chunks(0), after);
+  EXPECT_EQ(after.sampled().weight_version(), 2);
+  const proto::GenerateRequest again = running;
+  running.set_routing_from(running.tokens_size());
+  running.add_tokens(before.chunks(0).sampled().tokens(0));
+  ExpectMatchesWholePass(*model_, running, after);
+
+  const Chunk warm = Generate(*engine, again);
+  const Chunk cold = Generate(*MakeEngine(*model_), again);
+  EXPECT_THAT(warm.sampled().tokens(), ElementsAreArray(cold.sampled().tokens()));
+  EXPECT_THAT(warm.sampled().logprobs(), Pointwise(FloatNear(1e-4), cold.sampled().logprobs()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Engine, ArchitectureTest,
+                         ::testing::Values("llama", "qwen3_moe", "v41_window_only", "v41_odd_ratios", "v41_pool"),
+                         [](const auto& info) { return info.param; });
+
+class RequestTest : public ::testing::Test {
+ protected:
+  const std::unique_ptr<Model> model_ = LoadTestModel("llama");
+  const std::unique_ptr<Engine> engine_ = MakeEngine(*model_, /*max_batch_tokens=*/0, /*pages=*/3);
+};
+
+TEST_F(RequestTest, DrawsTheSameTokensWhenResumedMidway) {
+  const Chunk whole = Generate(*engine_, MakeRequest(1, {1, 2}, 10));
+  Tokens resumed = {1, 2};
+  resumed.insert(resumed.end(), whole.sampled().tokens().begin(), whole.sampled().tokens().begin() + 4);
+  EXPECT_THAT(Generate(*MakeEngine(*model_), MakeRequest(1, resumed, 6)).sampled().tokens(),
+              ElementsAreArray(whole.sampled().tokens().begin() + 4, whole.sampled().tokens().end()));
+}
+
+TEST_F(RequestTest, EndsWithAStopTokenEvenAtItsLimit) {
+  proto::GenerateRequest request = MakeRequest(1, {1, 2}, 1);
+  const Chunk unstopped = Generate(*engine_, request);
+  EXPECT_EQ(unstopped.finish(), Chunk::LENGTH);
+  request.add_stop_tokens(unstopped.sampled().tokens(0));
+  for (const int limit : {1, 10}) {
+    request.set_max_new_tokens(limit);
+    const Chunk stopped = Generate(*engine_, request);
+    EXPECT_EQ(stopped.finish(), Chunk::STOP_TOKEN);
+    EXPECT_THAT(stopped.sampled().tokens(), ElementsAreArray(unstopped.sampled().tokens()));
+  }
+}
+
+TEST_F(RequestTest, EndsAtTheContextLimit) {
+  proto::EngineSpec spec;
+  spec.set_max_context(8);
+  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::Create(*model_, spec));
+  for (const int length : {5, 8}) {
+    const Chunk result = Generate(*engine, MakeRequest(1, RandomTokens(length, 0), INT32_MAX));
+    EXPECT_EQ(result.finish(), Chunk::LENGTH);
+    EXPECT_EQ(result.sampled().tokens_size(), 8 - length);
+  }
+  EXPECT_THAT(Generate(*engine, MakeRequest(1, RandomTokens(9, 0), 1)).error(), HasSubstr("the context holds 8"));
+}
+
+TEST_F(RequestTest, FailsOnlyWhenItCannotFitAlone) {
+  const std::vector requests = {MakeRequest(1, {1}, 40), MakeRequest(2, {2}, 32),
+                                MakeRequest(3, RandomTokens(33, 0), 1)};
+  ASSERT_OK_AND_ASSIGN(const std::vector<Chunk> results, GenerateAll(*engine_, requests));
+  EXPECT_THAT(results[0].error(), HasSubstr("33 tokens does not fit"));
+  ExpectMatchesWholePass(*model_, requests[1], results[1]);
+  EXPECT_THAT(results[2].error(), HasSubstr("33 tokens does not fit"));
+}
+
+TEST_F(RequestTest, FailsAloneWhenItIsMalformed) {
+  std::vector<proto::GenerateRequest> requests;
+  for (int id = 0; id < 8; ++id) requests.push_back(MakeRequest(id, {1, 2}, 2));
+  requests[0].clear_tokens();
+  requests[1].add_tokens(50);
+  requests[2].add_tokens(-1);
+  requests[3].mutable_sampling()->set_temperature(NAN);
+  requests[4].mutable_sampling()->set_top_p(1.5);
+  requests[5].set_max_new_tokens(-1);
+  requests[6].set_routing_from(-1);
+  const char* causes[] = {"no tokens", "token 50",       "token -1",    "temperature",
+                          "top-p",     "max_new_tokens", "routing_from"};
+  ASSERT_OK_AND_ASSIGN(const std::vector<Chunk> results, GenerateAll(*engine_, requests));
+  for (int id = 0; id < 7; ++id) {
+    EXPECT_EQ(results[id].finish(), Chunk::FAILED);
+    EXPECT_THAT(results[id].error(), HasSubstr(causes[id]));
+  }
+  ExpectMatchesWholePass(*model_, requests[7], results[7]);
+}
+
+TEST_F(RequestTest, FailsAloneWhenItsLogitsAreNotFinite) {
+  model_->weights().parameters().front().value[9].fill_(NAN);  // The embedding of token 9.
+  const std::vector requests = {MakeRequest(1, {1, 9, 2}, 1), MakeRequest(2, {1, 2}, 1)};
+  ASSERT_OK_AND_ASSIGN(const std::vector<Chunk> results, GenerateAll(*engine_, requests));
+  EXPECT_THAT(results[0].error(), HasSubstr("not finite"));
+  EXPECT_EQ(results[0].sampled().tokens_size(), 0);
+  ExpectMatchesWholePass(*model_, requests[1], results[1]);
+}
+
+TEST_F(RequestTest, YieldsNothingOnceCancelled) {
+  engine_->Add(MakeRequest(1, {1, 2}, 10));
+  engine_->Add(MakeRequest(2, {1, 2}, 2));
+  EXPECT_EQ(engine_->Step().value().chunks_size(), 2);
+  engine_->Cancel(1);
+  engine_->Cancel(99);
+  ASSERT_OK_AND_ASSIGN(const proto::InferenceReport report, engine_->Step());
+  ASSERT_EQ(report.chunks_size(), 1);
+  EXPECT_EQ(report.chunks(0).request_id(), 2);
+  EXPECT_TRUE(engine_->idle());
+}
+
+TEST_F(RequestTest, NeedsAnEngineWithUsableLimits) {
+  proto::EngineSpec spec;
+  spec.set_kv_cache_bytes(1000);
+  EXPECT_THAT(Engine::Create(*model_, spec), IsBadInput("too small"));
+  spec.set_kv_cache_bytes(-1);
+  EXPECT_THAT(Engine::Create(*model_, spec), IsBadInput("negative"));
+  const StreamSpec coprime[] = {{.width = 1, .tokens_per_entry = 4096}, {.width = 1, .tokens_per_entry = 4095}};
+  EXPECT_THAT(PageShape::For(coprime), IsBadInput("common multiple"));
+}
+
+}  // namespace
+}  // namespace baton

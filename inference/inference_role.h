@@ -1,0 +1,51 @@
+// The inference side of the worker protocol (proto/worker.proto), apart from threads and transport.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "inference/engine.h"
+#include "proto/worker.pb.h"
+
+namespace baton {
+
+// Overwrites the model's weights with those in a published folder.
+using WeightLoader = std::function<absl::Status(const std::filesystem::path& location)>;
+
+// Samples only while the model holds the very weights that it was last told to load. Not thread-safe.
+class InferenceRole {
+ public:
+  // `engine` serves `model`. Without a `loader`, the weights come from a trainer that shares the model.
+  InferenceRole(const Model& model, std::unique_ptr<Engine> engine, WeightLoader loader)
+      : model_(model), engine_(std::move(engine)), loader_(std::move(loader)) {}
+
+  // Only takes note: the work is done by Step. Of several loads in a row, only the last is carried out.
+  void Apply(const proto::InferenceCommand& command);
+
+  // A trainer that shares the model calls these around each change of the weights. The first frees the KV cache.
+  // Sampling goes on once the coordinator has commanded the load of `published`.
+  void WeightsWillChange();
+  void WeightsChanged(const proto::WeightVersion& published) { published_ = published; }
+
+  // Loads weights, or runs one iteration of the engine. The report may be empty. DataLoss if the weights cannot be
+  // read or do not match their checksum. After an error the role is of no more use.
+  absl::StatusOr<proto::InferenceReport> Step();
+
+  // True when Step has nothing to do until the next command.
+  bool idle() const { return !to_load_ && (!serving_ || engine_->idle()); }
+
+ private:
+  absl::StatusOr<proto::WeightVersion> Load(proto::WeightVersion wanted);
+
+  const Model& model_;
+  std::unique_ptr<Engine> engine_;
+  WeightLoader loader_;
+  std::optional<proto::WeightVersion> published_;  // What a trainer has left in the shared model.
+  std::optional<proto::WeightVersion> to_load_;
+  bool serving_ = false;
+};
+
+}  // namespace baton
