@@ -135,6 +135,17 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "trained_weights",
+    srcs = ["trained_weights.cc"],
+    hdrs = ["trained_weights.h"],
+    deps = [
+        ":model",
+        ":safetensors",
+        "//base:json",
+    ],
+)
+
 filegroup(
     name = "testdata",
     testonly = True,

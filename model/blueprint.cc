@@ -114,7 +114,7 @@ absl::Status Blueprint::CheckMemory(int copies) const {
                   " is ", ByteSizeText(limit.bytes));
 }
 
-absl::Status Blueprint::SaveAllButWeights(const fs::path& folder) const {
+absl::Status Blueprint::SaveTokenizer(const fs::path& folder) const {
   std::error_code error;
   if (!fs::is_directory(folder_, error)) {
     return absl::NotFoundError(absl::StrCat("cannot copy the tokenizer: ", folder_.string(), " is gone"));
@@ -124,6 +124,11 @@ absl::Status Blueprint::SaveAllButWeights(const fs::path& folder) const {
     ASSIGN_OR_RETURN(const std::string content, ReadFile(folder_ / name));
     RETURN_IF_ERROR(WriteFileAtomically(folder / name, content));
   }
+  return absl::OkStatus();
+}
+
+absl::Status Blueprint::SaveAllButWeights(const fs::path& folder) const {
+  RETURN_IF_ERROR(SaveTokenizer(folder));
   ASSIGN_OR_RETURN(Json config, ParseJson(config_));
   DescribeSavedWeights(config);
   return WriteFileAtomically(folder / kConfigFile, DumpJson(config, 2) + "\n");

@@ -33,7 +33,10 @@ class Blueprint {
   // Fails if `copies` float32 copies of the parameters exceed what this process may use.
   absl::Status CheckMemory(int copies) const;
 
-  // Writes config.json for float32 weights, and copies the tokenizer, chat template and generation settings.
+  // Copies the tokenizer, chat template and generation settings.
+  absl::Status SaveTokenizer(const std::filesystem::path& folder) const;
+
+  // The same, and writes config.json for float32 weights.
   absl::Status SaveAllButWeights(const std::filesystem::path& folder) const;
 
   int64_t CountParameters() const;

@@ -182,6 +182,8 @@ absl::Status Model::Save(const fs::path& folder) const {
   return SyncPath(folder);
 }
 
+absl::Status Model::SaveTokenizer(const fs::path& folder) const { return blueprint_->SaveTokenizer(folder); }
+
 uint64_t Model::Checksum() const {
   uint64_t checksum = 0;
   for (const Parameter& parameter : weights().parameters()) {

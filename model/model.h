@@ -76,6 +76,9 @@ class Model {
   // atomic: write to a new folder and rename that.
   absl::Status Save(const std::filesystem::path& folder) const;
 
+  // Of those files, only the tokenizer, chat template and generation settings.
+  absl::Status SaveTokenizer(const std::filesystem::path& folder) const;
+
   // XXH3 of every parameter's values, adapters included. It does not depend on the device.
   uint64_t Checksum() const;
 

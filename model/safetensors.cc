@@ -185,6 +185,12 @@ absl::Status SafetensorsFile::ReadBytes(const StoredTensor& tensor, uint64_t fir
   return WithContext(ReadAt(fd_.get(), tensor.offset + first, out.data(), out.size()), path_.string());
 }
 
+absl::Status ReadSafetensors(const fs::path& path, std::span<const NamedTensor> tensors) {
+  ASSIGN_OR_RETURN(const SafetensorsFile file, SafetensorsFile::Open(path));
+  for (const NamedTensor& tensor : tensors) RETURN_IF_ERROR(file.ReadInto(tensor.name, tensor.value));
+  return absl::OkStatus();
+}
+
 absl::Status WriteSafetensors(const fs::path& path, std::span<const NamedTensor> tensors,
                               const std::map<std::string, std::string>& metadata) {
   const UniqueFd fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));

@@ -62,6 +62,9 @@ struct NamedTensor {
   at::Tensor value;  // Float32, on any device.
 };
 
+// SafetensorsFile::ReadInto for each of `tensors`.
+absl::Status ReadSafetensors(const std::filesystem::path& path, std::span<const NamedTensor> tensors);
+
 // Writes and syncs the file; its folder must exist. The metadata also gets "format": "pt", which transformers expects.
 absl::Status WriteSafetensors(const std::filesystem::path& path, std::span<const NamedTensor> tensors,
                               const std::map<std::string, std::string>& metadata = {});

@@ -1,9 +1,85 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
-package(default_visibility = ["//tools:__subpackages__"])
+package(default_visibility = [
+    "//tests:__subpackages__",
+    "//tools:__subpackages__",
+])
+
+cc_library(
+    name = "objective",
+    srcs = [
+        "micro_batches.cc",
+        "objective.cc",
+        "token_distributions.cc",
+    ],
+    hdrs = [
+        "micro_batches.h",
+        "objective.h",
+        "token_distributions.h",
+    ],
+    deps = [
+        "//model",
+        "//model:packed_batch",
+        "//proto:worker",
+    ],
+)
+
+cc_library(
+    name = "adamw",
+    srcs = ["adamw.cc"],
+    hdrs = ["adamw.h"],
+    deps = ["//model:safetensors"],
+)
+
+cc_library(
+    name = "checkpoint_files",
+    srcs = [
+        "folder_series.cc",
+        "manifest.cc",
+    ],
+    hdrs = [
+        "folder_series.h",
+        "manifest.h",
+    ],
+    deps = [
+        "//base:json",
+        "@deps//:xxhash",
+    ],
+)
+
+cc_library(
+    name = "trainer",
+    srcs = ["trainer.cc"],
+    hdrs = ["trainer.h"],
+    deps = [
+        ":adamw",
+        ":checkpoint_files",
+        ":objective",
+        "//base:memory",
+        "//model:trained_weights",
+    ],
+)
 
 cc_library(
     name = "trainer_role",
+    srcs = ["trainer_role.cc"],
     hdrs = ["trainer_role.h"],
-    deps = ["//proto:worker_grpc"],
+    deps = [
+        ":trainer",
+        "//base:rpc",
+        "//proto:worker_grpc",
+    ],
+)
+
+cc_test(
+    name = "trainer_test",
+    srcs = glob(["*_test.cc"]) + [
+        "test_support.cc",
+        "test_support.h",
+    ],
+    deps = [
+        ":trainer_role",
+        "//base:random",
+        "//base:testing",
+    ],
 )

@@ -1,0 +1,19 @@
+// The record of a checkpoint's format version and of its files' sizes and hashes.
+#pragma once
+
+#include <filesystem>
+
+#include "absl/status/status.h"
+
+namespace baton {
+
+inline constexpr int kCheckpointVersion = 1;
+inline constexpr char kManifestFile[] = "baton_checkpoint.json";
+
+// Lists every file under `folder`, and syncs the list.
+absl::Status WriteManifest(const std::filesystem::path& folder);
+
+// Reads every listed file. BadInput, naming the file, if one is missing or changed or if the format is newer.
+absl::Status VerifyManifest(const std::filesystem::path& folder);
+
+}  // namespace baton

@@ -1,0 +1,143 @@
+#include "trainer/micro_batches.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "base/status.h"
+
+namespace baton {
+namespace {
+
+absl::Status Require(bool condition, std::string_view violation) {
+  return condition ? absl::OkStatus() : absl::InternalError(violation);
+}
+
+template <typename Range>
+bool AllWithin(const Range& values, double low, double high) {
+  return std::ranges::all_of(values, [=](double value) { return value >= low && value <= high; });
+}
+
+absl::Status CheckTokens(const proto::TrainingSequence& sequence, const ModelFacts& facts) {
+  RETURN_IF_ERROR(Require(AllWithin(sequence.tokens(), 0, facts.vocab_size - 1), "a token is not in the vocabulary"));
+  RETURN_IF_ERROR(Require(sequence.loss_weights_size() == sequence.tokens_size(), "it needs a loss weight per token"));
+  RETURN_IF_ERROR(Require(AllWithin(sequence.loss_weights(), 0, std::numeric_limits<float>::max()),
+                          "a loss weight is negative or not finite"));
+  return Require(sequence.tokens().empty() || sequence.loss_weights(0) == 0, "its first token has a loss weight");
+}
+
+absl::Status CheckSamplingRecord(const proto::TrainingSequence& sequence, const ModelFacts& facts) {
+  RETURN_IF_ERROR(Require(sequence.logprobs_size() == sequence.tokens_size(), "it needs a log-probability per token"));
+  RETURN_IF_ERROR(Require(std::ranges::all_of(sequence.logprobs(), [](float x) { return std::isfinite(x); }),
+                          "a log-probability is not finite"));
+  RETURN_IF_ERROR(Require(sequence.top_p_sizes().empty() || sequence.top_p_sizes_size() == sequence.tokens_size(),
+                          "it needs a top-p size per token, or none"));
+  RETURN_IF_ERROR(Require(AllWithin(sequence.top_p_sizes(), 0, facts.vocab_size), "a top-p size is out of range"));
+  return Require(std::isfinite(sequence.advantage()), "its advantage is not finite");
+}
+
+absl::StatusOr<std::span<const int32_t>> RoutingOfInputs(const proto::Routing& routing, int64_t inputs,
+                                                         const ModelFacts& facts) {
+  const int64_t width = int64_t{facts.moe_layers} * facts.experts_per_token;
+  RETURN_IF_ERROR(Require(routing.first_position() == 0 && routing.positions() >= inputs &&
+                              routing.experts_size() == routing.positions() * width,
+                          "its routing does not cover its tokens"));
+  RETURN_IF_ERROR(Require(AllWithin(routing.experts(), 0, facts.experts - 1), "its routing names an unknown expert"));
+  return std::span(routing.experts().data(), inputs * width);
+}
+
+// `inputs` is empty if the sequence has no loss. `scale` is left to the caller.
+absl::StatusOr<Example> ToExample(const proto::TrainingSequence& sequence, bool policy, bool replay,
+                                  const ModelFacts& facts) {
+  RETURN_IF_ERROR(CheckTokens(sequence, facts));
+  if (policy) RETURN_IF_ERROR(CheckSamplingRecord(sequence, facts));
+  int last = sequence.tokens_size() - 1;
+  while (last > 0 && sequence.loss_weights(last) == 0) --last;
+  if (last <= 0) return Example{};
+  RETURN_IF_ERROR(Require(last <= facts.max_positions, "it is longer than the model's context"));
+  Example example{.sequence = &sequence, .inputs = std::span(sequence.tokens().data(), last)};
+  if (replay) {
+    ASSIGN_OR_RETURN(example.routing, RoutingOfInputs(sequence.routing(), last, facts));
+  }
+  return example;
+}
+
+double TotalWeight(const Example& example) {
+  return std::accumulate(example.sequence->loss_weights().begin(), example.sequence->loss_weights().end(), 0.0);
+}
+
+void SetScales(std::span<Example> examples, const proto::Batch& batch, const proto::TrainerSpec& spec) {
+  const bool policy = batch.objective() == proto::Batch::POLICY;
+  const double sequences = batch.sequences_size();
+  double total_weight = 0;
+  for (const Example& example : examples) total_weight += TotalWeight(example);
+  for (Example& example : examples) {
+    if (policy && spec.aggregation() == proto::TrainerSpec::SEQUENCE_MEAN) {
+      example.scale = 1 / (sequences * TotalWeight(example));
+    } else if (policy && spec.aggregation() == proto::TrainerSpec::CONSTANT) {
+      example.scale = 1 / (sequences * spec.constant_length());
+    } else {
+      example.scale = 1 / total_weight;
+    }
+  }
+}
+
+int64_t CommonLength(std::span<const int32_t> a, std::span<const int32_t> b) {
+  return std::ranges::mismatch(a, b).in1 - a.begin();
+}
+
+// Positions that agree in both token and routing are computed once.
+int64_t SharedInputs(const Example& a, const Example& b) {
+  const int64_t tokens = CommonLength(a.inputs, b.inputs);
+  if (a.routing.empty()) return tokens;
+  return std::min(tokens, CommonLength(a.routing, b.routing) / (std::ssize(a.routing) / std::ssize(a.inputs)));
+}
+
+// How many of the sorted examples go into the next micro-batch. The prefix that spans a cut is computed again, so of
+// the cuts that fit, this takes the one that repeats least for each token it covers.
+size_t NextCut(std::span<const Example> sorted, int64_t max_tokens) {
+  size_t best = 1;
+  double best_waste = std::numeric_limits<double>::infinity();
+  int64_t tokens = 0;
+  int64_t shared = 0;
+  for (size_t i = 0; i < sorted.size(); ++i) {
+    tokens += std::ssize(sorted[i].inputs) - shared;
+    if (tokens > max_tokens) break;
+    shared = i + 1 < sorted.size() ? SharedInputs(sorted[i], sorted[i + 1]) : 0;
+    if (const double waste = static_cast<double>(shared + 1) / static_cast<double>(tokens); waste <= best_waste) {
+      best = i + 1;
+      best_waste = waste;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Example>> CollectExamples(const proto::Batch& batch, const proto::TrainerSpec& spec,
+                                                     const ModelFacts& facts) {
+  const bool policy = batch.objective() == proto::Batch::POLICY;
+  const bool replay = policy && spec.routing_replay() && facts.moe_layers > 0;
+  std::vector<Example> examples;
+  for (int i = 0; i < batch.sequences_size(); ++i) {
+    ASSIGN_OR_RETURN(const Example example,
+                     WithContext(ToExample(batch.sequences(i), policy, replay, facts), absl::StrCat("sequence ", i)));
+    if (!example.inputs.empty()) examples.push_back(example);
+  }
+  SetScales(examples, batch, spec);
+  return examples;
+}
+
+std::vector<std::vector<Example>> PackMicroBatches(std::vector<Example> examples, int64_t max_tokens) {
+  std::ranges::stable_sort(examples, std::ranges::lexicographical_compare, &Example::inputs);
+  std::vector<std::vector<Example>> micro_batches;
+  for (std::span<const Example> rest = examples; !rest.empty();) {
+    const std::span<const Example> taken = rest.first(NextCut(rest, max_tokens));
+    micro_batches.emplace_back(taken.begin(), taken.end());
+    rest = rest.subspan(taken.size());
+  }
+  return micro_batches;
+}
+
+}  // namespace baton

@@ -1,0 +1,191 @@
+#include "trainer/objective.h"
+
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros_like.h>
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+#include <vector>
+
+#include "base/status.h"
+#include "model/packed_batch.h"
+#include "trainer/micro_batches.h"
+#include "trainer/token_distributions.h"
+
+namespace baton {
+namespace {
+
+// Logits exist for this many tokens at a time: enough that the head's weight is read far less often than it is used.
+constexpr size_t kLogitRows = 256;
+
+// A token that has a loss.
+struct Target {
+  int64_t row;  // Of the hidden state that predicts it.
+  TokenDistributions::Draw draw;
+  double weight;  // In the batch's loss.
+  double sampler_logprob = 0;
+  double advantage = 0;
+};
+
+// A token's loss, and its derivative with respect to the token's log-probability.
+struct TokenLoss {
+  double value;
+  double slope;
+};
+
+// Computes one batch's loss a micro-batch at a time, and sums its metrics.
+class Objective {
+ public:
+  Objective(const Model& model, const Model* reference, const proto::Batch& batch, const proto::TrainerSpec& spec)
+      : model_(model),
+        spec_(spec),
+        policy_(batch.objective() == proto::Batch::POLICY),
+        reference_(policy_ ? reference : nullptr),
+        temperature_(policy_ && batch.sampling().temperature() > 0 ? batch.sampling().temperature() : 1) {}
+
+  bool HasGradient(const Example& example) const {
+    return !policy_ || reference_ != nullptr || example.sequence->advantage() != 0;
+  }
+
+  // Runs the backward pass too if gradients are enabled.
+  void AddMicroBatch(std::span<const Example> examples) {
+    std::vector<PackedSequence> sequences;
+    for (const Example& example : examples) sequences.push_back({example.inputs, example.routing});
+    PackedBatch packed(model_.facts(), sequences);
+    const std::vector<Target> targets = Targets(examples, packed);
+    const at::Tensor reference_hidden = reference_ != nullptr ? reference_->Forward(packed).hidden : at::Tensor();
+    const at::Tensor hidden = model_.Forward(packed, packed.routing()).hidden;
+
+    // The graph is cut at the hidden states, so that each chunk's logits are freed before the next are made.
+    const at::Tensor hidden_gradient = hidden.requires_grad() ? at::zeros_like(hidden) : at::Tensor();
+    const size_t chunks = (targets.size() + kLogitRows - 1) / kLogitRows;
+    for (size_t i = 0; i < chunks; ++i) {
+      const size_t first = targets.size() * i / chunks;
+      const size_t end = targets.size() * (i + 1) / chunks;
+      AddChunk(std::span(targets).subspan(first, end - first), hidden.detach(), reference_hidden, hidden_gradient);
+    }
+    if (hidden_gradient.defined()) hidden.backward(hidden_gradient);
+  }
+
+  Metrics metrics() const {
+    Metrics metrics = {{"loss", loss_}, {"trained_tokens", tokens_}};
+    if (!policy_) return metrics;
+    const double tokens = std::max(tokens_, 1.0);
+    metrics.insert({{"entropy", entropy_ / tokens},
+                    {"clip_fraction", clipped_ / tokens},
+                    {"kl", kl_ / tokens},
+                    {"logprob_gap_mean", gap_ / tokens},
+                    {"logprob_gap_max", max_gap_}});
+    return metrics;
+  }
+
+ private:
+  std::vector<Target> Targets(std::span<const Example> examples, const PackedBatch& packed) const {
+    std::vector<Target> targets;
+    for (int64_t i = 0; i < std::ssize(examples); ++i) {
+      const proto::TrainingSequence& sequence = *examples[i].sequence;
+      for (int position = 1; position <= std::ssize(examples[i].inputs); ++position) {
+        if (sequence.loss_weights(position) == 0) continue;
+        Target& target = targets.emplace_back(Target{.row = packed.rows(i)[position - 1],
+                                                     .draw = {.token = sequence.tokens(position)},
+                                                     .weight = examples[i].scale * sequence.loss_weights(position)});
+        if (!policy_) continue;
+        if (!sequence.top_p_sizes().empty()) target.draw.top_p_size = sequence.top_p_sizes(position);
+        target.sampler_logprob = sequence.logprobs(position);
+        target.advantage = sequence.advantage();
+      }
+    }
+    return targets;
+  }
+
+  void AddChunk(std::span<const Target> targets, const at::Tensor& hidden, const at::Tensor& reference_hidden,
+                const at::Tensor& hidden_gradient) {
+    std::vector<int64_t> row_list;
+    std::vector<TokenDistributions::Draw> draws;
+    for (const Target& target : targets) {
+      row_list.push_back(target.row);
+      draws.push_back(target.draw);
+    }
+    const at::Tensor rows = at::tensor(row_list).to(hidden.device());
+    const at::Tensor states = hidden.index_select(0, rows).requires_grad_(hidden_gradient.defined());
+    const at::Tensor logits = model_.head()(states);
+    TokenDistributions distributions(
+        logits, reference_ != nullptr ? reference_->head()(reference_hidden.index_select(0, rows)) : at::Tensor(),
+        draws, temperature_);
+
+    std::vector<float> slopes;
+    for (size_t i = 0; i < targets.size(); ++i) {
+      const TokenLoss loss = policy_ ? PolicyLoss(targets[i], distributions, i)
+                                     : TokenLoss{.value = -distributions.logprobs()[i], .slope = -1};
+      loss_ += targets[i].weight * loss.value;
+      slopes.push_back(targets[i].weight * loss.slope);
+      ++tokens_;
+    }
+    if (!hidden_gradient.defined()) return;
+    logits.backward(std::move(distributions).LogitGradient(slopes));
+    hidden_gradient.index_add_(0, rows, states.grad());
+  }
+
+  // The clipped surrogate, plus the k3 estimate of the KL divergence from the reference.
+  TokenLoss PolicyLoss(const Target& target, const TokenDistributions& distributions, size_t i) {
+    const double logprob = distributions.logprobs()[i];
+    const double log_ratio = logprob - target.sampler_logprob;
+    const double ratio = std::exp(log_ratio);
+    const double bounded = std::clamp(ratio, 1.0 - spec_.clip_low(), 1.0 + spec_.clip_high());
+    const bool clipped = target.advantage * bounded < target.advantage * ratio;
+    TokenLoss loss{.value = -target.advantage * (clipped ? bounded : ratio),
+                   .slope = clipped ? 0 : -target.advantage * ratio};
+    if (reference_ != nullptr) {
+      const double difference = distributions.reference_logprobs()[i] - logprob;
+      const double kl = std::expm1(difference) - difference;
+      loss.value += spec_.kl_weight() * kl;
+      loss.slope -= spec_.kl_weight() * std::expm1(difference);
+      kl_ += kl;
+    }
+    entropy_ += distributions.entropies()[i];
+    clipped_ += clipped ? 1 : 0;
+    gap_ += std::abs(log_ratio);
+    max_gap_ = std::max(max_gap_, std::abs(log_ratio));
+    return loss;
+  }
+
+  const Model& model_;
+  const proto::TrainerSpec& spec_;
+  const bool policy_;
+  const Model* const reference_;
+  const double temperature_;
+
+  // Sums over the tokens so far.
+  double loss_ = 0;
+  double tokens_ = 0;
+  double entropy_ = 0;
+  double clipped_ = 0;
+  double kl_ = 0;
+  double gap_ = 0;
+  double max_gap_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Metrics> AccumulateGradients(const Model& model, const Model* reference, const proto::Batch& batch,
+                                            const proto::TrainerSpec& spec) {
+  ASSIGN_OR_RETURN(const std::vector<Example> examples, CollectExamples(batch, spec, model.facts()));
+  Objective objective(model, reference, batch, spec);
+  // Sequences without a gradient still go forward: the metrics describe the whole batch.
+  for (const bool backward : {true, false}) {
+    std::vector<Example> chosen;
+    std::ranges::copy_if(examples, std::back_inserter(chosen),
+                         [&](const Example& example) { return objective.HasGradient(example) == backward; });
+    const at::AutoGradMode mode(backward);
+    for (const std::vector<Example>& micro_batch : PackMicroBatches(std::move(chosen), spec.micro_batch_tokens())) {
+      objective.AddMicroBatch(micro_batch);
+    }
+  }
+  Metrics metrics = objective.metrics();
+  if (!std::isfinite(metrics["loss"])) return absl::InternalError("the loss is not finite; try a lower learning rate");
+  return metrics;
+}
+
+}  // namespace baton

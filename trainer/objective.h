@@ -1,0 +1,22 @@
+// The loss of a batch, and its gradient.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "model/model.h"
+#include "proto/worker.pb.h"
+
+namespace baton {
+
+// Named as in proto::CommitStepRequest.
+using Metrics = std::map<std::string, double>;
+
+// Adds the gradient of the batch's loss to the gradients of the model's trainable parameters, and returns every metric
+// but grad_norm. `reference` is what the KL term pulls toward; null for none. Internal for a batch that breaks the
+// protocol, which changes nothing, and for a loss that is not finite, which leaves the gradients meaningless.
+absl::StatusOr<Metrics> AccumulateGradients(const Model& model, const Model* reference, const proto::Batch& batch,
+                                            const proto::TrainerSpec& spec);
+
+}  // namespace baton

@@ -1,0 +1,33 @@
+// Tiny models and random batches for the trainer's tests.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/files.h"
+#include "model/model.h"
+#include "proto/worker.pb.h"
+
+namespace baton {
+
+// A two-layer Qwen3-MoE with seeded weights, and settings to train it with.
+class TinyJob {
+ public:
+  TinyJob();
+
+  std::unique_ptr<Model> LoadModel() const;
+
+  const fs::path& scratch() const { return scratch_.path(); }
+  proto::WorkerSpec& spec() { return spec_; }
+  proto::TrainerSpec& settings() { return *spec_.mutable_trainer(); }
+
+ private:
+  ScratchFolder scratch_;
+  proto::WorkerSpec spec_;
+};
+
+// A policy batch of groups with common prompts. It has repeated sequences, tool output, zero advantages, a sequence
+// without a loss, arbitrary routing, and log-probabilities far enough from any model's to be clipped on both sides.
+proto::Batch RandomBatch(const ModelFacts& facts, uint64_t seed);
+
+}  // namespace baton

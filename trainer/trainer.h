@@ -1,0 +1,49 @@
+// Training steps on one model, and the state that they carry from one to the next.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/model.h"
+#include "proto/worker.pb.h"
+#include "trainer/adamw.h"
+#include "trainer/objective.h"
+
+namespace baton {
+
+// Given the same state, batch, machine and number of threads, a step gives the same weights bit for bit.
+class Trainer {
+ public:
+  // Makes `model`, which must outlive the trainer, trainable as `spec.trainer()` says. BadInput for unusable LoRA
+  // settings, or if the optimiser does not fit in memory.
+  static absl::StatusOr<Trainer> Create(Model& model, const proto::WorkerSpec& spec);
+
+  // One update of the weights. After an error they are as they were.
+  absl::StatusOr<Metrics> Step(const proto::Batch& batch);
+
+  // Writes what a sampler needs into an empty folder, and syncs it.
+  absl::Status SaveWeights(const std::filesystem::path& folder) const;
+
+  // The same, with all that later steps depend on.
+  absl::Status SaveCheckpoint(const std::filesystem::path& folder) const;
+
+  // BadInput if the checkpoint is damaged, newer, or of another model; do not use the trainer after that.
+  absl::Status LoadCheckpoint(const std::filesystem::path& folder);
+
+ private:
+  Trainer(Model& model, const proto::WorkerSpec& spec);
+
+  // The tensors of the reference that are not the model's own.
+  std::vector<NamedTensor> ReferenceTensors() const;
+
+  Model& model_;
+  proto::TrainerSpec spec_;
+  std::string base_name_;
+  AdamW optimizer_;
+  std::unique_ptr<Model> reference_;  // Null without a KL term, and before the first policy batch.
+};
+
+}  // namespace baton
