@@ -85,6 +85,14 @@ absl::StatusOr<std::string> ReadTemplate(const fs::path& folder, const Json& tok
   return found == setting.end() ? "" : StringIn(*found, "template");
 }
 
+// What the model expects before plain text. Naming a bos_token is not enough: SmolLM2's opens a ChatML turn.
+std::string BosToken(const Json& tokenizer_config, const Tokenizer& tokenizer) {
+  if (tokenizer_config.value("add_bos_token", Json()) == true) {
+    return StringIn(tokenizer_config.value("bos_token", Json()), "content");
+  }
+  return std::string(tokenizer.Spelling(tokenizer.bos().value_or(-1)));
+}
+
 // The end-of-text tokens that the model's files name, in no format's terms.
 absl::StatusOr<std::vector<int32_t>> ReadEndTokens(const fs::path& folder, const Json& tokenizer_config,
                                                    const Tokenizer& tokenizer) {
@@ -139,7 +147,7 @@ absl::StatusOr<std::unique_ptr<ChatFormat>> ChatFormat::Load(const fs::path& mod
   return format.make({.name = format.name,
                       .tokenizer = tokenizer,
                       .chat_template = std::move(chat_template),
-                      .bos_token = StringIn(config.value("bos_token", Json()), "content"),
+                      .bos_token = BosToken(config, tokenizer),
                       .stop_tokens = std::move(stops),
                       .thinking = options.thinking});
 }

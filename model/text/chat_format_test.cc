@@ -157,6 +157,22 @@ TEST_F(ChatFormatTest, ACallInUnfinishedReasoningIsNotMade) {
   EXPECT_EQ(Parse("v41", "hmm", true).message, (Message{.role = Role::kAssistant, .reasoning = "hmm"}));
 }
 
+TEST_F(ChatFormatTest, PlainTextStartsWithBosOnlyIfTheModelAddsOne) {
+  const auto start = [&] {
+    const auto format = Load("plain");
+    return std::string(format->tokenizer().Spelling(format->Prompt({{Role::kUser, "x"}}, {}).front()));
+  };
+  Write("tokenizer_config.json", {{"bos_token", "<|im_start|>"}});
+  EXPECT_EQ(start(), "U");
+  Json tokenizer = TestTokenizerJson(AllControlTokens());
+  tokenizer["post_processor"] = *ParseJson(R"({"type": "Sequence", "processors": [{"type": "ByteLevel"},
+      {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<|begin_of_text|>"}}, {"Sequence": {}}]}]})");
+  Write("tokenizer.json", tokenizer);
+  EXPECT_EQ(start(), "<|begin_of_text|>");
+  Write("tokenizer_config.json", {{"bos_token", {{"content", "<|im_start|>"}}}, {"add_bos_token", true}});
+  EXPECT_EQ(start(), "<|im_start|>");
+}
+
 TEST_F(ChatFormatTest, PlainText) {
   const auto format = Load("plain");
   const std::vector<int32_t> ids =

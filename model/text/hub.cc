@@ -87,6 +87,12 @@ bool Exists(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
+// Keeps a cache that cannot be written from passing for a hub that lacks the model.
+absl::Status AsStorageError(const absl::Status& status) {
+  const bool kept = status.ok() || absl::IsUnavailable(status) || absl::IsDataLoss(status);
+  return kept ? status : absl::InternalError(status.message());
+}
+
 // The lock that huggingface_hub takes too. It is held until the descriptor is closed.
 absl::StatusOr<UniqueFd> Lock(const fs::path& path) {
   RETURN_IF_ERROR(CreateFolders(path.parent_path()));
@@ -128,7 +134,7 @@ class CachedModel {
     if (!IsHex(commit_, 40)) return hub_status_;
     RETURN_IF_ERROR(FetchAll(files));
     // Last, so that an interrupted update leaves the revision at the snapshot that was complete.
-    if (commit_ != cached_commit) RETURN_IF_ERROR(WriteFileAtomically(ref, commit_));
+    if (commit_ != cached_commit) RETURN_IF_ERROR(AsStorageError(WriteFileAtomically(ref, commit_)));
     return Snapshot();
   }
 
@@ -182,12 +188,7 @@ class CachedModel {
       return false;
     }
     RETURN_IF_ERROR(file.status());
-    // A cache that cannot be written is no fault of the model's name.
-    const absl::Status stored = Store(*file, link);
-    if (absl::IsPermissionDenied(stored) || absl::IsNotFound(stored) || absl::IsFailedPrecondition(stored)) {
-      return absl::InternalError(stored.message());
-    }
-    RETURN_IF_ERROR(stored);
+    RETURN_IF_ERROR(AsStorageError(Store(*file, link)));
     return true;
   }
 

@@ -12,6 +12,18 @@
 #include "model/text/unicode.h"
 
 namespace baton {
+namespace {
+
+// The spelling of the token that a post-processor puts first; empty if it puts none.
+std::string LeadingToken(const Json& processor) {
+  if (processor.is_null()) return "";
+  for (const Json& member : processor.value("processors", Json::array())) {
+    if (std::string spelling = LeadingToken(member); !spelling.empty()) return spelling;
+  }
+  return processor.value(Json::json_pointer("/single/0/SpecialToken/id"), "");
+}
+
+}  // namespace
 
 struct Tokenizer::Tables {
   struct Token {
@@ -36,6 +48,7 @@ struct Tokenizer::Tables {
   AddedTokens normalized_tokens;  // and after it.
   absl::flat_hash_map<std::string, int32_t> added_ids;
   std::vector<Token> tokens;
+  std::string bos_spelling;
 };
 
 absl::Status Tokenizer::Tables::Read(const Json& json) {
@@ -49,6 +62,7 @@ absl::Status Tokenizer::Tables::Read(const Json& json) {
     Define(id, {spelling, SpellingToBytes(spelling)});
   }
   for (const Json& token : json.value("added_tokens", Json::array())) RETURN_IF_ERROR(ReadAddedToken(token));
+  bos_spelling = LeadingToken(json.value("post_processor", Json()));
   return absl::OkStatus();
 }
 
@@ -163,6 +177,8 @@ std::string_view Tokenizer::Bytes(int32_t id) const { return tables_->At(id).byt
 std::string_view Tokenizer::Spelling(int32_t id) const { return tables_->At(id).spelling; }
 
 bool Tokenizer::IsControl(int32_t id) const { return tables_->At(id).control; }
+
+std::optional<int32_t> Tokenizer::bos() const { return Find(tables_->bos_spelling); }
 
 std::optional<int32_t> Tokenizer::Find(std::string_view spelling) const {
   for (const auto* ids : {&tables_->added_ids, &tables_->bpe.ids_by_spelling()}) {

@@ -55,6 +55,9 @@ class Tokenizer {
 
   bool IsControl(int32_t id) const;
 
+  // The token that the file's post-processor would put before a text, as Llama's does.
+  std::optional<int32_t> bos() const;
+
  private:
   struct Tables;
   explicit Tokenizer(std::shared_ptr<const Tables> tables) : tables_(std::move(tables)) {}

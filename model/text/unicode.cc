@@ -7,7 +7,9 @@
 #include <unicode/uniset.h>
 #include <unicode/utf8.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "absl/log/check.h"
 
@@ -23,6 +25,38 @@ const icu::UnicodeSet& Unicode9() {
     return set->freeze();
   }();
   return *characters;
+}
+
+icu::FilteredNormalizer2 Normalizer(bool compatible, UNormalization2Mode mode) {
+  UErrorCode error = U_ZERO_ERROR;
+  const icu::Normalizer2* normalizer = icu::Normalizer2::getInstance(nullptr, compatible ? "nfkc" : "nfc", mode, error);
+  CHECK(U_SUCCESS(error)) << u_errorName(error);
+  return {*normalizer, Unicode9()};
+}
+
+// Equivalent text in which each run of combining marks is decomposed and in canonical order. ICU would order them by
+// insertion, which takes minutes on a megabyte of marks.
+std::string WithMarksInOrder(std::string_view text, const icu::Normalizer2& decomposer) {
+  std::string result;
+  std::vector<UChar32> marks;
+  const auto flush = [&] {
+    std::ranges::stable_sort(marks, {}, [](UChar32 mark) { return u_getCombiningClass(mark); });
+    for (const UChar32 mark : marks) icu::UnicodeString(mark).toUTF8String(result);
+    marks.clear();
+  };
+  for (size_t start = 0, end = 0; start < text.size(); start = end) {
+    const UChar32 character = NextCodePoint(text, end);
+    if (decomposer.hasBoundaryBefore(character)) {
+      flush();
+      result.append(text, start, end - start);
+      continue;
+    }
+    icu::UnicodeString parts;
+    if (!decomposer.getDecomposition(character, parts)) parts.setTo(character);
+    for (int32_t i = 0; i < parts.length(); i = parts.moveIndex32(i, 1)) marks.push_back(parts.char32At(i));
+  }
+  flush();
+  return result;
 }
 
 }  // namespace
@@ -62,10 +96,8 @@ std::string Normalize(std::string_view text, Normalization form) {
   } else {
     const bool compatible = form == Normalization::kNfkc || form == Normalization::kNfkd;
     const bool compose = form == Normalization::kNfc || form == Normalization::kNfkc;
-    const icu::Normalizer2* normalizer = icu::Normalizer2::getInstance(
-        nullptr, compatible ? "nfkc" : "nfc", compose ? UNORM2_COMPOSE : UNORM2_DECOMPOSE, error);
-    CHECK(U_SUCCESS(error)) << u_errorName(error);
-    icu::FilteredNormalizer2(*normalizer, Unicode9()).normalizeUTF8(0, text, sink, nullptr, error);
+    const std::string ordered = WithMarksInOrder(text, Normalizer(compatible, UNORM2_DECOMPOSE));
+    Normalizer(compatible, compose ? UNORM2_COMPOSE : UNORM2_DECOMPOSE).normalizeUTF8(0, ordered, sink, nullptr, error);
   }
   CHECK(U_SUCCESS(error)) << u_errorName(error);
   return result;

@@ -184,6 +184,13 @@ def test_folders_and_files(resolve, tmp_path):
     assert "is a file" in resolve("file", exit_code=2)
 
 
+def test_a_cache_that_cannot_be_written(resolve, tmp_path):
+    (tmp_path / "hub").touch()
+    message = resolve(exit_code=1)
+    assert f"cannot create {tmp_path / 'hub'}" in message
+    assert "no such folder" not in message
+
+
 def test_bad_weights(resolve, hub):
     hub.files[INDEX] = b'{"weight_map": {"w": "../outside"}}'
     assert "bad shard name" in resolve(exit_code=2)

@@ -29,7 +29,15 @@ SPACES = [
     " \n ",
     *"\xa0\x85\u180e\u2003\u3000\x1c\x0b\0",
 ]
-BLOCKS = [(0, 0x80), (0x80, 0x370), (0x370, 0x3400), (0xE000, 0x1FB00), (0x20000, 0x110000)]
+BLOCKS = [
+    (0, 0x80),
+    (0x80, 0x300),
+    (0x300, 0x370),
+    (0xF71, 0xF85),
+    (0x370, 0x3400),
+    (0xE000, 0x1FB00),
+    (0x20000, 0x110000),
+]
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 LLAMA3 = CONTRACTIONS + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -124,6 +132,6 @@ def test_other_styles(probe, tmp_path, style):
     check(probe, tmp_path / "tokenizer.json", mixed_texts(2, 3000))
 
 
-def test_megabyte_words(probe, tmp_path):
+def test_very_long_words(probe, tmp_path):
     STYLES["qwen"]().save(str(tmp_path / "tokenizer.json"))
-    check(probe, tmp_path / "tokenizer.json", ["the" * 350_000, " " * 300_000 + "x"])
+    check(probe, tmp_path / "tokenizer.json", ["the" * 100_000, " " * 100_000 + "x", "a" + "\u0301\u0323" * 250_000])
