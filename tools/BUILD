@@ -11,6 +11,7 @@ program_folder(
         "//tools/model:baton-model",
         "//tools/sandbox:baton-guest",
         "//tools/sandbox:baton-sandbox",
+        "//tools/worker:baton-worker",
     ],
     visibility = ["//:__pkg__"],
 )

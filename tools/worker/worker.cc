@@ -1,0 +1,165 @@
+#include "tools/worker/worker.h"
+
+#include <grpcpp/grpcpp.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <utility>
+
+#include "base/exceptions.h"
+#include "base/rpc.h"
+#include "base/status.h"
+#include "inference/threads.h"
+#include "model/model.h"
+#include "model/trained_weights.h"
+
+namespace baton {
+namespace {
+
+constexpr int kHeartbeatsPerLease = 4;
+
+std::string HostName() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  return ::gethostname(name.data(), HOST_NAME_MAX) == 0 ? name.data() : "unknown";
+}
+
+}  // namespace
+
+Worker::Worker(WorkerOptions options)
+    : options_(std::move(options)), coordinator_(proto::Coordinator::NewStub(Dial(options_.coordinator))) {}
+
+Worker::~Worker() {
+  stopping_.Notify();
+  device_.Close();
+  stream_context_.TryCancel();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+absl::Status Worker::Run() {
+  RETURN_IF_ERROR(Join());
+  threads_.emplace_back(&Worker::KeepLease, this);
+  return CatchExceptions("the worker", [&] {
+    RETURN_IF_ERROR(LoadModel());
+    if (options_.inference) RETURN_IF_ERROR(StartInference());
+    if (trains()) threads_.emplace_back(&Worker::Train, this);
+    return RunDevice();
+  });
+}
+
+absl::Status Worker::Join() {
+  proto::JoinRequest request;
+  request.set_inference(options_.inference);
+  request.set_trainer(options_.trainer);
+  request.set_host(HostName());
+  request.set_pid(::getpid());
+  grpc::ClientContext context;
+  context.set_wait_for_ready(true);
+  context.set_deadline(absl::ToChronoTime(absl::Now() + options_.join_timeout));
+  RETURN_IF_ERROR(WithContext(FromGrpc(coordinator_->Join(&context, request, &lease_)),
+                              "cannot join the coordinator at " + options_.coordinator));
+  if (!options_.inference && !trains()) return BadInput("the job only evaluates, so a trainer has nothing to do");
+  return absl::OkStatus();
+}
+
+void Worker::KeepLease() {
+  const absl::Duration ttl = absl::Seconds(lease_.ttl_seconds());
+  proto::LeaseRef lease;
+  lease.set_epoch(lease_.epoch());
+  while (!stopping_.WaitForNotificationWithTimeout(ttl / kHeartbeatsPerLease)) {
+    grpc::ClientContext context;
+    context.set_deadline(absl::ToChronoTime(absl::Now() + ttl));
+    proto::Acknowledged reply;
+    const absl::Status status = FromGrpc(coordinator_->Heartbeat(&context, lease, &reply));
+    if (status.ok()) continue;
+    End(WithContext(status, "the worker lost its lease"));
+    stream_context_.TryCancel();  // The device's thread may be stuck writing to it.
+    return;
+  }
+}
+
+absl::Status Worker::LoadModel() {
+  const proto::ModelSpec& spec = lease_.spec().model();
+  const int asked = lease_.spec().threads();
+  if (asked < 0) return BadInput("the number of threads cannot be negative");
+  training_threads_ = asked > 0 ? asked : AvailableThreads();
+  UseThreads(training_threads_);
+  ModelOptions options{.random_init = spec.random_init(), .seed = spec.seed(), .exact_kv = spec.exact_kv()};
+  if (!spec.device().empty()) options.device = spec.device();
+  ASSIGN_OR_RETURN(model_, Model::Load(spec.folder(), options));
+  serving_threads_ = asked > 0 ? asked : ServingThreads(*model_, training_threads_);
+  return absl::OkStatus();
+}
+
+absl::Status Worker::StartInference() {
+  ASSIGN_OR_RETURN(std::unique_ptr<Engine> engine, Engine::Create(*model_, lease_.spec().engine()));
+  WeightLoader loader;
+  if (!trains())
+    loader = [this](const std::filesystem::path& location) { return LoadTrainedWeights(location, *model_); };
+  inference_ = std::make_unique<InferenceRole>(*model_, std::move(engine), std::move(loader));
+
+  stream_ = coordinator_->Serve(&stream_context_);
+  proto::InferenceReport greeting;
+  greeting.set_epoch(lease_.epoch());
+  stream_->Write(greeting);  // When a write fails so does the next read, and that finds the cause.
+  threads_.emplace_back(&Worker::ReadCommands, this);
+  return absl::OkStatus();
+}
+
+void Worker::ReadCommands() {
+  for (proto::InferenceCommand command; stream_->Read(&command); command.Clear()) {
+    device_.Post([this, command = std::move(command)] {
+      inference_->Apply(command);
+      return absl::OkStatus();
+    });
+  }
+  // Finish may not run beside a write, so it is left to the thread that writes.
+  device_.Post([this] {
+    ended_ = true;
+    return WithContext(FromGrpc(stream_->Finish()), "the worker lost the coordinator");
+  });
+}
+
+void Worker::Train() {
+  const TrainerRoleOptions options{.shares_model = options_.inference, .device_turn = [this](WeightUpdate update) {
+                                     return device_.Call([&] { return TakeTurn(update); });
+                                   }};
+  const absl::Status status =
+      CatchExceptions("the trainer", [&] { return RunTrainerRole(*coordinator_, lease_, *model_, options); });
+  // After training, the final weights are still to be evaluated.
+  if (!status.ok() || !options_.inference) End(status);
+}
+
+absl::Status Worker::TakeTurn(WeightUpdate update) {
+  if (inference_) inference_->WeightsWillChange();
+  UseThreads(training_threads_);
+  ASSIGN_OR_RETURN(const proto::WeightVersion published, update());
+  if (inference_) inference_->WeightsChanged(published);
+  return absl::OkStatus();
+}
+
+absl::Status Worker::RunDevice() {
+  while (true) {
+    // All that is waiting comes before the next iteration, so that its batch is as large as can be.
+    for (const DeviceQueue::Task& task : device_.Take(/*wait=*/!inference_ || inference_->idle())) {
+      RETURN_IF_ERROR(task());
+      if (ended_) return absl::OkStatus();
+    }
+    if (!inference_ || inference_->idle()) continue;
+    UseThreads(serving_threads_);
+    ASSIGN_OR_RETURN(proto::InferenceReport report, inference_->Step());
+    if (!report.has_loaded() && report.chunks().empty()) continue;
+    report.set_epoch(lease_.epoch());
+    stream_->Write(report);
+  }
+}
+
+// Makes Run return `status`, unless something else has ended the worker first.
+void Worker::End(const absl::Status& status) {
+  device_.Post([this, status] {
+    ended_ = true;
+    return status;
+  });
+}
+
+}  // namespace baton
