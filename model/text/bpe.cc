@@ -46,7 +46,7 @@ absl::Status CheckSupported(const Json& model) {
   if (type != "BPE") return BadInput("the model ", type, " is not supported; only byte-level BPE is");
   for (const char* option : {"dropout", "byte_fallback", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json value = model.value(option, Json());
-    const bool off = value.is_null() || value == false || value == 0 || value == "";
+    const bool off = value.is_null() || value == false || value == 0 || value == Json("");
     if (!off) return BadInput("the BPE option ", option, " is not supported");
   }
   if (!model.at("vocab").is_object()) return BadInput("vocab must be an object");
