@@ -23,7 +23,7 @@ namespace baton {
 
 using ::absl_testing::IsOkAndHolds;
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 
 template <typename T>
 const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
