@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//tools:__subpackages__"])
 
@@ -50,5 +50,22 @@ cc_library(
         "//base:sha256",
         "//base:status",
         "//proto:sandbox_grpc",
+    ],
+)
+
+cc_test(
+    name = "sandbox_test",
+    srcs = [
+        "admission_test.cc",
+        "change_recorder_test.cc",
+        "commands_test.cc",
+        "isolation_test.cc",
+        "node_test.cc",
+    ],
+    # The image is outside Bazel's view: tools/setup/build makes it.
+    deps = [
+        ":admission",
+        "//sandbox/testing:fixture",
+        "//storage:blob_store",
     ],
 )

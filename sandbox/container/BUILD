@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//sandbox:__subpackages__"])
 
@@ -51,5 +51,14 @@ cc_library(
         "//base:unique_fd",
         "//sandbox/guest:protocol",
         "@deps//:seccomp",
+    ],
+)
+
+cc_test(
+    name = "cgroups_test",
+    srcs = ["cgroups_test.cc"],
+    deps = [
+        ":host",
+        "@deps//:gtest_main",
     ],
 )

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 # Everything here is linked into a static program, and may use the standard library alone.
 package(default_visibility = ["//sandbox:__subpackages__"])
@@ -35,5 +35,15 @@ cc_library(
     deps = [
         ":protocol",
         "//base:unique_fd",
+    ],
+)
+
+cc_test(
+    name = "guest_test",
+    srcs = ["guest_test.cc"],
+    deps = [
+        ":guest",
+        ":protocol",
+        "@deps//:gtest_main",
     ],
 )

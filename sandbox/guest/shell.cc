@@ -25,16 +25,23 @@ constexpr size_t kMaxReportBytes = 4 << 20;
 constexpr int64_t kStartMillis = 10'000;
 constexpr int64_t kLastReportMillis = 1'000;
 
-// One line, so that bash numbers each script's lines from 1. `builtin` gets past the agent's functions, and the inner
-// `for` absorbs a stray `break`.
+// One line, so that bash numbers each script's lines from 1. `builtin` gets past the agent's functions. The report is
+// in the loop's condition, so that no `continue` can skip it, and the inner `for` absorbs a stray `break`. Bash undoes
+// the redirections of `eval` afterwards, whatever the script does with `exec`.
 std::string MainLoop() {
+  const std::string script = std::to_string(kScriptFd);
+  const std::string output = std::to_string(kOutputFd);
   const std::string report = "{ " + std::string(kPrintReport) + "; } 2>/dev/null >&" + std::to_string(kReportFd);
-  const std::string read = "IFS= builtin read -rd '' -u " + std::to_string(kScriptFd) + " __baton";
-  const std::string evaluate = "builtin eval -- \"$__baton\" </dev/null >&" + std::to_string(kOutputFd) + " 2>&1";
-  std::string trap = "trap \"";
-  for (const char c : report) trap.append(c == '"' || c == '$' ? 1 : 0, '\\') += c;
-  return trap + "\" EXIT; while ((1)); do until " + read + "; do builtin kill -STOP $$; done; for _ in 1; do " +
-         evaluate + "; done; " + report + " || builtin exit; builtin set +e; done";
+  const std::string report_unless_new =
+      "case ${__baton_new-} in 1) unset __baton_new;; *) " + report + " || builtin exit;; esac";
+  const std::string await_script =
+      "until IFS= builtin read -rd '' -u " + script + " __baton; do builtin kill -STOP $$; done";
+  const std::string evaluate =
+      "builtin eval -- \"$__baton\" </dev/null >&" + output + " 2>&1 " + script + "<&- " + output + ">&-";
+  // An unclosed `$(` leaves the parser of bash 5.2 writing outside its buffers, until a plain syntax error resets it.
+  const std::string reset = "builtin set +e; builtin command eval ')'";
+  return "trap " + Quote(report) + " EXIT; __baton_new=1; while " + report_unless_new + "; " + reset + "; " +
+         await_script + "; do for _ in 1; do " + evaluate + "; done; done";
 }
 
 }  // namespace
@@ -47,7 +54,7 @@ Shell::Shell(Children& children, int bash, std::vector<std::string> environment,
       pipe_([this](std::string_view bytes) { output_.Append(bytes); }) {}
 
 bool Shell::Start(bool restore) {
-  // New files, because the agent can seal or seek the ones that an earlier shell had.
+  // New files, because the children of an earlier shell may still hold the old ones.
   script_.Reset(::memfd_create("script", MFD_CLOEXEC));
   report_.Reset(::memfd_create("report", MFD_CLOEXEC));
   ::fcntl(report_.get(), F_SETFL, O_APPEND);

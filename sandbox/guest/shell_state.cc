@@ -50,16 +50,6 @@ std::string_view TakeDeclaration(std::string_view& text) {
   return declaration;
 }
 
-// As `declare -p` quotes printable text.
-std::string Quote(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\' || c == '$' || c == '`') quoted += '\\';
-    quoted += c;
-  }
-  return quoted + '"';
-}
-
 // `quoted_names` is "a:b:c" with its quotes.
 std::string EnableOptions(std::string_view command, std::string_view quoted_names, std::string_view skipped) {
   TakeUntil(quoted_names, '"');
@@ -99,6 +89,15 @@ std::string VariablesScript(std::string_view declarations, const std::vector<std
 }
 
 }  // namespace
+
+std::string Quote(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char c : text) {
+    if (c == '"' || c == '\\' || c == '$' || c == '`') quoted += '\\';
+    quoted += c;
+  }
+  return quoted + '"';
+}
 
 ShellReport ParseReport(std::string_view report, const std::vector<std::string>& environment) {
   constexpr int kSections = 4;

@@ -26,6 +26,9 @@ struct ShellReport {
   std::optional<ShellState> state;  // Absent if the report was cut short.
 };
 
+// One word of bash, in double quotes, as `declare -p` writes printable text.
+std::string Quote(std::string_view text);
+
 // `environment` is what a new shell starts with, as NAME=value. Safe on any bytes.
 ShellReport ParseReport(std::string_view report, const std::vector<std::string>& environment);
 

@@ -27,6 +27,7 @@ cc_binary(
         "base_image_name.h",
         "doctor.cc",
         "doctor.h",
+        "installation.cc",
         "installation.h",
         "main.cc",
         "run.cc",

@@ -13,7 +13,7 @@
 #include "base/json.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "sandbox/requests.h"
+#include "sandbox/sandbox.h"
 #include "tools/sandbox/installation.h"
 
 namespace baton::sandbox {

@@ -2,23 +2,17 @@
 #pragma once
 
 #include <filesystem>
-#include <utility>
 
-#include "base/layout.h"
-#include "base/status.h"
-#include "sandbox/sandbox.h"
-#include "tools/sandbox/base_image_name.h"
+#include "absl/status/statusor.h"
 
 namespace baton::sandbox {
 
-inline std::filesystem::path GuestProgram() { return SiblingProgram("baton-guest"); }
+struct Platform;
 
-inline std::filesystem::path BaseImageFolder() { return CacheFolder() / "images" / kBaseImageName; }
+std::filesystem::path GuestProgram();
+std::filesystem::path BaseImageFolder();
 
 // For sandboxes that this process runs itself, and whose files are not recorded. See container::Host::Open.
-inline absl::StatusOr<Platform> OpenLocalPlatform() {
-  ASSIGN_OR_RETURN(auto host, container::Host::Open(GuestProgram(), {}));
-  return Platform{std::move(host), BaseImageFolder(), BlobStore({})};
-}
+absl::StatusOr<Platform> OpenLocalPlatform();
 
 }  // namespace baton::sandbox

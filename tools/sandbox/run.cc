@@ -1,13 +1,16 @@
 #include "tools/sandbox/run.h"
 
+#include <poll.h>
 #include <unistd.h>
 
+#include <climits>
 #include <iostream>
 
 #include "base/files.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "sandbox/requests.h"
+#include "sandbox/sandbox.h"
 #include "sandbox/stop_signals.h"
 #include "tools/sandbox/installation.h"
 
@@ -35,8 +38,20 @@ void WarnOfUnenforcedLimits(const Platform& platform, const proto::SandboxLimits
   }
 }
 
-absl::Status Forward(const guest::Output& output) {
-  return WriteAll(output.is_error ? STDERR_FILENO : STDOUT_FILENO, output.bytes);
+// In pieces that cannot block, so that a signal ends us even while nothing reads our output.
+absl::Status Forward(const guest::Output& output, StopSignals& stop_signals) {
+  constexpr int kSignalCheckMillis = 100;
+  pollfd stream{.fd = output.is_error ? STDERR_FILENO : STDOUT_FILENO, .events = POLLOUT};
+  for (std::string_view rest = output.bytes; !rest.empty();) {
+    if (::poll(&stream, 1, kSignalCheckMillis) > 0) {
+      const std::string_view piece = rest.substr(0, PIPE_BUF);
+      RETURN_IF_ERROR(WriteAll(stream.fd, piece));
+      rest.remove_prefix(piece.size());
+    } else if (stop_signals.Await() != 0) {
+      return absl::CancelledError();
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -51,7 +66,8 @@ absl::StatusOr<int> RunInNewSandbox(const RunOptions& options) {
                    Sandbox::Create(platform, options.spec, [&] { return stop_signals.Await() != 0; }));
   const absl::Duration timeout =
       options.timeout_seconds > 0 ? absl::Seconds(options.timeout_seconds) : absl::InfiniteDuration();
-  const absl::StatusOr<proto::ExecResult> result = sandbox->Run(options.argv, timeout, Forward);
+  const absl::StatusOr<proto::ExecResult> result =
+      sandbox->Run(options.argv, timeout, [&](const guest::Output& output) { return Forward(output, stop_signals); });
   if (const int signal = stop_signals.Await(); signal != 0) return 128 + signal;
   RETURN_IF_ERROR(result.status());
   std::cerr << EscapeForTerminal(result->output());

@@ -42,6 +42,7 @@ configure() {
   [[ -e usr/bin/pytest ]] || ln -s pytest-3 usr/bin/pytest
   [[ -e usr/bin/which ]] || ln -sf which.debianutils usr/bin/which
   PATH=$PATH:/usr/sbin:/sbin ldconfig -r "$PWD"
+  rm -f usr/lib/python3*/sitecustomize.py # An absolute link, which here would lead to the host's file.
   # Otherwise each sandbox would compile what it imports, and record the results as its own changes.
   local libraries=$PWD/usr/lib/x86_64-linux-gnu
   PYTHONHOME=$PWD/usr "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" usr/bin/python3 -S -m compileall \

@@ -1,0 +1,209 @@
+// The rules of proto/sandbox.proto, and the node's life as a process.
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cmath>
+#include <csignal>
+#include <functional>
+#include <thread>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "sandbox/testing/fixture.h"
+
+namespace baton::sandbox {
+namespace {
+
+using ::testing::ElementsAre;
+using enum absl::StatusCode;
+
+bool Eventually(const std::function<bool()>& condition) {
+  for (int attempt = 0; attempt < 1500 && !condition(); ++attempt) absl::SleepFor(absl::Milliseconds(20));
+  return condition();
+}
+
+std::vector<pid_t> ChildrenOf(pid_t parent) {
+  std::vector<pid_t> children;
+  for (const auto& entry : fs::directory_iterator("/proc")) {
+    if (absl::StrContains(ReadFile(entry.path() / "status").value_or(""), absl::StrCat("\nPPid:\t", parent, "\n"))) {
+      children.push_back(std::stoi(entry.path().filename()));
+    }
+  }
+  return children;
+}
+
+class NodeTest : public NodeFixture {
+ protected:
+  // A command that never ends, and that the host can see.
+  std::string Sleep() const { return "sleep " + seconds_; }
+
+  bool IsSleeping() const {
+    const std::string wanted = std::string("sleep") + '\0' + seconds_ + '\0';
+    return std::ranges::any_of(fs::directory_iterator("/proc"), [&](const fs::directory_entry& entry) {
+      return ReadFile(entry.path() / "cmdline").value_or("") == wanted;
+    });
+  }
+
+  // The node's own folder in each hierarchy, as its state folder lists them.
+  std::vector<std::string> Cgroups() const {
+    return absl::StrSplit(ReadFile(node_.blobs().parent_path() / "state/cgroups").value_or(""), '\n',
+                          absl::SkipEmpty());
+  }
+
+  void ExpectNothingLeft(const std::vector<std::string>& cgroups) {
+    EXPECT_TRUE(Eventually([&] { return !IsSleeping(); }));
+    for (const std::string& cgroup : cgroups) EXPECT_FALSE(fs::exists(cgroup)) << cgroup;
+  }
+
+  const std::string seconds_ = absl::StrCat(1'000'000 + node_.process().pid());
+};
+INSTANTIATE_FOR_ALL_USERS(NodeTest);
+
+TEST_P(NodeTest, RunsACallIdOnce) {
+  Start();
+  const proto::Command count = Script("sleep 0.2; echo >>count; wc -l <count");
+  std::vector<std::thread> callers(3);
+  for (std::thread& caller : callers) {
+    caller =
+        std::thread([&] { EXPECT_EQ(node_.Exec("box", "a", count).value_or(proto::ExecResult()).output(), "1\n"); });
+  }
+  for (std::thread& caller : callers) caller.join();
+  ASSERT_OK(node_.Create("box"));
+  ASSERT_OK_AND_ASSIGN(const proto::ExecResult again, node_.Exec("box", "a", count));
+  EXPECT_EQ(again.changes_size(), 1);
+  EXPECT_THAT(node_.Exec("box", "a", Script("other")), IsBadInput("another command"));
+  EXPECT_EQ(Run(count).output(), "2\n");
+  EXPECT_THAT(node_.Exec("box", "a", count), StatusIs(kAlreadyExists));
+  EXPECT_EQ(Output("wc -l <count"), "2\n");
+}
+
+TEST_P(NodeTest, ClaimKeepsWhatItNamesAndRefusesOlderEpochs) {
+  Start();
+  ASSERT_OK(node_.Create("other"));
+  ASSERT_OK_AND_ASSIGN(const proto::ClaimReply reply, node_.Claim(2, {"box", "missing"}, /*shut_down=*/true));
+  EXPECT_THAT(reply.alive(), ElementsAre("box"));
+  EXPECT_EQ(reply.pid(), node_.process().pid());
+  EXPECT_THAT(node_.Exec("other", "a", Script("true"), 2), StatusIs(kNotFound));
+  for (const absl::Status& stale :
+       {node_.Create("new"), node_.Exec("box", "a", Script("true")).status(), node_.Destroy("box"),
+        node_.RunOnce({}, Script("true")).status(), node_.Claim(1).status()}) {
+    EXPECT_THAT(stale, StatusIs(kFailedPrecondition));
+  }
+  EXPECT_OK(node_.Exec("box", "a", Script(Sleep() + " &"), 2));
+  const std::vector<std::string> cgroups = Cgroups();
+  EXPECT_OK(node_.Claim(2, {}, /*shut_down=*/true));
+  EXPECT_EQ(node_.process().Wait(), 0);
+  ExpectNothingLeft(cgroups);
+}
+
+TEST_P(NodeTest, DestroyEndsARunningCommand) {
+  Start();
+  std::thread caller([&] { EXPECT_THAT(node_.Exec("box", "a", Script(Sleep())), StatusIs(kNotFound)); });
+  EXPECT_TRUE(Eventually([&] { return IsSleeping(); }));
+  EXPECT_OK(node_.Destroy("box"));
+  EXPECT_FALSE(IsSleeping());
+  caller.join();
+  EXPECT_OK(node_.Destroy("box"));
+}
+
+TEST_P(NodeTest, RunOnceEndsWithItsCaller) {
+  std::thread caller(
+      [&] { EXPECT_THAT(node_.RunOnce({}, Script(Sleep(), 1000), absl::Seconds(2)), StatusIs(kDeadlineExceeded)); });
+  EXPECT_TRUE(Eventually([&] { return IsSleeping(); }));
+  caller.join();
+  ExpectNothingLeft({});
+}
+
+TEST_P(NodeTest, SandboxExpiresOnlyBetweenCalls) {
+  proto::SandboxSpec spec;
+  spec.set_ttl_seconds(1);
+  Start(spec);
+  EXPECT_EQ(Output(Sleep() + " & sleep 1.3; echo alive"), "alive\n");
+  ExpectNothingLeft({});
+  EXPECT_THAT(node_.Exec("box", "a", Script("true")), StatusIs(kNotFound));
+}
+
+TEST_P(NodeTest, QueuesABurst) {
+  std::vector<std::thread> callers(100);
+  for (std::thread& caller : callers) {
+    caller = std::thread(
+        [&] { EXPECT_EQ(node_.RunOnce({}, Script("echo hi")).value_or(proto::ExecResult()).output(), "hi\n"); });
+  }
+  for (std::thread& caller : callers) caller.join();
+  for (const std::string& cgroup : Cgroups()) {
+    for (const auto& entry : fs::directory_iterator(cgroup)) EXPECT_FALSE(entry.is_directory()) << entry;
+  }
+}
+
+TEST_P(NodeTest, KillFromOutsideIsOurFailureAndNotTheAgents) {
+  Start();
+  const pid_t spawner = ChildrenOf(node_.process().pid()).at(0);
+  ASSERT_EQ(::kill(ChildrenOf(spawner).at(0), SIGKILL), 0);
+  EXPECT_THAT(node_.Exec("box", "a", Script("true")), StatusIs(kNotFound));
+
+  Start();
+  ASSERT_EQ(::kill(spawner, SIGKILL), 0);
+  EXPECT_EQ(Output("echo alive"), "alive\n");
+  EXPECT_TRUE(Eventually([&] { return node_.Create("next").ok(); }));
+}
+
+TEST_P(NodeTest, SigtermLeavesNothing) {
+  Start();
+  std::thread caller([&] { EXPECT_FALSE(node_.RunOnce({}, Script(Sleep())).ok()); });
+  EXPECT_TRUE(Eventually([&] { return IsSleeping(); }));
+  Run(Sleep() + " &");
+  const std::vector<std::string> cgroups = Cgroups();
+  node_.process().Signal(SIGTERM);
+  EXPECT_EQ(node_.process().Wait(), 0);
+  caller.join();
+  ExpectNothingLeft(cgroups);
+}
+
+TEST_P(NodeTest, NextNodeCleansUpAfterSigkill) {
+  Start();
+  Run(Sleep() + " &");
+  EXPECT_EQ(node_.Spawn().Wait(), 0) << "a second node must yield";
+  const std::vector<std::string> cgroups = Cgroups();
+  // As if the node died while it was recording changes.
+  for (const std::string& cgroup : cgroups) {
+    const UniqueFd freeze(::open((cgroup + "/0/cgroup.freeze").c_str(), O_WRONLY | O_CLOEXEC));
+    ASSERT_OK(freeze.valid() ? WriteAll(freeze.get(), "1") : absl::OkStatus());
+  }
+  node_.process().Signal(SIGKILL);
+  node_.process().Wait();
+  node_.Restart();
+  ExpectNothingLeft(cgroups);
+  EXPECT_THAT(node_.Exec("box", "a", Script("true")), StatusIs(kNotFound));
+  Start();
+}
+
+TEST_P(NodeTest, RefusesBadRequestsWithTheirCause) {
+  EXPECT_THAT(node_.Create("../x"), IsBadInput("not a sandbox id"));
+  const std::pair<std::function<void(proto::SandboxSpec&)>, std::string> specs[] = {
+      {[](auto& spec) { spec.set_image("ubuntu:24.04"); }, "unknown image \"ubuntu:24.04\""},
+      {[](auto& spec) { spec.set_image("/no/such"); }, "/no/such is not a folder"},
+      {[](auto& spec) { spec.mutable_limits()->set_memory_bytes(-1); }, "memory limit"},
+      {[](auto& spec) { spec.mutable_limits()->set_cpus(NAN); }, "CPU limit"},
+      {[](auto& spec) { *spec.add_files() = TextFile("relative", ""); }, "not an absolute path"},
+      {[](auto& spec) { *spec.add_files() = TextFile("/a/../b", ""); }, "not an absolute path"},
+      {[](auto& spec) { (*spec.mutable_environment())["A=B"] = ""; }, "environment variable"},
+  };
+  for (const auto& [spoil, cause] : specs) {
+    proto::SandboxSpec spec;
+    spoil(spec);
+    EXPECT_THAT(node_.Create("box", spec), IsBadInput(cause));
+    EXPECT_THAT(node_.RunOnce(spec, Script("true")), IsBadInput(cause));
+  }
+  Start();
+  EXPECT_THAT(node_.Exec("box", "a", Script("true", -1)), IsBadInput("timeout_seconds"));
+  EXPECT_THAT(node_.Exec("box", "", Script("true")), IsBadInput("call id"));
+}
+
+TEST(IdleNodeTest, Exits) {
+  NodeProcess node(User::kCurrent, {"--idle-seconds", "2"});
+  EXPECT_EQ(node.process().Wait(absl::Minutes(1)), 0);
+}
+
+}  // namespace
+}  // namespace baton::sandbox
