@@ -37,7 +37,7 @@ cc_library(
     name = "gemm",
     srcs = ["gemm.cc"],
     hdrs = ["gemm.h"],
-    deps = ["@deps//:highway"],
+    deps = [":highway_targets"],
 )
 
 cc_library(

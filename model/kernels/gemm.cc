@@ -6,14 +6,12 @@
 #include <algorithm>
 #include <cstring>
 
-#include "hwy/aligned_allocator.h"
-#include "hwy/cache_control.h"
+#include "model/kernels/highway_targets.h"
 
-// Tiles are arrays of vectors, which scalable targets forbid. The other targets left out add nothing for float32.
-#define HWY_DISABLED_TARGETS \
-  (HWY_ALL_SVE | HWY_RVV | HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "model/kernels/gemm.cc"
+#include "hwy/aligned_allocator.h"
+#include "hwy/cache_control.h"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
 

@@ -1,0 +1,12 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+
+cc_binary(
+    name = "probe",
+    testonly = True,
+    srcs = ["probe.cc"],
+    copts = ["-O0"],
+    deps = [
+        "//tools/bench:sample_batch",
+        "//trainer",
+    ],
+)

@@ -1,0 +1,39 @@
+"""`baton bench grpo` at a size that says nothing about speed."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+
+def bench(programs, root, *arguments):
+    environment = os.environ | {"BATON_ROOT": str(root)}
+    argv = [programs / "baton-bench", "bench", *arguments]
+    return subprocess.run(argv, env=environment, capture_output=True, text=True)
+
+
+def test_reports_both_rows(programs, pytestconfig):
+    result = bench(programs, pytestconfig.rootpath, "grpo", "--json", "--steps=1", "--layers=1", "--vocabulary=64")
+    assert result.returncode == 0, result.stderr
+    rows = json.loads(result.stdout)["rows"]
+    assert [(row["name"], row["unit"]) for row in rows] == [("step_time", "s"), ("peak_memory", "GiB")]
+    for row in rows:
+        assert row["ours"] > 0
+        assert row["ratio"] == pytest.approx(row["peer"] / row["ours"])
+        assert "GRPOTrainer" in row["peer_name"]
+
+
+@pytest.mark.parametrize("arguments", [[], ["nothing"], ["grpo", "--steps=0"], ["grpo", "--peer-micro-batch=3"]])
+def test_bad_usage_exits_2(programs, pytestconfig, arguments):
+    result = bench(programs, pytestconfig.rootpath, *arguments)
+    assert (result.returncode, result.stdout) == (2, "")
+
+
+def test_peer_that_dies_is_an_error(programs, tmp_path):
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/dev").write_text("#!/bin/sh\nexit 3\n")
+    (tmp_path / "tools/dev").chmod(0o755)
+    result = bench(programs, tmp_path, "grpo", "--json")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "exit code 3" in result.stderr

@@ -1,0 +1,34 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+
+cc_library(
+    name = "sample_batch",
+    srcs = ["sample_batch.cc"],
+    hdrs = ["sample_batch.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = ["//inference:engine"],
+)
+
+cc_binary(
+    name = "baton-bench",
+    srcs = [
+        "grpo_bench.cc",
+        "grpo_bench.h",
+        "main.cc",
+        "peer_process.cc",
+        "peer_process.h",
+        "report.cc",
+        "report.h",
+    ],
+    # Only the engine and the trainer are timed.
+    copts = ["-O0"],
+    visibility = ["//tools:__pkg__"],
+    deps = [
+        ":sample_batch",
+        "//base:exceptions",
+        "//base:json",
+        "//base:random",
+        "//base:subprocess",
+        "//inference:threads",
+        "//trainer",
+    ],
+)

@@ -1,0 +1,35 @@
+// baton-bench: `baton bench NAME`.
+#include <CLI/CLI.hpp>
+#include <iostream>
+#include <vector>
+
+#include "base/exceptions.h"
+#include "base/status.h"
+#include "tools/bench/grpo_bench.h"
+
+int main(int argc, char** argv) {
+  CLI::App app("Baton", "baton");
+  CLI::App& bench = *app.require_subcommand(1)->add_subcommand("bench", "Times Baton and a peer, in turns");
+  CLI::App& grpo = *bench.require_subcommand(1)->add_subcommand("grpo", "Whole GRPO steps, beside TRL's GRPOTrainer");
+  bool json = false;
+  baton::GrpoBenchOptions options;
+  grpo.option_defaults()->always_capture_default();
+  grpo.add_flag("--json", json, "Print one JSON document");
+  grpo.add_option("--steps", options.steps, "Timed steps on each side, after a warm-up")->check(CLI::Range(1, 1000));
+  grpo.add_option("--layers", options.layers, "Fewer make a quick trial")->check(CLI::Range(1, options.layers));
+  grpo.add_option("--vocabulary", options.vocabulary, "A smaller one makes a quick trial")
+      ->check(CLI::Range(16, options.vocabulary));
+  grpo.add_option("--peer-micro-batch", options.peer_micro_batch, "Sequences in each of TRL's backward passes")
+      ->check(CLI::IsMember({1, 2, 4, 8, 16, 32}));
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : baton::kExitBadInput;
+  }
+
+  return baton::ReportAndExitCode(baton::CatchExceptions("the benchmark", [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const std::vector<baton::BenchRow> rows, baton::RunGrpoBench(options));
+    std::cout << (json ? baton::FormatAsJson(rows) : baton::FormatAsTable(rows));
+    return absl::OkStatus();
+  }));
+}
