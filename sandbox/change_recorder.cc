@@ -96,7 +96,8 @@ class Scanner {
       const std::string child = absl::StrCat(path, "/", name);
       struct stat info{};
       if (::fstatat(folder, name.c_str(), &info, AT_SYMLINK_NOFOLLOW) != 0) continue;
-      if ((path_bytes_left_ -= std::ssize(child)) < 0) {
+      path_bytes_left_ -= std::ssize(child);
+      if (path_bytes_left_ < 0) {
         NoteUnrecorded(child);
         break;
       }

@@ -204,10 +204,10 @@ absl::StatusOr<proto::ExecResult> Node::RunOnce(const proto::RunOnceRequest& req
   };
   RETURN_IF_ERROR(CheckCommand(request.command()));
   const Call call(*this, nullptr);
+  std::unique_ptr<Sandbox> sandbox;  // Outlives the turn: its teardown mostly waits for the kernel.
   const Admission::Turn turn(admission_);
   RETURN_IF_ERROR(check_caller());
-  ASSIGN_OR_RETURN(const std::unique_ptr<Sandbox> sandbox,
-                   Sandbox::Create(platform_, request.spec(), [&] { return !check_caller().ok(); }));
+  ASSIGN_OR_RETURN(sandbox, Sandbox::Create(platform_, request.spec(), [&] { return !check_caller().ok(); }));
   if (request.command().record_changes()) RETURN_IF_ERROR(sandbox->SetBaseline());
   absl::StatusOr<proto::ExecResult> result = sandbox->Exec(request.command());
   if (!result.ok()) RETURN_IF_ERROR(check_caller());

@@ -23,8 +23,9 @@ namespace {
 
 template <typename Reply>
 grpc::Status Answer(absl::StatusOr<Reply> result, Reply& reply) {
-  if (result.ok()) reply = *std::move(result);
-  return ToGrpc(result.status());
+  if (!result.ok()) return ToGrpc(result.status());
+  reply = *std::move(result);
+  return grpc::Status::OK;
 }
 
 class Service final : public proto::SandboxNode::Service {
