@@ -23,13 +23,18 @@ constexpr int64_t kDefaultCacheBytes = int64_t{2} << 30;
 constexpr int64_t kLargestInt = std::numeric_limits<int32_t>::max();
 constexpr int64_t kLogitsWorthThreads = 1 << 16;
 
-absl::StatusOr<int> CountPages(const proto::EngineSpec& spec, const PageShape& shape, int max_context) {
-  const int64_t bytes = spec.kv_cache_bytes() > 0 ? spec.kv_cache_bytes() : kDefaultCacheBytes;
-  int64_t pages = bytes / shape.bytes;
-  if (spec.kv_cache_bytes() == 0 && spec.max_context() > 0)
-    pages = std::max<int64_t>(pages, max_context / shape.tokens + 2);
-  if (pages < 2)
-    return BadInput("a KV cache of ", bytes, " bytes is too small: this model needs at least ", 2 * shape.bytes);
+absl::StatusOr<int> CountPages(const proto::EngineSpec& spec, const PageShape& shape, int max_context,
+                               int max_sequences) {
+  int64_t pages = spec.kv_cache_bytes() / shape.bytes;
+  if (spec.kv_cache_bytes() == 0) {
+    const int64_t for_one = max_context / shape.tokens + 2;
+    const int64_t least = spec.max_context() > 0 ? for_one : 2;
+    pages = std::clamp(kDefaultCacheBytes / shape.bytes, least, for_one * max_sequences);
+  }
+  if (pages < 2) {
+    return BadInput("a KV cache of ", spec.kv_cache_bytes(), " bytes is too small: this model needs at least ",
+                    2 * shape.bytes);
+  }
   return std::min(pages, kLargestInt / shape.tokens);
 }
 
@@ -51,10 +56,11 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Model& model, const
   const ModelFacts& facts = model.facts();
   ASSIGN_OR_RETURN(const PageShape shape, PageShape::For(facts.streams));
   const int max_context = std::min(facts.max_positions, spec.max_context() > 0 ? spec.max_context() : kLargestInt);
-  ASSIGN_OR_RETURN(const int pages, CountPages(spec, shape, max_context));
+  const int max_sequences = spec.max_sequences() > 0 ? spec.max_sequences() : kDefaultSequences;
+  ASSIGN_OR_RETURN(const int pages, CountPages(spec, shape, max_context, max_sequences));
   const SchedulerOptions options{
       .max_batch_tokens = spec.max_batch_tokens() > 0 ? spec.max_batch_tokens() : kDefaultBatchTokens,
-      .max_sequences = spec.max_sequences() > 0 ? spec.max_sequences() : kDefaultSequences,
+      .max_sequences = max_sequences,
       .pages = pages,
       .page_tokens = shape.tokens,
       .routing_width = facts.moe_layers * facts.experts_per_token};
@@ -170,8 +176,8 @@ std::vector<absl::StatusOr<SampledToken>> Engine::Compute(const BatchPlan& plan)
   computed_tokens_ += batch.layout().size();
   if (plan.draws.empty()) return {};
 
-  std::vector<int64_t> rows;
-  for (const BatchPlan::Draw& draw : plan.draws) rows.push_back(draw.row);
+  std::vector<int64_t> rows(plan.draws.size());
+  std::ranges::transform(plan.draws, rows.begin(), &BatchPlan::Draw::row);
   std::ranges::sort(rows);
   rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
   const at::Tensor hidden = result.hidden.index_select(0, IndexTensor(rows, model_.device()));

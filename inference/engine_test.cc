@@ -136,8 +136,8 @@ TEST_P(ArchitectureTest, MatchesTheWholePassUnderAnyChunkingBatchingSharingAndEv
 TEST_P(ArchitectureTest, ComputesAGroupsPromptOnceAndANextTurnsNewTokensOnly) {
   for (const int length : {1, 16, 37}) {
     const std::unique_ptr<Engine> engine = MakeEngine(*model_, /*max_batch_tokens=*/10);
-    std::vector<proto::GenerateRequest> group;
-    for (int id = 0; id < 8; ++id) group.push_back(MakeRequest(id, RandomTokens(length, 0), 1));
+    std::vector<proto::GenerateRequest> group(8);
+    for (int id = 0; id < 8; ++id) group[id] = MakeRequest(id, RandomTokens(length, 0), 1);
     ASSERT_OK_AND_ASSIGN(const std::vector<Chunk> results, GenerateAll(*engine, group));
     EXPECT_EQ(engine->computed_tokens(), length);
     for (int id = 0; id < 8; ++id) ExpectMatchesWholePass(*model_, group[id], results[id]);
@@ -225,8 +225,8 @@ TEST_F(RequestTest, FailsOnlyWhenItCannotFitAlone) {
 }
 
 TEST_F(RequestTest, FailsAloneWhenItIsMalformed) {
-  std::vector<proto::GenerateRequest> requests;
-  for (int id = 0; id < 8; ++id) requests.push_back(MakeRequest(id, {1, 2}, 2));
+  std::vector<proto::GenerateRequest> requests(8);
+  for (int id = 0; id < 8; ++id) requests[id] = MakeRequest(id, {1, 2}, 2);
   requests[0].clear_tokens();
   requests[1].add_tokens(50);
   requests[2].add_tokens(-1);

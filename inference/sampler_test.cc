@@ -28,8 +28,8 @@ std::vector<double> Probabilities(const std::vector<float>& logits, SamplingRule
   std::vector<int> order(logits.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, [&](int a, int b) { return logits[a] > logits[b]; });
-  std::vector<double> weights;
-  for (const double logit : logits) weights.push_back(std::exp((logit - logits[order[0]]) / rule.temperature));
+  std::vector<double> weights(logits.begin(), logits.end());
+  for (double& weight : weights) weight = std::exp((weight - logits[order[0]]) / rule.temperature);
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
   double kept = 0;
   for (const int token : order) {

@@ -113,6 +113,7 @@ cc_library(
 cc_test(
     name = "paged_attention_test",
     srcs = ["paged_attention_test.cc"],
+    env = {"OMP_WAIT_POLICY": "passive"},  # Its two threads may share a core with other tests.
     deps = [
         ":paged_attention",
         "//base:testing",

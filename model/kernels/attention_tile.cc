@@ -29,6 +29,7 @@ using Vector = hn::Vec<decltype(kFloats)>;
 constexpr int kLanes = hn::MaxLanes(kFloats);
 constexpr int kWidth = 2 * kLanes;  // Queries that go through the lanes together.
 constexpr int kUnroll = 4;          // Independent sums that hide the latency of a multiply-add.
+constexpr int kSharedHeads = 3;     // Heads that share each load; their sums just fit in 16 registers.
 constexpr int kKeyBlock = 64;
 constexpr int kLineFloats = 16;
 constexpr int kPrefetchDistance = 8;
@@ -68,7 +69,8 @@ class Tile {
     std::fill_n(offset, padded - length, offset[-1]);
     offsets_ = scratch.offsets.data();
 
-    const int floats = std::max(padded + kLanes, (2 * size_ + kKeyBlock) * kWidth);
+    score_stride_ = (padded / kLanes + 2) * kLanes;
+    const int floats = std::max(kSharedHeads * score_stride_, (2 * size_ + kKeyBlock) * kWidth);
     if (std::ssize(scratch.floats) < floats) scratch.floats.resize(floats);
     floats_ = scratch.floats.data();
   }
@@ -79,7 +81,13 @@ class Tile {
     for (; 3 * (tile_.end_query - query) > kWidth; query += kWidth) {
       AttendAcrossQueries(query, std::min(kWidth, tile_.end_query - query));
     }
-    for (; query < tile_.end_query; ++query) AttendAlongHead(query);
+    while (query < tile_.end_query) {
+      const int heads = std::min({kSharedHeads, tile_.end_query - query, group_ - query % group_});
+      if (heads == 1) AttendAlongHead<1>(query);
+      if (heads == 2) AttendAlongHead<2>(query);
+      if (heads == kSharedHeads) AttendAlongHead<kSharedHeads>(query);
+      query += heads;
+    }
   }
 
  private:
@@ -88,20 +96,24 @@ class Tile {
   const float* Key(int position) const { return tile_.keys + offsets_[position]; }
   const float* Value(int position) const { return tile_.values + offsets_[position]; }
 
+  float* Scores(int head) const { return floats_ + head * score_stride_; }
+
+  // For kHeads queries of one token, from `query` on.
+  template <int kHeads>
   void AttendAlongHead(int query) {
     const int length = Position(query) + 1;
-    float* scores = floats_;
     for (int first = 0; first < length; first += kUnroll) {
       if (query == tile_.first_query) Prefetch(first);
-      DotWithKeys(tile_.queries + QueryOffset(query), first, scores + first);
+      DotWithKeys<kHeads>(tile_.queries + QueryOffset(query), first);
     }
-    const float total = Exponentiate(scores, length);
+    float totals[kHeads];
+    for (int head = 0; head < kHeads; ++head) totals[head] = Exponentiate(Scores(head), length);
     float* output = tile_.output + QueryOffset(query);
     int element = 0;
     for (; element + kUnroll * kLanes <= size_; element += kUnroll * kLanes) {
-      SumValues<kUnroll>(scores, length, total, element, output);
+      SumValues<kHeads, kUnroll>(length, totals, element, output);
     }
-    for (; element < size_; element += kLanes) SumValues<1>(scores, length, total, element, output);
+    for (; element < size_; element += kLanes) SumValues<kHeads, 1>(length, totals, element, output);
   }
 
   // Between two iterations the weights have pushed the KV cache out of the processor's caches.
@@ -114,23 +126,26 @@ class Tile {
     }
   }
 
-  HWY_INLINE void DotWithKeys(const float* query, int first, float* scores) const {
-    Vector sums[kUnroll];
-    HWY_UNROLL(4) for (Vector& sum : sums) sum = hn::Zero(kFloats);
+  template <int kHeads>
+  HWY_INLINE void DotWithKeys(const float* queries, int first) const {
+    Vector sums[kHeads * kUnroll];
+    HWY_UNROLL(12) for (Vector& sum : sums) sum = hn::Zero(kFloats);
+    const auto add_products = [&](int element, const auto& load) HWY_ATTR {
+      HWY_UNROLL(12) for (int i = 0; i < kHeads * kUnroll; ++i) {
+        sums[i] =
+            hn::MulAdd(load(queries + i % kHeads * size_ + element), load(Key(first + i / kHeads) + element), sums[i]);
+      }
+    };
     int element = 0;
     for (; element + kLanes <= size_; element += kLanes) {
-      const Vector part = hn::LoadU(kFloats, query + element);
-      HWY_UNROLL(4) for (int k = 0; k < kUnroll; ++k) {
-        sums[k] = hn::MulAdd(part, hn::LoadU(kFloats, Key(first + k) + element), sums[k]);
-      }
+      add_products(element, [](const float* from) HWY_ATTR { return hn::LoadU(kFloats, from); });
     }
     if (const int left = size_ - element; left > 0) {
-      const Vector part = hn::LoadN(kFloats, query + element, left);
-      HWY_UNROLL(4) for (int k = 0; k < kUnroll; ++k) {
-        sums[k] = hn::MulAdd(part, hn::LoadN(kFloats, Key(first + k) + element, left), sums[k]);
-      }
+      add_products(element, [left](const float* from) HWY_ATTR { return hn::LoadN(kFloats, from, left); });
     }
-    HWY_UNROLL(4) for (int k = 0; k < kUnroll; ++k) scores[k] = hn::ReduceSum(kFloats, sums[k]) * scale_;
+    HWY_UNROLL(12) for (int i = 0; i < kHeads * kUnroll; ++i) {
+      Scores(i % kHeads)[first + i / kHeads] = hn::ReduceSum(kFloats, sums[i]) * scale_;
+    }
   }
 
   // Turns scores into unnormalised weights, and returns their sum.
@@ -148,22 +163,22 @@ class Tile {
     return hn::ReduceSum(kFloats, total);
   }
 
-  // Writes kVectors vectors of the output from `element` on. A single one may be cut short by the head's end.
-  template <int kVectors>
-  HWY_INLINE void SumValues(const float* weights, int length, float total, int element, float* output) const {
+  // Writes kVectors vectors of each head's output from `element` on. A single one may be cut short by the head's end.
+  template <int kHeads, int kVectors>
+  HWY_INLINE void SumValues(int length, const float* totals, int element, float* output) const {
     const int lanes = kVectors > 1 ? kLanes : std::min(kLanes, size_ - element);
-    Vector sums[kVectors];
-    HWY_UNROLL(4) for (Vector& sum : sums) sum = hn::Zero(kFloats);
+    Vector sums[kHeads * kVectors];
+    HWY_UNROLL(12) for (Vector& sum : sums) sum = hn::Zero(kFloats);
     for (int position = 0; position < length; ++position) {
-      const Vector weight = hn::Set(kFloats, weights[position]);
-      HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) {
-        const float* from = Value(position) + element + v * kLanes;
-        sums[v] =
-            hn::MulAdd(weight, kVectors > 1 ? hn::LoadU(kFloats, from) : hn::LoadN(kFloats, from, lanes), sums[v]);
+      HWY_UNROLL(12) for (int i = 0; i < kHeads * kVectors; ++i) {
+        const float* from = Value(position) + element + i / kHeads * kLanes;
+        const Vector value = kVectors > 1 ? hn::LoadU(kFloats, from) : hn::LoadN(kFloats, from, lanes);
+        sums[i] = hn::MulAdd(hn::Set(kFloats, Scores(i % kHeads)[position]), value, sums[i]);
       }
     }
-    HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) {
-      hn::StoreN(hn::Div(sums[v], hn::Set(kFloats, total)), kFloats, output + element + v * kLanes, lanes);
+    HWY_UNROLL(12) for (int i = 0; i < kHeads * kVectors; ++i) {
+      float* to = output + i % kHeads * size_ + element + i / kHeads * kLanes;
+      hn::StoreN(hn::Div(sums[i], hn::Set(kFloats, totals[i % kHeads])), kFloats, to, lanes);
     }
   }
 
@@ -272,6 +287,7 @@ class Tile {
   const int size_;
   const float scale_;
   const int64_t* offsets_;  // Of each position's row in the tables.
+  int score_stride_;
   float* floats_;
 };
 

@@ -42,6 +42,7 @@ absl::StatusOr<proto::GenerateChunk> Generate(const Model& model, const std::vec
   if (!command.ignore_eos) request.mutable_stop_tokens()->Add(eos_ids.begin(), eos_ids.end());
 
   proto::EngineSpec spec;
+  spec.set_max_sequences(1);
   spec.set_max_context(std::min(std::ssize(prompt) + command.max_tokens, model.facts().max_positions));
   ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine, Engine::Create(model, spec));
   UseThreads(ServingThreads(model, AvailableThreads()));
