@@ -143,3 +143,8 @@ cc_library(
     hdrs = ["memory.h"],
     deps = [":files"],
 )
+
+cc_library(
+    name = "shell_word",
+    hdrs = ["shell_word.h"],
+)

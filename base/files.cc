@@ -86,6 +86,12 @@ absl::StatusOr<std::string> ReadUserText(const fs::path& path, uint64_t max_byte
   return WithContext(DecodeText(*std::move(bytes)), path.string());
 }
 
+fs::path ResolveUserPath(std::string_view path, const fs::path& folder) {
+  const char* home = std::getenv("HOME");
+  if (path.starts_with("~/") && home != nullptr) return fs::path(home) / path.substr(2);
+  return fs::absolute(folder / path);
+}
+
 absl::Status WriteAll(int fd, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t count = ::write(fd, bytes.data(), bytes.size());

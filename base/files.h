@@ -25,6 +25,9 @@ absl::StatusOr<std::string> DecodeText(std::string bytes);
 // ReadFile and DecodeText for a file that a user named. Every failure is InvalidArgument and names the file.
 absl::StatusOr<std::string> ReadUserText(const fs::path& path, uint64_t max_bytes = kMaxFileBytes);
 
+// A path as a user wrote it, made absolute: relative to `folder`, or to the home folder if it starts with "~/".
+fs::path ResolveUserPath(std::string_view path, const fs::path& folder);
+
 // Retries short and interrupted writes.
 absl::Status WriteAll(int fd, std::string_view bytes);
 

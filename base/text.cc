@@ -14,6 +14,7 @@ namespace {
 // Consumes one character, or one maximal invalid sequence, for which it returns a negative value.
 UChar32 NextCharacter(std::string_view bytes, size_t& offset) {
   UChar32 character = 0;
+  // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): inside ICU's macro.
   U8_NEXT(reinterpret_cast<const uint8_t*>(bytes.data()), offset, bytes.size(), character);
   return character;
 }

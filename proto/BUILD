@@ -13,3 +13,15 @@ baton_proto(
 )
 
 baton_proto(name = "task")
+
+baton_proto(name = "job")
+
+baton_proto(
+    name = "ledger",
+    imports = [
+        "job",
+        "sandbox",
+        "task",
+        "worker",
+    ],
+)

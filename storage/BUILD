@@ -25,3 +25,19 @@ cc_library(
         "//base:status",
     ],
 )
+
+cc_library(
+    name = "ledger",
+    srcs = ["ledger.cc"],
+    hdrs = ["ledger.h"],
+    visibility = [
+        "//rollout:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+    deps = [
+        "//base:files",
+        "//base:status",
+        "//proto:ledger",
+        "@deps//:rocksdb",
+    ],
+)

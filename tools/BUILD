@@ -13,6 +13,8 @@ program_folder(
         "//tools/sandbox:baton-guest",
         "//tools/sandbox:baton-sandbox",
         "//tools/worker:baton-worker",
+        "//tools/cli:baton",
+        "//tools/coordinator:baton-coordinator",
     ],
     visibility = ["//:__pkg__"],
 )

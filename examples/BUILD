@@ -1,0 +1,5 @@
+filegroup(
+    name = "quickstart_model",
+    srcs = glob(["quickstart/model/*"]),
+    visibility = ["//visibility:public"],
+)

@@ -1,0 +1,73 @@
+// Hands generation requests to the inference workers that hold the right weights.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "proto/worker.pb.h"
+
+namespace baton {
+
+// Whoever waits for a request's tokens.
+class TokenSink {
+ public:
+  virtual ~TokenSink() = default;
+
+  // An error means that the worker broke the protocol.
+  virtual absl::Status OnTokens(const proto::SampledTokens& sampled) = 0;
+
+  // The request is over, or its worker is gone: either way the sink asks again if it wants more. An error means that
+  // the worker could not serve it.
+  virtual void OnRequestEnded(const absl::Status& status) = 0;
+};
+
+// Not thread-safe.
+class InferencePool {
+ public:
+  // Sends a command to a worker or, given none, ends its stream.
+  using Sender = std::function<void(std::optional<proto::InferenceCommand>)>;
+
+  void AddWorker(uint64_t epoch, Sender sender);
+  void RemoveWorker(uint64_t epoch);
+  void RemoveAllWorkers();
+
+  // Makes every worker load `weights`, which must already be in the ledger. With a checksum of 0, that of the first
+  // worker to load them is taken.
+  void Serve(const proto::WeightVersion& weights);
+
+  // Requests of one `group` go to the same worker, which computes their prompt once. `sink` must outlive the request.
+  void Submit(proto::GenerateRequest request, uint64_t group, TokenSink& sink);
+
+  // An error means that the worker holds other weights than it should, or broke the protocol.
+  absl::Status OnReport(uint64_t epoch, const proto::InferenceReport& report);
+
+  // Sends the waiting requests, if some worker has confirmed weights that hold exactly `updates` batches.
+  void Flush(int64_t updates);
+
+ private:
+  struct Waiting {
+    proto::GenerateRequest request;
+    uint64_t group = 0;
+    TokenSink* sink = nullptr;
+  };
+  struct Worker {
+    Sender send;
+    uint64_t loaded_version = 0;
+    absl::flat_hash_map<uint64_t, TokenSink*> requests;
+  };
+
+  void SendLoad(const Worker& worker) const;
+  absl::Status OnLoaded(const proto::WeightVersion& loaded, Worker& worker);
+
+  proto::WeightVersion weights_;
+  std::map<uint64_t, Worker> workers_;
+  std::deque<Waiting> waiting_;
+  uint64_t last_request_ = 0;
+};
+
+}  // namespace baton

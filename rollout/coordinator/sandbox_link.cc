@@ -1,0 +1,147 @@
+#include "rollout/coordinator/sandbox_link.h"
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "base/rpc.h"
+#include "base/status.h"
+
+namespace baton {
+namespace {
+
+// What the node gets for its own work, such as writing a sandbox's files, on top of a command's time limit.
+constexpr absl::Duration kNodeAllowance = absl::Minutes(10);
+constexpr absl::Duration kNodeStartAllowance = absl::Seconds(30);
+
+}  // namespace
+
+SandboxLink::SandboxLink(CommitLoop& loop, const std::string& address, uint64_t epoch, int max_commands)
+    : loop_(loop),
+      stub_(proto::SandboxNode::NewStub(Dial(address))),
+      epoch_(epoch),
+      free_command_slots_(max_commands) {}
+
+SandboxLink::~SandboxLink() {
+  mutex_.lock();
+  const auto calls = calls_;
+  mutex_.unlock();
+  // A cancelled call's callback may run on this thread, and takes the lock.
+  for (const auto& context : calls) context->TryCancel();
+  const absl::MutexLock lock(mutex_, absl::Condition(this, &SandboxLink::Idle));
+}
+
+absl::StatusOr<proto::ClaimReply> SandboxLink::Claim(const std::vector<std::string>& keep, bool shut_down) {
+  proto::ClaimRequest request;
+  request.set_epoch(epoch_);
+  request.mutable_keep()->Assign(keep.begin(), keep.end());
+  request.set_shut_down(shut_down);
+  grpc::ClientContext context;
+  context.set_wait_for_ready(!shut_down);
+  context.set_deadline(absl::ToChronoTime(absl::Now() + kNodeStartAllowance));
+  proto::ClaimReply reply;
+  RETURN_IF_ERROR(WithContext(FromGrpc(stub_->Claim(&context, request, &reply)), "cannot reach the sandbox node"));
+  return reply;
+}
+
+template <typename Request, typename Reply>
+void SandboxLink::Call(Method<Request, Reply> method, Request request, double command_seconds,
+                       absl::AnyInvocable<void(absl::StatusOr<Reply>)> done) {
+  struct State {
+    grpc::ClientContext context;
+    Request request;
+    Reply reply;
+    absl::AnyInvocable<void(absl::StatusOr<Reply>)> done;
+  };
+  auto call = std::make_shared<State>();
+  call->request = std::move(request);
+  call->done = std::move(done);
+  call->context.set_deadline(absl::ToChronoTime(absl::Now() + absl::Seconds(command_seconds) + kNodeAllowance));
+  const std::shared_ptr<grpc::ClientContext> context(call, &call->context);
+  {
+    const absl::MutexLock lock(mutex_);
+    calls_.insert(context);
+  }
+  (stub_->async()->*method)(&call->context, &call->request, &call->reply,
+                            [this, call, context](const grpc::Status& reply) {
+                              loop_.Post([this, call, status = FromGrpc(reply)] {
+                                if (absl::IsUnavailable(status) || absl::IsCancelled(status)) {
+                                  health_.Update(WithContext(status, "lost the sandbox node"));
+                                } else {
+                                  call->done(status.ok() ? absl::StatusOr<Reply>(std::move(call->reply)) : status);
+                                }
+                              });
+                              const absl::MutexLock lock(mutex_);
+                              calls_.erase(context);
+                            });
+}
+
+template <typename Request>
+void SandboxLink::CallCommand(Method<Request, proto::ExecResult> method, Request request, OnResult done) {
+  OnResult free_slot = [this, done = std::move(done)](absl::StatusOr<proto::ExecResult> result) mutable {
+    ++free_command_slots_;
+    StartQueuedCommands();
+    done(std::move(result));
+  };
+  loop_.AfterCommit([this, method, request = std::move(request), done = std::move(free_slot)]() mutable {
+    queued_commands_.emplace_back([this, method, request = std::move(request), done = std::move(done)]() mutable {
+      const double seconds = request.command().timeout_seconds();
+      Call(method, std::move(request), seconds, std::move(done));
+    });
+    StartQueuedCommands();
+  });
+}
+
+void SandboxLink::StartQueuedCommands() {
+  for (; free_command_slots_ > 0 && !queued_commands_.empty(); queued_commands_.pop_front()) {
+    --free_command_slots_;
+    queued_commands_.front()();
+  }
+}
+
+proto::SandboxRef SandboxLink::Ref(const std::string& id) const {
+  proto::SandboxRef ref;
+  ref.set_epoch(epoch_);
+  ref.set_id(id);
+  return ref;
+}
+
+void SandboxLink::Create(const std::string& id, proto::SandboxSpec spec, absl::AnyInvocable<void(absl::Status)> done) {
+  proto::CreateSandboxRequest request;
+  *request.mutable_sandbox() = Ref(id);
+  *request.mutable_spec() = std::move(spec);
+  loop_.AfterCommit([this, request = std::move(request), done = std::move(done)]() mutable {
+    Call<proto::CreateSandboxRequest, proto::CreateSandboxReply>(
+        &Async::Create, std::move(request), 0, [done = std::move(done)](auto reply) mutable { done(reply.status()); });
+  });
+}
+
+void SandboxLink::Exec(const std::string& id, const std::string& call_id, proto::Command command, OnResult done) {
+  proto::ExecRequest request;
+  *request.mutable_sandbox() = Ref(id);
+  request.set_call_id(call_id);
+  *request.mutable_command() = std::move(command);
+  CallCommand<proto::ExecRequest>(&Async::Exec, std::move(request), std::move(done));
+}
+
+void SandboxLink::RunOnce(proto::SandboxSpec spec, proto::Command command, OnResult done) {
+  proto::RunOnceRequest request;
+  request.set_epoch(epoch_);
+  *request.mutable_spec() = std::move(spec);
+  *request.mutable_command() = std::move(command);
+  CallCommand<proto::RunOnceRequest>(&Async::RunOnce, std::move(request), std::move(done));
+}
+
+// A sandbox that this fails to destroy goes at the next Claim, or when its time to live ends.
+void SandboxLink::Destroy(const std::string& id) {
+  loop_.AfterCommit([this, id] {
+    Call<proto::SandboxRef, proto::DestroySandboxReply>(&Async::Destroy, Ref(id), 0, [](const auto&) {});
+  });
+}
+
+// No rollout has this id, and any call counts as a sign of life.
+void SandboxLink::Ping() { Destroy("ping"); }
+
+}  // namespace baton

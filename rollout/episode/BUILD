@@ -1,0 +1,63 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = [
+    "//rollout:__subpackages__",
+    "//tools:__subpackages__",
+])
+
+cc_library(
+    name = "agent",
+    srcs = ["agent.cc"],
+    hdrs = ["agent.h"],
+    deps = [
+        ":tools",
+        "//base:text",
+        "//model/text:chat_format",
+        "//proto:ledger",
+        "//rollout/job",
+        "//rollout/record:rollout",
+        "//rollout/tasks",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "sandbox_specs",
+    srcs = ["sandbox_specs.cc"],
+    hdrs = ["sandbox_specs.h"],
+    deps = [
+        ":tools",
+        "//proto:ledger",
+        "//rollout/record:rollout",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "tools",
+    srcs = ["tools.cc"],
+    hdrs = ["tools.h"],
+    deps = [
+        "//base:json",
+        "//base:status",
+        "//base:text",
+        "//model/text:chat_format",
+        "//proto:ledger",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "verifier",
+    srcs = ["verifier.cc"],
+    hdrs = ["verifier.h"],
+    deps = [
+        ":tools",
+        "//base:random",
+        "//base:shell_word",
+        "//base:text",
+        "//proto:ledger",
+        "//rollout/record:rollout",
+        "@deps//:absl",
+    ],
+)

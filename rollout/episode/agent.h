@@ -1,0 +1,34 @@
+// Agents: what a rollout does next, given what it has done.
+#pragma once
+
+#include <memory>
+#include <variant>
+
+#include "model/text/chat_format.h"
+#include "proto/ledger.pb.h"
+#include "rollout/record/rollout.h"
+
+namespace baton {
+
+// An event to record, or tokens to sample. A request's `id` is left to the caller.
+using AgentMove = std::variant<proto::RolloutEvent, proto::GenerateRequest>;
+
+// An agent keeps no state: its move is a function of the record, so resuming needs no code of its own.
+class Agent {
+ public:
+  virtual ~Agent() = default;
+
+  // Called while the rollout has not stopped and all its calls have results.
+  virtual AgentMove Next(const Rollout& rollout, const proto::RunTask& task) const = 0;
+};
+
+// `job` and `format` must outlive the agent. `format` may be null if the job's agent needs no model.
+std::unique_ptr<Agent> MakeAgent(const proto::Job& job, const ChatFormat* format);
+
+// Stops with the text of the last reply as the answer.
+proto::RolloutEvent StopEvent(const Rollout& rollout, proto::EndReason reason);
+
+// Ends a rollout with no reward.
+proto::RolloutEvent FailureEvent(proto::EndReason failure, std::string_view cause);
+
+}  // namespace baton

@@ -1,0 +1,18 @@
+// What a rollout's sandboxes hold. Both are functions of the record, so either can be built again at any time.
+#pragma once
+
+#include "proto/ledger.pb.h"
+#include "rollout/record/rollout.h"
+
+namespace baton {
+
+// The agent's sandbox, as its last committed command left it.
+proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout);
+
+// The task as the agent found it: its files, and whatever its setup changed.
+proto::SandboxSpec UntouchedSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout);
+
+// The untouched task, with the agent's changes to the workspace and to the task's artifacts, and no others.
+proto::SandboxSpec VerifierSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout);
+
+}  // namespace baton

@@ -1,0 +1,73 @@
+#include "rollout/episode/verifier.h"
+
+#include <cmath>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "base/random.h"
+#include "base/shell_word.h"
+#include "base/text.h"
+#include "rollout/episode/tools.h"
+
+namespace baton {
+namespace {
+
+constexpr int64_t kMaxVerifierOutput = 16 << 10;
+constexpr double kLargestReward = 1e9;  // Keeps a group's variance finite in float32.
+
+// An agent that cannot read /tests could still plant a link to it, and have the verifier compare the expected output
+// with itself. Only the sandbox can tell where a chain of links leads, so the script starts by removing such links.
+std::string LinkGuard(const Rollout& rollout) {
+  std::string links;
+  for (const Turn& turn : rollout.turns) {
+    for (const proto::ExecResult& result : turn.results) {
+      for (const proto::FileChange& change : result.changes()) {
+        if (change.kind() != proto::FileChange::SYMLINK) continue;
+        absl::StrAppend(&links, " ", ShellWord(change.path()));
+      }
+    }
+  }
+  if (links.empty()) return "";
+  return absl::StrCat("(for link in", links,
+                      "; do [[ -L $link ]] && case $(realpath -m -- \"$link\") in / | /tests | /tests/*) "
+                      "rm -f -- \"$link\" ;; esac; done; true)\n");
+}
+
+}  // namespace
+
+proto::Command VerifyCommand(const proto::Job& job, const proto::Task& task, const Rollout& rollout, bool untouched) {
+  // The agent never sees its seed, so it cannot prepare anything at this path.
+  const std::string folder = absl::StrCat("/verifier-", absl::Hex(Scramble(rollout.dispatched.seed())));
+  const std::string answer_file = folder + "/answer.txt";
+  const std::string reward_file = folder + "/reward.txt";
+
+  proto::Command command;
+  command.set_script(LinkGuard(rollout) + task.verify());
+  command.set_fresh_shell(true);
+  command.set_timeout_seconds(job.verifier().timeout());
+  command.set_max_output_bytes(kMaxVerifierOutput);
+  *command.add_files() = Deletion("/tests");
+  *command.add_files() = NewFolder("/tests");
+  for (const proto::TaskFile& file : task.verify_files()) {
+    *command.add_files() = NewFile("/tests/" + file.path(), file.text());
+  }
+  *command.add_files() = NewFile(answer_file, untouched ? "" : rollout.stopped->answer());
+  (*command.mutable_environment())["ANSWER_FILE"] = answer_file;
+  (*command.mutable_environment())["REWARD_FILE"] = reward_file;
+  command.add_read_files(reward_file);
+  return command;
+}
+
+absl::StatusOr<double> ReadReward(const proto::ExecResult& result) {
+  if (result.timed_out()) return absl::AbortedError("the verifier timed out");
+  if (result.out_of_memory()) return absl::AbortedError("the verifier ran out of memory");
+  if (result.environment_crashed()) return absl::AbortedError("the verifier's sandbox crashed");
+  if (result.read_files().empty()) return result.exit_code() == 0 ? 1.0 : 0.0;
+  const std::string& text = result.read_files().begin()->second;
+  double reward = 0;
+  if (absl::SimpleAtod(text, &reward) && std::abs(reward) <= kLargestReward) return reward;
+  return absl::AbortedError(absl::StrCat("the verifier wrote \"", ToValidUtf8(text.substr(0, 40)),
+                                         "\" to $REWARD_FILE, which is not a number between -1e9 and 1e9"));
+}
+
+}  // namespace baton

@@ -1,0 +1,19 @@
+// Running a task's verifier, and reading its verdict.
+#pragma once
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "proto/ledger.pb.h"
+#include "rollout/record/rollout.h"
+
+namespace baton {
+
+// Lays down fresh /tests, answer and reward paths, and runs the verifier in a new shell. With `untouched`, the agent's
+// answer is left out.
+proto::Command VerifyCommand(const proto::Job& job, const proto::Task& task, const Rollout& rollout, bool untouched);
+
+// The reward that a run of VerifyCommand gives. The error says how the verifier failed to give one.
+absl::StatusOr<double> ReadReward(const proto::ExecResult& result);
+
+}  // namespace baton

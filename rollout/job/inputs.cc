@@ -1,0 +1,150 @@
+#include "rollout/job/inputs.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "base/files.h"
+#include "base/status.h"
+#include "base/subprocess.h"
+#include "rollout/episode/tools.h"
+#include "rollout/job/job.h"
+#include "rollout/scheduler/epoch_order.h"
+#include "rollout/tasks/demonstrations.h"
+#include "rollout/tasks/scripts.h"
+#include "rollout/tasks/tasks.h"
+
+namespace baton {
+namespace {
+
+using DataSets = google::protobuf::RepeatedPtrField<proto::Job::DataSet>;
+
+std::string OutputName(const std::string& command) { return absl::StrCat("the output of `", command, "`"); }
+
+absl::StatusOr<std::string> Generate(const std::string& command, const fs::path& folder) {
+  absl::StatusOr<CapturedOutput> result = RunAndCapture({.argv = {"/bin/sh", "-c", command}, .folder = folder});
+  if (!result.ok()) return BadInput("`", command, "` in ", folder.string(), ": ", result.status().message());
+  if (result->exit_code != 0) return BadInput("`", command, "` exited with status ", result->exit_code);
+  return WithContext(DecodeText(std::move(result->output)), OutputName(command));
+}
+
+absl::StatusOr<std::vector<proto::Task>> LoadDataSet(const proto::Job::DataSet& set) {
+  if (set.command().empty()) return ReadTasks(set.path(), set.limit());
+  ASSIGN_OR_RETURN(const std::string text, Generate(set.command(), set.folder()));
+  return ParseTasks(text, OutputName(set.command()), set.limit());
+}
+
+absl::StatusOr<std::vector<proto::RunTask>> LoadDataSets(const DataSets& sets) {
+  std::vector<proto::RunTask> all;
+  for (const proto::Job::DataSet& set : sets) {
+    ASSIGN_OR_RETURN(std::vector<proto::Task> tasks, LoadDataSet(set));
+    const std::string unnamed = set.command().empty() ? fs::path(set.path()).stem().string() : "generated";
+    for (proto::Task& task : tasks) {
+      proto::RunTask& entry = all.emplace_back();
+      *entry.mutable_task() = std::move(task);
+      entry.set_data_set(set.name().empty() ? unnamed : set.name());
+    }
+  }
+  return all;
+}
+
+// Moves `count` tasks to `held_out`. The choice ignores the job's seed, so that runs with different seeds compare.
+absl::Status HoldOut(int64_t count, std::vector<proto::RunTask>& tasks, std::vector<proto::RunTask>& held_out) {
+  if (count == 0) return absl::OkStatus();
+  if (count >= std::ssize(tasks)) {
+    return BadInput("eval.holdout is ", count, ", which leaves none of the ", tasks.size(), " tasks to train on");
+  }
+  EpochOrder order(std::ssize(tasks), /*seed=*/0);
+  std::vector<bool> chosen(tasks.size());
+  for (int64_t i = 0; i < count; ++i) chosen[order.At(i)] = true;
+  std::vector<proto::RunTask> kept;
+  for (size_t i = 0; i < tasks.size(); ++i) (chosen[i] ? held_out : kept).push_back(std::move(tasks[i]));
+  tasks = std::move(kept);
+  return absl::OkStatus();
+}
+
+absl::Status AttachScripts(const std::string& path, std::vector<proto::RunTask>& tasks) {
+  ASSIGN_OR_RETURN(const ScriptsByTask scripts, ReadScripts(path));
+  bool any = false;
+  for (proto::RunTask& task : tasks) {
+    const auto script = scripts.find(task.task().id());
+    if (script == scripts.end()) continue;
+    any = true;
+    task.mutable_script_commands()->Assign(script->second.commands.begin(), script->second.commands.end());
+    task.set_script_answer(script->second.answer);
+  }
+  if (!any) return BadInput(path, " names none of the job's tasks, such as \"", tasks.front().task().id(), "\"");
+  return absl::OkStatus();
+}
+
+// Builds the tokens the way a rollout does, so that the warm start teaches the format that RL will sample.
+proto::TrainingSequence Tokenize(const Demonstration& messages, const proto::Job& job, const ChatFormat& format) {
+  proto::TrainingSequence sequence;
+  const auto append = [&](const std::vector<int32_t>& tokens, float weight) {
+    sequence.mutable_tokens()->Add(tokens.begin(), tokens.end());
+    sequence.mutable_loss_weights()->Resize(sequence.tokens_size(), weight);
+  };
+  auto given = messages.begin();
+  for (auto reply = given; reply != messages.end(); ++reply) {
+    if (reply->role != Role::kAssistant) continue;
+    const std::vector<Message> before(given, reply);
+    if (given == messages.begin()) {
+      append(PromptTokens(format, job.agent(), before), job.warm_start().prompt_loss_weight());
+    } else {
+      append(format.AfterReply(*sequence.tokens().rbegin(), before), 0);
+    }
+    append(format.RenderReply(*reply), 1);
+    given = reply + 1;
+  }
+  sequence.set_loss_weights(0, 0);
+  return sequence;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<proto::TrainingSequence>> LoadWarmStart(const proto::Job& job, const ChatFormat& format) {
+  const proto::Job::WarmStart& source = job.warm_start();
+  const std::string name = source.command().empty() ? source.path() : OutputName(source.command());
+  std::vector<Demonstration> demonstrations;
+  if (source.command().empty()) {
+    ASSIGN_OR_RETURN(demonstrations, ReadDemonstrations(source.path()));
+  } else {
+    ASSIGN_OR_RETURN(const std::string text, Generate(source.command(), source.folder()));
+    ASSIGN_OR_RETURN(demonstrations, ParseDemonstrations(text, name));
+  }
+  std::vector<proto::TrainingSequence> sequences;
+  for (const Demonstration& demonstration : demonstrations) {
+    sequences.push_back(Tokenize(demonstration, job, format));
+    if (sequences.back().tokens_size() > job.agent().max_context()) {
+      return BadInput(name, ": conversation ", sequences.size(), " has ", sequences.back().tokens_size(),
+                      " tokens, more than agent.max_context = ", job.agent().max_context());
+    }
+  }
+  return sequences;
+}
+
+absl::StatusOr<RunInputs> LoadTasks(proto::Run run) {
+  const proto::Job& job = run.job();
+  RunInputs inputs;
+  ASSIGN_OR_RETURN(inputs.tasks, LoadDataSets(job.tasks()));
+  ASSIGN_OR_RETURN(std::vector<proto::RunTask> held_out, LoadDataSets(job.eval().tasks()));
+  RETURN_IF_ERROR(HoldOut(job.eval().holdout(), inputs.tasks, held_out));
+  if (run.kind() == proto::Run::EVAL) {
+    if (held_out.empty()) held_out = std::move(inputs.tasks);
+    inputs.tasks.clear();
+  }
+  run.set_train_tasks(std::ssize(inputs.tasks));
+  run.set_eval_tasks(std::ssize(held_out));
+  std::ranges::move(held_out, std::back_inserter(inputs.tasks));
+
+  if (job.agent().kind() == "script") RETURN_IF_ERROR(AttachScripts(job.agent().script(), inputs.tasks));
+  inputs.run = std::move(run);
+  return inputs;
+}
+
+absl::StatusOr<std::unique_ptr<ChatFormat>> LoadChatFormat(const proto::Run& run) {
+  if (!NeedsModel(run.job())) return nullptr;
+  const proto::Job::Model& model = run.job().model();
+  return ChatFormat::Load(run.model_folder(), {.format = model.chat_format(), .thinking = model.thinking()});
+}
+
+}  // namespace baton

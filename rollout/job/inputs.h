@@ -1,0 +1,23 @@
+// Everything that a run reads from the user's files. It is copied into the ledger, so a run resumes without them.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/text/chat_format.h"
+#include "proto/ledger.pb.h"
+#include "storage/ledger.h"
+
+namespace baton {
+
+// Reads the tasks and scripts that `run.job` names, and counts them in the result's `run`. Both readers fail with
+// InvalidArgument alone.
+absl::StatusOr<RunInputs> LoadTasks(proto::Run run);
+
+absl::StatusOr<std::vector<proto::TrainingSequence>> LoadWarmStart(const proto::Job& job, const ChatFormat& format);
+
+// Null when the job's agent needs no model.
+absl::StatusOr<std::unique_ptr<ChatFormat>> LoadChatFormat(const proto::Run& run);
+
+}  // namespace baton

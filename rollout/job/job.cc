@@ -1,0 +1,178 @@
+#include "rollout/job/job.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "base/files.h"
+#include "base/status.h"
+#include "rollout/job/toml_schema.h"
+
+namespace baton {
+namespace {
+
+constexpr uint64_t kMaxJobBytes = 1 << 20;
+constexpr char kDefaultModel[] = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+// Makes the keys that are only sometimes paths independent of the working directory. Running it again changes nothing.
+class Anchor {
+ public:
+  explicit Anchor(fs::path folder) : folder_(std::move(folder)) {}
+
+  // `before` is the job as it was when last anchored.
+  void Apply(const proto::Job& before, proto::Job& job) const {
+    if (job.model().path() != before.model().path()) AnchorModel(*job.mutable_model()->mutable_path());
+    for (proto::Job::DataSet& set : *job.mutable_tasks()) AnchorCommand(set);
+    for (proto::Job::DataSet& set : *job.mutable_eval()->mutable_tasks()) AnchorCommand(set);
+    AnchorCommand(*job.mutable_warm_start());
+  }
+
+ private:
+  void AnchorModel(std::string& name) const {
+    const fs::path path = ResolveUserPath(name, folder_);
+    const bool could_be_hub_name = std::ranges::count(name, '/') == 1 && absl::ascii_isalnum(name.front());
+    std::error_code ignored;
+    if (!could_be_hub_name || fs::exists(path, ignored)) name = path;
+  }
+
+  template <typename Source>
+  void AnchorCommand(Source& source) const {
+    if (!source.command().empty() && source.folder().empty()) source.set_folder(folder_);
+  }
+
+  fs::path folder_;
+};
+
+absl::Status CheckSources(const google::protobuf::RepeatedPtrField<proto::Job::DataSet>& sets, std::string_view name) {
+  for (const proto::Job::DataSet& set : sets) {
+    if (set.path().empty() == set.command().empty()) {
+      return BadInput("each [[", name, "]] table needs either path or command");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckTraining(const proto::Job& job) {
+  if (!NeedsModel(job)) {
+    return BadInput("agent.kind \"", job.agent().kind(), "\" has no model to train; use `baton eval`");
+  }
+  if (job.train().steps() > 0 && job.agent().temperature() == 0) {
+    return BadInput("agent.temperature must be above 0 to train: a greedy group's rollouts are all the same");
+  }
+  if (job.train().steps() == 0 && !HasWarmStart(job)) return BadInput("train.steps is 0 and there is no warm start");
+  if (job.train().lora().rank() > 0 && job.model().init() == "random") {
+    return BadInput("train.lora needs pretrained weights to adapt, but model.init is \"random\"");
+  }
+  if (job.eval().has_stop_at() && job.eval().holdout() == 0 && job.eval().tasks().empty()) {
+    return BadInput("eval.stop_at needs held-out tasks: set eval.holdout or add [[eval.tasks]]");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckJob(const proto::Job& job, proto::Run::Kind kind) {
+  if (job.tasks().empty()) return BadInput("there are no tasks; add a [[tasks]] table with a path");
+  RETURN_IF_ERROR(CheckSources(job.tasks(), "tasks"));
+  RETURN_IF_ERROR(CheckSources(job.eval().tasks(), "eval.tasks"));
+  if (!job.warm_start().path().empty() && !job.warm_start().command().empty()) {
+    return BadInput("[warm_start] takes either path or command");
+  }
+  if (job.agent().kind() == "script" && job.agent().script().empty()) {
+    return BadInput("agent.kind \"script\" needs agent.script, the file of commands");
+  }
+  if (job.deterministic() && NeedsModel(job)) {
+    return BadInput("deterministic = true is not supported: a token's result depends on its batch in the last bits");
+  }
+  return kind == proto::Run::TRAIN ? CheckTraining(job) : absl::OkStatus();
+}
+
+proto::TrainerSpec TrainerSpecFor(const proto::Job& job) {
+  const proto::Job::Train& train = job.train();
+  proto::TrainerSpec spec;
+  proto::TrainerSpec::Aggregation aggregation{};
+  proto::TrainerSpec::Aggregation_Parse(absl::AsciiStrToUpper(train.loss_aggregation()), &aggregation);
+  spec.set_aggregation(aggregation);
+  spec.set_constant_length(job.agent().max_tokens());
+  spec.set_clip_low(train.clip_low());
+  spec.set_clip_high(train.clip_high());
+  spec.set_kl_weight(train.kl_weight());
+  spec.set_beta1(train.beta1());
+  spec.set_beta2(train.beta2());
+  spec.set_epsilon(train.epsilon());
+  spec.set_weight_decay(train.weight_decay());
+  spec.set_max_grad_norm(train.max_grad_norm());
+  spec.set_micro_batch_tokens(train.micro_batch_tokens());
+  spec.set_routing_replay(train.routing_replay());
+  spec.set_lora_rank(train.lora().rank());
+  spec.set_lora_alpha(train.lora().alpha());
+  *spec.mutable_lora_targets() = train.lora().targets();
+  return spec;
+}
+
+}  // namespace
+
+absl::StatusOr<proto::Job> LoadJob(const fs::path& path, const std::vector<std::string>& overrides,
+                                   proto::Run::Kind kind) {
+  ASSIGN_OR_RETURN(const std::string text, ReadUserText(path, kMaxJobBytes));
+  const fs::path folder = fs::absolute(path).parent_path();
+  proto::Job job;
+  RETURN_IF_ERROR(MergeToml(text, path, folder, job));
+  Anchor(folder).Apply({}, job);
+  for (const std::string& assignment : overrides) {
+    const proto::Job before = job;
+    RETURN_IF_ERROR(ApplyOverride(assignment, fs::current_path(), job));
+    Anchor(fs::current_path()).Apply(before, job);
+  }
+  if (NeedsModel(job) && job.model().path().empty()) job.mutable_model()->set_path(kDefaultModel);
+  FillDefaults(job);
+  RETURN_IF_ERROR(WithContext(CheckJob(job, kind), path.string()));
+  return job;
+}
+
+bool NeedsModel(const proto::Job& job) { return job.agent().kind() == "shell" || job.agent().kind() == "code"; }
+
+bool HasWarmStart(const proto::Job& job) {
+  return job.warm_start().steps() > 0 && !(job.warm_start().path().empty() && job.warm_start().command().empty());
+}
+
+int64_t WarmStartSteps(const proto::Run& run) {
+  return run.kind() == proto::Run::TRAIN && HasWarmStart(run.job()) ? run.job().warm_start().steps() : 0;
+}
+
+int64_t TrainSteps(const proto::Run& run) { return run.kind() == proto::Run::TRAIN ? run.job().train().steps() : 0; }
+
+int64_t StepAt(const proto::Run& run, int64_t updates) { return std::max<int64_t>(0, updates - WarmStartSteps(run)); }
+
+proto::Sampling SamplingFor(const proto::Job& job, bool held_out) {
+  proto::Sampling sampling;
+  sampling.set_temperature(held_out && job.eval().has_temperature() ? job.eval().temperature()
+                                                                    : job.agent().temperature());
+  sampling.set_top_p(job.agent().top_p());
+  return sampling;
+}
+
+proto::WorkerSpec WorkerSpecFor(const proto::Run& run, const fs::path& checkpoint_folder) {
+  const proto::Job& job = run.job();
+  proto::WorkerSpec spec;
+  spec.set_threads(job.worker().threads());
+
+  proto::ModelSpec& model = *spec.mutable_model();
+  model.set_folder(run.model_folder());
+  model.set_name(job.model().path());
+  model.set_random_init(job.model().init() == "random");
+  model.set_seed(job.seed());
+  model.set_exact_kv(job.model().kv() == "exact");
+  model.set_device(job.model().device());
+
+  proto::EngineSpec& engine = *spec.mutable_engine();
+  engine.set_max_batch_tokens(job.worker().max_batch_tokens());
+  engine.set_max_sequences(job.worker().max_sequences());
+  engine.set_kv_cache_bytes(job.worker().kv_cache_mb() << 20);
+  engine.set_max_context(job.agent().max_context());
+
+  if (run.kind() == proto::Run::TRAIN) {
+    *spec.mutable_trainer() = TrainerSpecFor(job);
+    spec.mutable_trainer()->set_checkpoint_folder(checkpoint_folder);
+  }
+  return spec;
+}
+
+}  // namespace baton

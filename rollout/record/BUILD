@@ -1,0 +1,34 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = [
+    "//rollout:__subpackages__",
+    "//tools:__subpackages__",
+])
+
+cc_library(
+    name = "rollout",
+    srcs = ["rollout.cc"],
+    hdrs = ["rollout.h"],
+    deps = [
+        "//base:status",
+        "//proto:ledger",
+        "//storage:ledger",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "run_folder",
+    hdrs = ["run_folder.h"],
+)
+
+cc_library(
+    name = "statistics",
+    srcs = ["statistics.cc"],
+    hdrs = ["statistics.h"],
+    deps = [
+        ":rollout",
+        "//base:status",
+        "@deps//:absl",
+    ],
+)

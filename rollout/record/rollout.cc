@@ -1,0 +1,150 @@
+#include "rollout/record/rollout.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/ascii.h"
+#include "base/status.h"
+
+namespace baton {
+namespace {
+
+using Event = proto::RolloutEvent;
+
+template <typename Tokens>
+void AppendTokens(const Tokens& tokens, uint64_t weight_version, TokenSequence& sequence) {
+  sequence.tokens.insert(sequence.tokens.end(), tokens.begin(), tokens.end());
+  sequence.weight_versions.resize(sequence.tokens.size(), weight_version);
+  sequence.logprobs.resize(sequence.tokens.size());
+  sequence.top_p_sizes.resize(sequence.tokens.size());
+}
+
+// Each position keeps the one routing row of the weights that first computed it.
+bool Continues(const proto::SampledTokens& sampled, const TokenSequence& sequence) {
+  const int count = sampled.tokens_size();
+  const proto::Routing& routing = sampled.routing();
+  return sampled.weight_version() != 0 && sampled.logprobs_size() == count &&
+         std::ranges::all_of(sampled.logprobs(), [](float logprob) { return std::isfinite(logprob); }) &&
+         (sampled.top_p_sizes().empty() || sampled.top_p_sizes_size() == count) &&
+         (routing.experts().empty() || (routing.first_position() == sequence.routing.positions() &&
+                                        routing.first_position() + routing.positions() <= sequence.size() + count));
+}
+
+void AppendSampled(const proto::SampledTokens& sampled, TokenSequence& sequence) {
+  const int32_t start = sequence.size();
+  AppendTokens(sampled.tokens(), sampled.weight_version(), sequence);
+  std::ranges::copy(sampled.logprobs(), sequence.logprobs.begin() + start);
+  std::ranges::copy(sampled.top_p_sizes(), sequence.top_p_sizes.begin() + start);
+  sequence.sampled += sampled.tokens_size();
+  if (sampled.routing().experts().empty()) return;
+  sequence.routing.set_positions(sequence.routing.positions() + sampled.routing().positions());
+  sequence.routing.mutable_experts()->MergeFrom(sampled.routing().experts());
+}
+
+bool CanComeNext(const Rollout& rollout, const Event& event) {
+  if (event.has_dispatched() || rollout.events == 0) return event.has_dispatched() && rollout.events == 0;
+  if (event.has_settled() || rollout.verdict) return event.has_settled() && rollout.verdict && !rollout.settled;
+  if (event.has_verdict()) return rollout.stopped || !event.verdict().has_reward();
+  if (rollout.stopped) return false;
+  switch (event.event_case()) {
+    case Event::kSetup:
+      return rollout.events == 1;
+    case Event::kContext:
+      return !rollout.reply_start && rollout.PendingCall() == nullptr;
+    case Event::kSampled:
+      return rollout.reply_start && Continues(event.sampled(), rollout.sequence);
+    case Event::kReply:
+      return rollout.PendingCall() == nullptr;
+    case Event::kResult:
+      return rollout.PendingCall() != nullptr;
+    default:
+      return event.has_stopped();
+  }
+}
+
+}  // namespace
+
+absl::Status Rollout::Apply(const Event& event) {
+  if (!CanComeNext(*this, event)) {
+    return absl::FailedPreconditionError(absl::StrCat("rollout ", id, ": an event of kind ",
+                                                      static_cast<int>(event.event_case()),
+                                                      " cannot stand at position ", events));
+  }
+  ++events;
+  switch (event.event_case()) {
+    case Event::kDispatched:
+      dispatched = event.dispatched();
+      break;
+    case Event::kSetup:
+      setup = event.setup();
+      break;
+    case Event::kContext:
+      AppendTokens(event.context().tokens(), 0, sequence);
+      reply_start = sequence.size();
+      break;
+    case Event::kSampled:
+      AppendSampled(event.sampled(), sequence);
+      break;
+    case Event::kReply:
+      turns.push_back({.reply = event.reply()});
+      reply_start.reset();
+      break;
+    case Event::kResult:
+      turns.back().results.push_back(event.result());
+      break;
+    case Event::kStopped:
+      stopped = event.stopped();
+      break;
+    case Event::kVerdict:
+      verdict = event.verdict();
+      break;
+    case Event::kSettled:
+      settled = event.settled();
+      break;
+    case Event::EVENT_NOT_SET:
+      break;
+  }
+  return absl::OkStatus();
+}
+
+const proto::Call* Rollout::PendingCall() const {
+  if (turns.empty() || std::ssize(turns.back().results) == turns.back().reply.calls_size()) return nullptr;
+  return &turns.back().reply.calls(turns.back().results.size());
+}
+
+std::vector<const proto::ExecResult*> Rollout::Results() const {
+  std::vector<const proto::ExecResult*> results;
+  if (setup) results.push_back(&*setup);
+  for (const Turn& turn : turns) {
+    for (const proto::ExecResult& result : turn.results) results.push_back(&result);
+  }
+  return results;
+}
+
+double Rollout::CommandSeconds() const {
+  double seconds = 0;
+  for (const Turn& turn : turns) {
+    for (const proto::ExecResult& result : turn.results) seconds += result.seconds();
+  }
+  return seconds;
+}
+
+proto::EndReason Rollout::end_reason() const {
+  if (verdict && !verdict->has_reward()) return verdict->failure();
+  return stopped ? stopped->reason() : proto::RUNNING;
+}
+
+std::optional<double> Rollout::reward() const {
+  if (!verdict || !verdict->has_reward()) return std::nullopt;
+  return verdict->reward();
+}
+
+absl::StatusOr<Rollout> ReadRollout(const Ledger& ledger, uint64_t id) {
+  Rollout rollout{.id = id};
+  RETURN_IF_ERROR(ledger.ForEachEvent(id, [&](const Event& event) { return rollout.Apply(event); }));
+  return rollout;
+}
+
+std::string EndReasonName(proto::EndReason reason) { return absl::AsciiStrToLower(proto::EndReason_Name(reason)); }
+
+}  // namespace baton

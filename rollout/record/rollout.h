@@ -1,0 +1,65 @@
+// A rollout's state, which is a fold over its events. The coordinator, exports and reports all read this one fold.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/ledger.pb.h"
+#include "storage/ledger.h"
+
+namespace baton {
+
+// The tokens of one conversation. The four lists have the same length.
+struct TokenSequence {
+  std::vector<int32_t> tokens;
+  std::vector<uint64_t> weight_versions;  // 0 where the token was given, not sampled.
+  std::vector<float> logprobs;
+  std::vector<int32_t> top_p_sizes;  // 0 where it was not sampled, or top-p was off.
+  proto::Routing routing;            // From position 0.
+  int32_t sampled = 0;
+
+  int32_t size() const { return static_cast<int32_t>(tokens.size()); }
+};
+
+struct Turn {
+  proto::Reply reply;
+  std::vector<proto::ExecResult> results;  // Of the reply's calls, so far.
+};
+
+struct Rollout {
+  uint64_t id = 0;
+  uint32_t events = 0;
+  proto::Dispatched dispatched;
+  std::optional<proto::ExecResult> setup;
+  TokenSequence sequence;
+  std::optional<int32_t> reply_start;  // Where the reply being sampled begins; empty between replies.
+  std::vector<Turn> turns;
+  std::optional<proto::Stopped> stopped;
+  std::optional<proto::Verdict> verdict;
+  std::optional<proto::Settled> settled;
+
+  // FailedPrecondition, changing nothing, for an event that cannot come next.
+  absl::Status Apply(const proto::RolloutEvent& event);
+
+  // The earliest call that has no result, or null.
+  const proto::Call* PendingCall() const;
+
+  // Setup's result, then each call's.
+  std::vector<const proto::ExecResult*> Results() const;
+
+  // Time that the agent's own commands have run.
+  double CommandSeconds() const;
+
+  proto::EndReason end_reason() const;
+  std::optional<double> reward() const;
+};
+
+absl::StatusOr<Rollout> ReadRollout(const Ledger& ledger, uint64_t id);
+
+// "turn_limit" and so on.
+std::string EndReasonName(proto::EndReason reason);
+
+}  // namespace baton

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+
+namespace baton {
+
+// The parts of a run's folder. Only the ledger, the blobs and the checkpoints are sources; the rest is derived.
+struct RunFolder {
+  std::filesystem::path root;
+
+  std::filesystem::path ledger() const { return root / "ledger"; }
+  std::filesystem::path blobs() const { return root / "blobs"; }
+  std::filesystem::path checkpoints() const { return root / "checkpoints"; }
+  std::filesystem::path model() const { return root / "model"; }
+  std::filesystem::path job() const { return root / "job.toml"; }
+  std::filesystem::path metrics() const { return root / "metrics.jsonl"; }
+  std::filesystem::path warm_start_metrics() const { return root / "warm_start.jsonl"; }
+  std::filesystem::path lock() const { return root / "lock"; }
+  std::filesystem::path processes() const { return root / "processes.json"; }
+  std::filesystem::path sandbox_log() const { return root / "sandbox.log"; }
+};
+
+}  // namespace baton

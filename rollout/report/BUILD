@@ -1,0 +1,43 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = [
+    "//rollout:__subpackages__",
+    "//tools:__subpackages__",
+])
+
+cc_library(
+    name = "report",
+    srcs = [
+        "export.cc",
+        "metrics_log.cc",
+        "progress_display.cc",
+        "summary.cc",
+        "summary_text.cc",
+    ],
+    hdrs = [
+        "export.h",
+        "metrics_json.h",
+        "metrics_log.h",
+        "progress_display.h",
+        "summary.h",
+        "summary_text.h",
+    ],
+    deps = [
+        "//base:files",
+        "//base:json",
+        "//base:shell_word",
+        "//base:status",
+        "//base:text",
+        "//base:unique_fd",
+        "//proto:ledger",
+        "//rollout/episode:tools",
+        "//rollout/job",
+        "//rollout/record:rollout",
+        "//rollout/record:run_folder",
+        "//rollout/record:statistics",
+        "//rollout/scheduler",
+        "//storage:ledger",
+        "@deps//:absl",
+        "@deps//:protobuf",
+    ],
+)

@@ -1,0 +1,42 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = [
+    "//rollout:__subpackages__",
+    "//tools:__subpackages__",
+])
+
+cc_library(
+    name = "batches",
+    srcs = ["batches.cc"],
+    hdrs = ["batches.h"],
+    deps = [
+        ":epoch_order",
+        ":scheduler",
+        "//base:random",
+        "//base:status",
+        "//proto:ledger",
+        "//rollout/job",
+        "//rollout/record:rollout",
+        "//rollout/record:statistics",
+        "//storage:ledger",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "epoch_order",
+    hdrs = ["epoch_order.h"],
+    deps = ["//base:random"],
+)
+
+cc_library(
+    name = "scheduler",
+    srcs = ["scheduler.cc"],
+    hdrs = ["scheduler.h"],
+    deps = [
+        ":epoch_order",
+        "//base:random",
+        "//proto:ledger",
+        "@deps//:absl",
+    ],
+)

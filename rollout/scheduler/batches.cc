@@ -1,0 +1,148 @@
+#include "rollout/scheduler/batches.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+#include <span>
+
+#include "base/random.h"
+#include "base/status.h"
+#include "rollout/job/job.h"
+#include "rollout/record/rollout.h"
+#include "rollout/record/statistics.h"
+#include "rollout/scheduler/epoch_order.h"
+
+namespace baton {
+namespace {
+
+void DescribeWarmStart(const RunInputs& inputs, proto::Update& update) {
+  const proto::Job::WarmStart& options = inputs.run.job().warm_start();
+  proto::Batch& batch = *update.mutable_batch();
+  batch.set_objective(proto::Batch::SUPERVISED);
+  batch.set_first_of_phase(batch.update() == 1);
+  batch.set_learning_rate(LearningRate(options.learning_rate(), batch.update(), options.steps(), options.warmup_steps(),
+                                       options.schedule()));
+  EpochOrder order(std::ssize(inputs.demonstrations), Scramble(inputs.run.job().seed()));
+  for (int i = 0; i < options.batch_size(); ++i) {
+    update.add_demonstrations(order.At((batch.update() - 1) * options.batch_size() + i));
+  }
+}
+
+// The control experiment: each rollout gets another's reward, so there is nothing to learn.
+std::vector<double> Shuffled(const std::vector<double>& rewards, uint64_t seed) {
+  EpochOrder order(std::ssize(rewards), seed);
+  std::vector<double> shuffled(rewards.size());
+  for (size_t i = 0; i < rewards.size(); ++i) shuffled[i] = rewards[order.At(i)];
+  return shuffled;
+}
+
+absl::Status DescribeStep(const PlannedUpdate& plan, const proto::Run& run, const Ledger& ledger,
+                          proto::Update& update) {
+  const proto::Job::Train& options = run.job().train();
+  const int64_t step = StepAt(run, plan.update);
+  proto::Batch& batch = *update.mutable_batch();
+  batch.set_first_of_phase(step == 1);
+  batch.set_learning_rate(
+      LearningRate(options.learning_rate(), step, options.steps(), options.warmup_steps(), options.schedule()));
+  *batch.mutable_sampling() = SamplingFor(run.job(), /*held_out=*/false);
+
+  RolloutStatistics statistics;
+  std::vector<double> rewards;
+  for (const std::vector<uint64_t>& group : plan.groups) {
+    ASSIGN_OR_RETURN(const std::vector<double> group_rewards, statistics.AddGroup(ledger, group));
+    rewards.insert(rewards.end(), group_rewards.begin(), group_rewards.end());
+    update.mutable_rollouts()->Add(group.begin(), group.end());
+  }
+  for (const std::vector<uint64_t>& group : plan.filtered) RETURN_IF_ERROR(statistics.AddGroup(ledger, group).status());
+  Metrics metrics = statistics.ForStep();
+  metrics["groups_replaced"] = plan.filtered.size();
+  metrics["infra_failures"] += plan.infra_failures;
+  metrics["task_errors"] += plan.task_errors;
+  update.mutable_metrics()->insert(metrics.begin(), metrics.end());
+
+  if (options.shuffle_rewards()) rewards = Shuffled(rewards, RandomBits(run.job().seed(), plan.update));
+  const std::vector<float> advantages = Advantages(rewards, options.group_size(), options.advantage());
+  update.mutable_advantages()->Assign(advantages.begin(), advantages.end());
+  return absl::OkStatus();
+}
+
+// Tokens after the last sampled one predict nothing that is trained.
+proto::TrainingSequence ToTraining(const TokenSequence& from, float advantage, bool has_top_p) {
+  int size = from.size();
+  while (size > 1 && from.weight_versions[size - 1] == 0) --size;
+  proto::TrainingSequence sequence;
+  sequence.set_advantage(advantage);
+  sequence.mutable_tokens()->Assign(from.tokens.begin(), from.tokens.begin() + size);
+  sequence.mutable_logprobs()->Assign(from.logprobs.begin(), from.logprobs.begin() + size);
+  if (has_top_p) sequence.mutable_top_p_sizes()->Assign(from.top_p_sizes.begin(), from.top_p_sizes.begin() + size);
+  for (int i = 0; i < size; ++i) sequence.add_loss_weights(from.weight_versions[i] != 0 ? 1 : 0);
+  *sequence.mutable_routing() = from.routing;
+  return sequence;
+}
+
+}  // namespace
+
+SchedulerConfig SchedulerConfigFor(const proto::Run& run) {
+  const proto::Job& job = run.job();
+  return {.seed = static_cast<uint64_t>(job.seed()),
+          .warm_start_steps = WarmStartSteps(run),
+          .steps = TrainSteps(run),
+          .train_tasks = run.train_tasks(),
+          .prompts_per_step = job.train().prompts_per_step(),
+          .group_size = job.train().group_size(),
+          .refill_groups = job.train().refill_groups(),
+          .eval_tasks = run.eval_tasks(),
+          .eval_samples = job.eval().samples(),
+          .eval_every = job.eval().every(),
+          .stop_at = job.eval().has_stop_at() ? std::optional(job.eval().stop_at()) : std::nullopt,
+          .max_in_flight = job.rollout().max_in_flight(),
+          .max_retries = job.rollout().max_retries()};
+}
+
+std::vector<float> Advantages(const std::vector<double>& rewards, int group_size, std::string_view method) {
+  constexpr double kEpsilon = 1e-6;
+  const double batch_deviation = StandardDeviation(rewards);
+  std::vector<float> advantages;
+  for (size_t start = 0; start < rewards.size(); start += group_size) {
+    const std::span<const double> group(&rewards[start], group_size);
+    const double mean = Mean(group);
+    const double deviation = StandardDeviation(group);
+    const double scale = method == "mean" ? 1 : (method == "batch_std" ? batch_deviation : deviation) + kEpsilon;
+    for (const double reward : group) advantages.push_back(deviation == 0 ? 0 : (reward - mean) / scale);
+  }
+  return advantages;
+}
+
+double LearningRate(double peak, int64_t step, int64_t steps, int64_t warmup_steps, std::string_view schedule) {
+  constexpr double kFloor = 0.1;
+  if (step <= warmup_steps) return peak * step / warmup_steps;
+  if (schedule == "constant") return peak;
+  const double done = static_cast<double>(step - warmup_steps - 1) / (steps - warmup_steps);
+  const double left = schedule == "linear" ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2;
+  return peak * (kFloor + (1 - kFloor) * left);
+}
+
+absl::StatusOr<proto::Update> DescribeUpdate(const PlannedUpdate& plan, const RunInputs& inputs, const Ledger& ledger) {
+  proto::Update update;
+  update.mutable_batch()->set_update(plan.update);
+  if (plan.groups.empty()) {
+    DescribeWarmStart(inputs, update);
+  } else {
+    RETURN_IF_ERROR(DescribeStep(plan, inputs.run, ledger, update));
+  }
+  (*update.mutable_metrics())["learning_rate"] = update.batch().learning_rate();
+  return update;
+}
+
+absl::StatusOr<proto::Batch> BuildBatch(const proto::Update& update, const RunInputs& inputs, const Ledger& ledger) {
+  proto::Batch batch = update.batch();
+  for (const int64_t index : update.demonstrations()) *batch.add_sequences() = inputs.demonstrations.at(index);
+  for (int i = 0; i < update.rollouts_size(); ++i) {
+    ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, update.rollouts(i)));
+    *batch.add_sequences() = ToTraining(rollout.sequence, update.advantages(i), batch.sampling().top_p() < 1);
+  }
+  return batch;
+}
+
+}  // namespace baton

@@ -1,0 +1,238 @@
+#include "storage/ledger.h"
+
+#include <rocksdb/db.h>
+#include <rocksdb/write_batch.h>
+
+#include <cstdio>
+
+#include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
+#include "base/files.h"
+#include "base/status.h"
+
+namespace baton {
+namespace {
+
+constexpr char kFormatKey[] = "format";
+constexpr char kRunKey[] = "run";
+constexpr char kProgressKey[] = "progress";
+constexpr char kTaskPrefix[] = "task/";
+constexpr char kDemonstrationPrefix[] = "demonstration/";
+constexpr char kEventPrefix[] = "event/";
+constexpr char kOpenPrefix[] = "open/";
+constexpr char kUpdatePrefix[] = "update/";
+constexpr char kEvaluationPrefix[] = "evaluation/";
+constexpr char kWeightsPrefix[] = "weights/";
+
+// Fixed-width digits sort as numbers do.
+std::string Key(std::string_view prefix, uint64_t number) {
+  return absl::StrCat(prefix, absl::Dec(number, absl::kZeroPad12));
+}
+
+std::string EventsOf(uint64_t rollout) { return Key(kEventPrefix, rollout) + "/"; }
+
+absl::Status FromRocks(const rocksdb::Status& status, const fs::path& folder) {
+  if (status.ok()) return absl::OkStatus();
+  const std::string message = absl::StrCat("ledger ", folder.string(), ": ", status.ToString());
+  return status.IsCorruption() ? absl::DataLossError(message) : absl::UnavailableError(message);
+}
+
+rocksdb::Options Options() {
+  rocksdb::Options options;
+  options.compression = rocksdb::kZSTD;
+  // Readers replay the write-ahead log, so a small memtable keeps `status` quick.
+  options.write_buffer_size = 16 << 20;
+  // A write torn by a crash was never acknowledged; damage anywhere else must not silently drop later commits.
+  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  options.info_log_level = rocksdb::WARN_LEVEL;
+  options.keep_log_file_num = 2;
+  options.stats_dump_period_sec = 0;
+  return options;
+}
+
+}  // namespace
+
+Ledger::Ledger(fs::path folder, std::unique_ptr<rocksdb::DB> db)
+    : folder_(std::move(folder)), db_(std::move(db)), staged_(std::make_unique<rocksdb::WriteBatch>()) {}
+
+Ledger::~Ledger() = default;
+
+absl::Status Ledger::Create(const fs::path& folder, const RunInputs& inputs) {
+  const fs::path partial = folder.string() + ".partial";
+  std::error_code ignored;
+  fs::remove_all(partial, ignored);
+  {
+    rocksdb::Options options = Options();
+    options.create_if_missing = true;
+    std::unique_ptr<rocksdb::DB> db;
+    RETURN_IF_ERROR(FromRocks(rocksdb::DB::Open(options, partial, &db), partial));
+    Ledger ledger(partial, std::move(db));
+    RETURN_IF_ERROR(FromRocks(ledger.staged_->Put(kFormatKey, absl::StrCat(kLedgerFormat)), partial));
+    ledger.Stage(kRunKey, inputs.run);
+    ledger.Put(proto::Progress());
+    for (size_t i = 0; i < inputs.tasks.size(); ++i) ledger.Stage(Key(kTaskPrefix, i), inputs.tasks[i]);
+    for (size_t i = 0; i < inputs.demonstrations.size(); ++i) {
+      ledger.Stage(Key(kDemonstrationPrefix, i), inputs.demonstrations[i]);
+    }
+    RETURN_IF_ERROR(ledger.Commit());
+  }
+  if (std::rename(partial.c_str(), folder.c_str()) != 0) return ErrnoError("cannot create " + folder.string());
+  return SyncPath(fs::absolute(folder).parent_path());
+}
+
+absl::StatusOr<std::unique_ptr<Ledger>> Ledger::OpenToWrite(const fs::path& folder) {
+  std::unique_ptr<rocksdb::DB> db;
+  RETURN_IF_ERROR(FromRocks(rocksdb::DB::Open(Options(), folder, &db), folder));
+  return Checked(folder, std::move(db));
+}
+
+absl::StatusOr<std::unique_ptr<Ledger>> Ledger::OpenToRead(const fs::path& folder) {
+  // A live writer may flush and delete a file while we open the ledger. That fails the open or, if the file was a
+  // log, hides its commits; either way the set of files changes, and we try again.
+  constexpr int kAttempts = 20;
+  const auto list_files = [&] {
+    std::error_code ignored;
+    return std::vector<fs::path>(fs::directory_iterator(folder, ignored), {});
+  };
+  for (int attempt = 1;; ++attempt) {
+    const std::vector<fs::path> before = list_files();
+    std::unique_ptr<rocksdb::DB> db;
+    const absl::Status status = FromRocks(rocksdb::DB::OpenForReadOnly(Options(), folder, &db), folder);
+    if (list_files() == before || attempt == kAttempts) {
+      RETURN_IF_ERROR(status);
+      return Checked(folder, std::move(db));
+    }
+    absl::SleepFor(absl::Milliseconds(20));
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Ledger>> Ledger::Checked(const fs::path& folder, std::unique_ptr<rocksdb::DB> db) {
+  std::unique_ptr<Ledger> ledger(new Ledger(folder, std::move(db)));
+  std::string text;
+  int format = 0;
+  if (!ledger->db_->Get({}, kFormatKey, &text).ok() || !absl::SimpleAtoi(text, &format)) {
+    return ledger->Damaged(kFormatKey);
+  }
+  if (format > kLedgerFormat) {
+    return BadInput("ledger ", folder.string(), " has format ", format, ", but this Baton reads up to ", kLedgerFormat,
+                    "; upgrade Baton");
+  }
+  return ledger;
+}
+
+void Ledger::Stage(std::string_view key, const google::protobuf::MessageLite& message) {
+  std::string value;
+  if (!message.SerializeToString(&value)) {
+    staging_error_.Update(absl::ResourceExhaustedError(absl::StrCat("ledger record ", key, " exceeds 2 GiB")));
+  }
+  staging_error_.Update(FromRocks(staged_->Put(key, value), folder_));
+}
+
+void Ledger::Append(uint64_t rollout, uint32_t position, const proto::RolloutEvent& event) {
+  Stage(Key(EventsOf(rollout), position), event);
+  if (position == 0) staging_error_.Update(FromRocks(staged_->Put(Key(kOpenPrefix, rollout), ""), folder_));
+  if (event.has_settled()) staging_error_.Update(FromRocks(staged_->Delete(Key(kOpenPrefix, rollout)), folder_));
+}
+
+void Ledger::Put(const proto::Progress& progress) { Stage(kProgressKey, progress); }
+void Ledger::Put(const proto::Update& update) { Stage(Key(kUpdatePrefix, update.batch().update()), update); }
+void Ledger::Put(const proto::Evaluation& evaluation) { Stage(Key(kEvaluationPrefix, evaluation.step()), evaluation); }
+void Ledger::Put(const proto::WeightVersion& weights) { Stage(Key(kWeightsPrefix, weights.version()), weights); }
+
+absl::Status Ledger::Commit() {
+  RETURN_IF_ERROR(staging_error_);
+  if (staged_->Count() == 0) return absl::OkStatus();
+  rocksdb::WriteOptions options;
+  options.sync = true;
+  staging_error_ = FromRocks(db_->Write(options, staged_.get()), folder_);
+  staged_->Clear();
+  return staging_error_;
+}
+
+absl::Status Ledger::Damaged(std::string_view key) const {
+  return absl::DataLossError(absl::StrCat("ledger ", folder_.string(), ": record ", key, " is missing or damaged"));
+}
+
+absl::Status Ledger::Scan(std::string_view prefix,
+                          absl::FunctionRef<absl::Status(std::string_view, std::string_view)> visit) const {
+  std::string end(prefix);
+  ++end.back();
+  const rocksdb::Slice bound(end);
+  rocksdb::ReadOptions options;
+  options.iterate_upper_bound = &bound;
+  const std::unique_ptr<rocksdb::Iterator> cursor(db_->NewIterator(options));
+  for (cursor->Seek(prefix); cursor->Valid(); cursor->Next()) {
+    RETURN_IF_ERROR(visit(cursor->key().ToStringView(), cursor->value().ToStringView()));
+  }
+  return FromRocks(cursor->status(), folder_);
+}
+
+template <typename Record>
+absl::StatusOr<Record> Ledger::Get(std::string_view key) const {
+  std::string value;
+  const rocksdb::Status status = db_->Get({}, key, &value);
+  if (!status.IsNotFound()) RETURN_IF_ERROR(FromRocks(status, folder_));
+  Record record;
+  if (status.IsNotFound() || !record.ParseFromString(value)) return Damaged(key);
+  return record;
+}
+
+template <typename Record>
+absl::StatusOr<std::vector<Record>> Ledger::GetAll(std::string_view prefix) const {
+  std::vector<Record> records;
+  RETURN_IF_ERROR(Scan(prefix, [&](std::string_view key, std::string_view value) {
+    return records.emplace_back().ParseFromString(value) ? absl::OkStatus() : Damaged(key);
+  }));
+  return records;
+}
+
+absl::StatusOr<proto::Run> Ledger::ReadRun() const { return Get<proto::Run>(kRunKey); }
+
+absl::StatusOr<RunInputs> Ledger::ReadInputs() const {
+  RunInputs inputs;
+  ASSIGN_OR_RETURN(inputs.run, ReadRun());
+  ASSIGN_OR_RETURN(inputs.tasks, GetAll<proto::RunTask>(kTaskPrefix));
+  ASSIGN_OR_RETURN(inputs.demonstrations, GetAll<proto::TrainingSequence>(kDemonstrationPrefix));
+  if (std::ssize(inputs.tasks) != inputs.run.train_tasks() + inputs.run.eval_tasks()) return Damaged(kTaskPrefix);
+  return inputs;
+}
+
+absl::StatusOr<proto::Progress> Ledger::ReadProgress() const { return Get<proto::Progress>(kProgressKey); }
+
+absl::StatusOr<proto::Update> Ledger::ReadUpdate(int64_t update) const {
+  return Get<proto::Update>(Key(kUpdatePrefix, update));
+}
+
+absl::StatusOr<std::vector<proto::Evaluation>> Ledger::ReadEvaluations() const {
+  return GetAll<proto::Evaluation>(kEvaluationPrefix);
+}
+
+absl::StatusOr<std::vector<uint64_t>> Ledger::ReadOpenRollouts() const {
+  std::vector<uint64_t> rollouts;
+  RETURN_IF_ERROR(Scan(kOpenPrefix, [&](std::string_view key, std::string_view) {
+    const std::string_view number = key.substr(std::string_view(kOpenPrefix).size());
+    return absl::SimpleAtoi(number, &rollouts.emplace_back()) ? absl::OkStatus() : Damaged(key);
+  }));
+  return rollouts;
+}
+
+absl::Status Ledger::ForEachUpdate(absl::FunctionRef<absl::Status(const proto::Update&)> visit) const {
+  proto::Update update;
+  return Scan(kUpdatePrefix, [&](std::string_view key, std::string_view value) {
+    return update.ParseFromString(value) ? visit(update) : Damaged(key);
+  });
+}
+
+absl::Status Ledger::ForEachEvent(uint64_t rollout,
+                                  absl::FunctionRef<absl::Status(const proto::RolloutEvent&)> visit) const {
+  uint32_t position = 0;
+  const std::string prefix = EventsOf(rollout);
+  proto::RolloutEvent event;
+  RETURN_IF_ERROR(Scan(prefix, [&](std::string_view key, std::string_view value) {
+    const std::string expected = Key(prefix, position++);
+    return key == expected && event.ParseFromString(value) ? visit(event) : Damaged(expected);
+  }));
+  return position > 0 ? absl::OkStatus() : Damaged(prefix);
+}
+
+}  // namespace baton

@@ -1,0 +1,12 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+
+package(default_visibility = ["//tools:__pkg__"])
+
+cc_binary(
+    name = "baton-coordinator",
+    srcs = ["main.cc"],
+    deps = [
+        "//base:status",
+        "//rollout/coordinator",
+    ],
+)
