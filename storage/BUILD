@@ -41,3 +41,13 @@ cc_library(
         "@deps//:rocksdb",
     ],
 )
+
+cc_test(
+    name = "ledger_test",
+    size = "small",
+    srcs = ["ledger_test.cc"],
+    deps = [
+        ":ledger",
+        "//base:testing",
+    ],
+)

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//rollout:__subpackages__",
@@ -50,5 +50,15 @@ cc_library(
         "//storage:ledger",
         "@deps//:absl",
         "@deps//:grpc",
+    ],
+)
+
+cc_test(
+    name = "coordinator_test",
+    size = "small",
+    srcs = ["inference_pool_test.cc"],
+    deps = [
+        ":coordinator",
+        "//base:testing",
     ],
 )

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//rollout:__subpackages__",
@@ -59,5 +59,17 @@ cc_library(
         "//proto:ledger",
         "//rollout/record:rollout",
         "@deps//:absl",
+    ],
+)
+
+cc_test(
+    name = "episode_test",
+    size = "small",
+    srcs = ["agent_test.cc"],
+    data = ["//examples:quickstart_model"],
+    deps = [
+        ":agent",
+        ":tools",
+        "//base:testing",
     ],
 )

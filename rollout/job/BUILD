@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//rollout:__subpackages__",
@@ -50,5 +50,17 @@ cc_library(
         "//proto:job",
         "@deps//:absl",
         "@deps//:protobuf",
+    ],
+)
+
+cc_test(
+    name = "job_test",
+    size = "small",
+    srcs = ["job_test.cc"],
+    deps = [
+        ":job",
+        ":toml_schema",
+        "//base:files",
+        "//base:testing",
     ],
 )

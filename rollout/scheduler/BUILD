@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//rollout:__subpackages__",
@@ -38,5 +38,22 @@ cc_library(
         "//base:random",
         "//proto:ledger",
         "@deps//:absl",
+    ],
+)
+
+cc_test(
+    name = "scheduler_test",
+    size = "small",
+    srcs = [
+        "batches_test.cc",
+        "scheduler_test.cc",
+    ],
+    deps = [
+        ":batches",
+        ":scheduler",
+        "//base:files",
+        "//base:testing",
+        "//rollout/record:statistics",
+        "@deps//:protobuf",
     ],
 )

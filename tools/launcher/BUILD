@@ -30,6 +30,7 @@ cc_library(
         "//rollout/job:inputs",
         "//rollout/job:toml_schema",
         "//rollout/record:run_folder",
+        "//sandbox",
         "//storage:ledger",
         "@deps//:absl",
     ],
