@@ -148,3 +148,13 @@ cc_library(
     name = "shell_word",
     hdrs = ["shell_word.h"],
 )
+
+cc_test(
+    name = "memory_test",
+    srcs = ["memory_test.cc"],
+    deps = [
+        ":files",
+        ":memory",
+        ":testing",
+    ],
+)

@@ -1,8 +1,9 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//inference:__subpackages__",
     "//model:__subpackages__",
+    "//tests/model:__pkg__",
     "//tools:__subpackages__",
     "//trainer:__subpackages__",
 ])
@@ -150,4 +151,17 @@ filegroup(
     name = "testdata",
     testonly = True,
     srcs = glob(["testdata/**"]),
+)
+
+cc_test(
+    name = "model_test",
+    srcs = ["model_test.cc"],
+    data = [":testdata"],
+    deps = [
+        ":model",
+        ":packed_batch",
+        ":safetensors",
+        "//base:json",
+        "//base:testing",
+    ],
 )

@@ -119,3 +119,12 @@ cc_test(
         "//base:testing",
     ],
 )
+
+cc_test(
+    name = "fused_test",
+    srcs = ["fused_test.cc"],
+    deps = [
+        ":fused",
+        "@deps//:gtest_main",
+    ],
+)

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//model:__pkg__"])
 
@@ -36,5 +36,14 @@ cc_library(
         "//base:status",
         "//model:architecture",
         "//model:config",
+    ],
+)
+
+cc_test(
+    name = "ngram_hash_test",
+    srcs = ["ngram_hash_test.cc"],
+    deps = [
+        ":ngram_hash",
+        "//base:testing",
     ],
 )

@@ -1,0 +1,14 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+
+cc_binary(
+    name = "probe",
+    testonly = True,
+    srcs = ["probe.cc"],
+    copts = ["-O0"],
+    deps = [
+        "//base:json",
+        "//model",
+        "//model:packed_batch",
+        "//model:safetensors",
+    ],
+)
