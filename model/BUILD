@@ -31,6 +31,8 @@ cc_library(
         ":facts",
         ":token_batch",
         "//model/kernels:custom_gradient",
+        "//model/kernels:fused",
+        "//model/kernels:gemm",
         "@deps//:absl",
     ],
 )

@@ -10,10 +10,32 @@
 #include <limits>
 #include <numeric>
 
+#include "model/kernels/fused.h"
+#include "model/kernels/gemm.h"
+
 namespace baton {
 namespace {
 
 constexpr int64_t kBlockNodes = 64;
+
+// a.bmm(b). In each matrix one stride is 1. On the CPU it uses our own product, which is faster than MKL's on AMD.
+at::Tensor Products(const at::Tensor& a, const at::Tensor& b) {
+  if (!HasFusedKernel(a)) return a.bmm(b);
+  const auto matrix = [](const at::Tensor& batch, int64_t i) {
+    return InputMatrix{In(batch) + i * batch.stride(0), batch.size(1), batch.size(2), batch.stride(1), batch.stride(2)};
+  };
+  const int64_t rows = a.size(1), columns = b.size(2);
+  at::Tensor product = NewFloats({a.size(0), rows, columns});
+  // There may be fewer matrices than threads, so the threads divide the rows of them all.
+  ForRanges(a.size(0) * rows, a.size(2) * columns / 8, [&](int64_t begin, int64_t end) {
+    for (int64_t count = 0; begin < end; begin += count) {
+      count = std::min(end - begin, rows - begin % rows);
+      Gemm(matrix(a, begin / rows).Rows(begin % rows, count), matrix(b, begin / rows),
+           {Out(product) + begin * columns, count, columns, columns, 1}, /*accumulate=*/false);
+    }
+  });
+  return product;
+}
 
 // Rows [first, first + size) of [T, heads, D], as [KV heads, size * group, D]: one matrix for each KV head.
 at::Tensor ByKvHead(const at::Tensor& heads, int64_t first, int64_t size, int64_t kv_heads) {
@@ -73,7 +95,7 @@ at::Tensor ForestAttention::Attend(const at::Tensor& queries, const at::Tensor& 
     for (const Block& block : blocks_) {
       const at::Tensor own = ByKvHead(queries, block.first, block.size, keys.size(1)).mul(scale);
       const at::Tensor weights = Probabilities(block, own, Gather(keys, block.keys));
-      StoreByToken(weights.bmm(Gather(values, block.keys)), block.first, block.size, output);
+      StoreByToken(Products(weights, Gather(values, block.keys)), block.first, block.size, output);
     }
   }
   const Tensors inputs = {queries, keys, values};
@@ -84,7 +106,7 @@ at::Tensor ForestAttention::Attend(const at::Tensor& queries, const at::Tensor& 
 }
 
 at::Tensor ForestAttention::Probabilities(const Block& block, const at::Tensor& queries, const at::Tensor& keys) {
-  const at::Tensor scores = queries.bmm(keys.transpose(1, 2));
+  const at::Tensor scores = Products(queries, keys.transpose(1, 2));
   scores.unflatten(1, {block.size, -1}).slice(3, -block.mask.size(2)).add_(block.mask);
   return scores.softmax(2);
 }
@@ -99,11 +121,11 @@ Tensors ForestAttention::Backward(const Tensors& saved, const at::Tensor& gradie
     const at::Tensor doutput = ByKvHead(gradient, block.first, block.size, keys.size(1));
     const at::Tensor seen_keys = Gather(keys, block.keys);
     const at::Tensor weights = Probabilities(block, own, seen_keys);
-    const at::Tensor dweights = doutput.bmm(Gather(values, block.keys).transpose(1, 2));
+    const at::Tensor dweights = Products(doutput, Gather(values, block.keys).transpose(1, 2));
     const at::Tensor dscores = at::_softmax_backward_data(dweights, weights, 2, weights.scalar_type());
-    StoreByToken(dscores.bmm(seen_keys).mul_(scale), block.first, block.size, dqueries);
-    dkeys.index_add_(0, block.keys, dscores.transpose(1, 2).bmm(own).transpose(0, 1).contiguous());
-    dvalues.index_add_(0, block.keys, weights.transpose(1, 2).bmm(doutput).transpose(0, 1).contiguous());
+    StoreByToken(Products(dscores, seen_keys).mul_(scale), block.first, block.size, dqueries);
+    dkeys.index_add_(0, block.keys, Products(dscores.transpose(1, 2), own).transpose(0, 1).contiguous());
+    dvalues.index_add_(0, block.keys, Products(weights.transpose(1, 2), doutput).transpose(0, 1).contiguous());
   }
   return {dqueries, dkeys, dvalues};
 }

@@ -1,5 +1,6 @@
 #include "model/model.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/tensor.h>
 #include <c10/core/InferenceMode.h>
@@ -8,6 +9,7 @@
 
 #include "base/files.h"
 #include "base/json.h"
+#include "base/random.h"
 #include "base/testing.h"
 #include "model/packed_batch.h"
 #include "model/safetensors.h"
@@ -65,6 +67,20 @@ TEST(Model, ReplaysRoutingWhereItIsGivenAndChoosesElsewhere) {
   EXPECT_TRUE(replayed.routing[1].equal(forced[1]));
   EXPECT_GE(replayed.routing.min().item<int>(), 0);
   EXPECT_FALSE(replayed.hidden[1].allclose(free.hidden[1], 1e-2, 1e-2));
+}
+
+TEST(Model, ThreadsChangeNeitherValuesNorGradients) {
+  std::vector<int32_t> tokens(700);
+  for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = RandomBits(1, i) % 300;
+  std::vector<at::Tensor> gradients;
+  for (const int threads : {2, 1}) {
+    at::set_num_threads(threads);
+    const std::unique_ptr<Model> model = Golden({.exact_kv = true});
+    model->TrainAllWeights();
+    Forward(*model, tokens).hidden.sin().sum().backward();
+    gradients.push_back(model->TrainableParameters().front()->value.grad());  // The embedding's depends on everything.
+  }
+  EXPECT_LT((gradients[0] - gradients[1]).norm().item<float>(), 1e-4 * gradients[1].norm().item<float>());
 }
 
 TEST(PackedBatch, SharesRowsWhileTokensAndRoutingAgree) {

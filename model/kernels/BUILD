@@ -64,13 +64,13 @@ cc_library(
 cc_library(
     name = "fused",
     srcs = [
-        "fused.h",
         "hyper_connection.cc",
         "row_ops.cc",
         "sparse_attention.cc",
         "twins.cc",
     ],
     hdrs = [
+        "fused.h",
         "hyper_connection.h",
         "row_ops.h",
         "sparse_attention.h",

@@ -78,12 +78,14 @@ void TurnHalves(const float* x, const float* cos, const float* sin, float sign, 
 }
 
 void TurnAdjacentPairs(const float* x, const float* cos, const float* sin, float sign, int64_t pairs, float* y) {
+  const hn::CappedTag<float, 8> floats;  // Small models turn too few pairs to fill a wider vector.
+  const auto width = static_cast<int64_t>(hn::Lanes(floats));
   int64_t i = 0;
-  for (; i + Width() <= pairs; i += Width()) {
-    Vector a, b;
-    hn::LoadInterleaved2(Floats(), x + 2 * i, a, b);
-    const Vector c = hn::LoadU(Floats(), cos + i), s = hn::Mul(hn::LoadU(Floats(), sin + i), Splat(sign));
-    hn::StoreInterleaved2(hn::NegMulAdd(b, s, hn::Mul(a, c)), hn::MulAdd(a, s, hn::Mul(b, c)), Floats(), y + 2 * i);
+  for (; i + width <= pairs; i += width) {
+    hn::Vec<decltype(floats)> a, b;
+    hn::LoadInterleaved2(floats, x + 2 * i, a, b);
+    const auto c = hn::LoadU(floats, cos + i), s = hn::Mul(hn::LoadU(floats, sin + i), hn::Set(floats, sign));
+    hn::StoreInterleaved2(hn::NegMulAdd(b, s, hn::Mul(a, c)), hn::MulAdd(a, s, hn::Mul(b, c)), floats, y + 2 * i);
   }
   for (; i < pairs; ++i) {
     y[2 * i] = x[2 * i] * cos[i] - x[2 * i + 1] * sin[i] * sign;

@@ -11,6 +11,7 @@ cc_binary(
     ],
     visibility = ["//tools:__pkg__"],
     deps = [
+        "//base:exceptions",
         "//base:json",
         "//base:memory",
         "//base:status",

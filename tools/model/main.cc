@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <string>
 
+#include "base/exceptions.h"
 #include "base/status.h"
 #include "tools/model/commands.h"
 #include "tools/model/generate.h"
@@ -68,26 +69,30 @@ void AddCheck(CLI::App& parent, absl::Status& result) {
   app->callback([command, &result] { result = CheckModel(*command); });
 }
 
-}  // namespace
-}  // namespace baton
-
-int main(int argc, char** argv) {
+absl::Status Run(int argc, char** argv) {
   CLI::App app("", "baton");
   app.require_subcommand(1)->fallthrough();
   bool json = false;
   absl::Status result;
   CLI::App* model = app.add_subcommand("model", "Inspect and run a model")->require_subcommand(1);
   app.add_flag("--json", json, "Print one JSON document");
-  baton::AddInfo(*model, json, result);
-  baton::AddScore(*model, json, result);
-  baton::AddGenerate(*model, json, result);
-  baton::AddCheck(app, result);
+  AddInfo(*model, json, result);
+  AddScore(*model, json, result);
+  AddGenerate(*model, json, result);
+  AddCheck(app, result);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help) {
-    return app.exit(help);
+    app.exit(help);
   } catch (const CLI::ParseError& error) {
-    result = baton::BadInput(error.what(), "; see `baton model --help`");
+    return BadInput(error.what(), "; see `baton model --help`");
   }
-  return baton::ReportAndExitCode(result);
+  return result;
+}
+
+}  // namespace
+}  // namespace baton
+
+int main(int argc, char** argv) {
+  return baton::ReportAndExitCode(baton::CatchExceptions("baton model", [&] { return baton::Run(argc, argv); }));
 }
