@@ -88,6 +88,7 @@ cc_library(
         ":facts",
         ":token_batch",
         ":weights",
+        "//model/kernels:custom_gradient",
         "//model/kernels:fused",
         "//model/text:tokenizer",
         "@deps//:absl",

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "model/kernels/custom_gradient.h"
 
 namespace baton {
 
@@ -54,7 +55,14 @@ at::Tensor IndexTensor(std::span<const int32_t> values, at::Device device) {
 }
 
 at::Tensor GatherRows(const at::Tensor& table, std::span<const int32_t> rows) {
-  return table.index_select(0, IndexTensor(rows, table.device()));
+  const at::Tensor index = IndexTensor(rows, table.device());
+  if (!HoldsGradient(table)) return table.index_select(0, index);
+  at::Tensor gathered = table.detach().index_select(0, index);
+  AttachGradient({table}, {gathered}, {table, index}, [](const Tensors& saved, const Tensors& gradients) {
+    saved[0].grad().index_add_(0, saved[1], gradients[0]);
+    return Tensors(1);
+  });
+  return gathered;
 }
 
 Rotation MakeRotation(std::span<const int32_t> positions, std::span<const float> frequencies, bool adjacent_pairs,

@@ -55,6 +55,7 @@ cc_library(
         ":adamw",
         ":checkpoint_files",
         ":objective",
+        "//base:allocator",
         "//base:memory",
         "//model:trained_weights",
     ],

@@ -3,6 +3,7 @@
 #include <ATen/ops/exp.h>
 #include <ATen/ops/tensor.h>
 
+#include <algorithm>
 #include <limits>
 
 namespace baton {
@@ -12,10 +13,12 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // Smaller probabilities change no sum. Left alone they would give 0 x infinity in the entropy, and subnormal gradients,
 // which are slow to multiply.
 constexpr float kMinLogprob = -50;
+// Few enough to stay in cache through several passes.
+constexpr int64_t kRowsAtOnce = 16;
 
-std::vector<float> ToVector(const at::Tensor& tensor) {
+void Append(const at::Tensor& tensor, std::vector<float>& list) {
   const at::Tensor host = tensor.cpu().contiguous();
-  return {host.const_data_ptr<float>(), host.const_data_ptr<float>() + host.numel()};
+  list.insert(list.end(), host.const_data_ptr<float>(), host.const_data_ptr<float>() + host.numel());
 }
 
 // The drawn token is ranked first: a newer policy, or rounding, may have moved it past the edge of the set.
@@ -48,13 +51,22 @@ TokenDistributions::TokenDistributions(const at::Tensor& logits, const at::Tenso
     if (reference_logits.defined()) KeepOnly(reference_logits[i], set);
   }
   tokens_ = at::tensor(tokens).to(logits.device()).unsqueeze(1);
-  if (reference_logits.defined()) {
-    reference_logprobs_ = ToVector(LogSoftmax(reference_logits, temperature).gather(1, tokens_));
+  for (int64_t first = 0; first < std::ssize(draws); first += kRowsAtOnce) {
+    Normalize(first, std::min(kRowsAtOnce, std::ssize(draws) - first), reference_logits);
   }
-  const at::Tensor all_logprobs = LogSoftmax(probabilities_, temperature);
-  logprobs_ = ToVector(all_logprobs.gather(1, tokens_));
-  at::exp_out(probabilities_, all_logprobs.clamp_min_(kMinLogprob));
-  entropies_ = ToVector(all_logprobs.mul_(probabilities_).sum(1).neg());
+}
+
+// Turns these rows from logits into probabilities, and notes what is asked of them.
+void TokenDistributions::Normalize(int64_t first, int64_t count, const at::Tensor& reference_logits) {
+  const at::Tensor tokens = tokens_.narrow(0, first, count);
+  if (reference_logits.defined()) {
+    Append(LogSoftmax(reference_logits.narrow(0, first, count), temperature_).gather(1, tokens), reference_logprobs_);
+  }
+  at::Tensor rows = probabilities_.narrow(0, first, count);
+  const at::Tensor all_logprobs = LogSoftmax(rows, temperature_);
+  Append(all_logprobs.gather(1, tokens), logprobs_);
+  at::exp_out(rows, all_logprobs.clamp_min_(kMinLogprob));
+  Append(all_logprobs.mul_(rows).sum(1).neg(), entropies_);
 }
 
 at::Tensor TokenDistributions::LogitGradient(std::span<const float> slopes) && {

@@ -9,7 +9,7 @@
 namespace baton {
 
 // The distributions that some tokens were drawn from, rebuilt from logits, with the gradient of their
-// log-probabilities. It works outside autograd and in place, so it needs one temporary of the logits' size.
+// log-probabilities. It works outside autograd and in place, with no temporary of the logits' size.
 class TokenDistributions {
  public:
   struct Draw {
@@ -31,6 +31,8 @@ class TokenDistributions {
   at::Tensor LogitGradient(std::span<const float> slopes) &&;
 
  private:
+  void Normalize(int64_t first, int64_t count, const at::Tensor& reference_logits);
+
   double temperature_;
   at::Tensor tokens_;         // [draws, 1]
   at::Tensor probabilities_;  // [draws, vocabulary]

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/allocator.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/status.h"
@@ -60,6 +61,7 @@ absl::StatusOr<Trainer> Trainer::Create(Model& model, const proto::WorkerSpec& s
                                       .seed = spec.model().seed()}));
   }
   if (model.device().is_cpu()) RETURN_IF_ERROR(CheckMemory(model, settings));
+  KeepFreedMemory();  // Each micro-batch frees its activations, and the next wants as many.
   return Trainer(model, spec);
 }
 

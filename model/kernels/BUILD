@@ -21,6 +21,7 @@ cc_library(
         ":custom_gradient",
         ":gemm",
         ":parallel_for",
+        "//base:allocator",
     ],
 )
 

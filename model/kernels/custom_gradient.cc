@@ -46,6 +46,10 @@ bool NeedsGradient(const Tensors& inputs) {
          std::ranges::any_of(inputs, [](const at::Tensor& input) { return input.defined() && input.requires_grad(); });
 }
 
+bool HoldsGradient(const at::Tensor& tensor) {
+  return tensor.is_leaf() && tensor.grad().defined() && tensor.grad().is_contiguous();
+}
+
 void AttachGradient(const Tensors& inputs, const Tensors& outputs, const Tensors& saved, BackwardFunction backward) {
   if (!NeedsGradient(inputs)) return;
   const std::shared_ptr<CustomBackward> node(new CustomBackward(std::move(backward)), torch::autograd::deleteNode);

@@ -17,6 +17,10 @@ using BackwardFunction = std::function<Tensors(const Tensors& saved, const Tenso
 // Whether gradients are enabled and some input requires one.
 bool NeedsGradient(const Tensors& inputs);
 
+// Whether `tensor` is a parameter with a contiguous gradient already. A backward pass may then add to that in place and
+// return none, which saves a temporary of the parameter's size.
+bool HoldsGradient(const at::Tensor& tensor);
+
 // Makes `outputs`, new tensors that were computed from `inputs` outside autograd, differentiable once by `backward`.
 // `saved` may hold inputs, outputs and anything else, and is freed by the backward pass. Does nothing unless
 // NeedsGradient(inputs).

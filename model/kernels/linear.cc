@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/log/check.h"
+#include "base/allocator.h"
 #include "model/kernels/custom_gradient.h"
 #include "model/kernels/gemm.h"
 #include "model/kernels/parallel_for.h"
@@ -69,6 +70,7 @@ InputMatrix View(const at::Tensor& contiguous) {
 
 at::Tensor Product(const InputMatrix& a, const InputMatrix& b) {
   at::Tensor output = at::empty({a.rows, b.columns}, at::kFloat);
+  PreferHugePages(output.mutable_data_ptr(), output.nbytes());
   ParallelGemm(a, b, output, /*accumulate=*/false);
   return output;
 }
@@ -76,9 +78,7 @@ at::Tensor Product(const InputMatrix& a, const InputMatrix& b) {
 // Undefined if it was added to the gradient that `weight` holds.
 at::Tensor WeightGradient(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& output_gradient) {
   const InputMatrix transposed = View(output_gradient).Transposed();
-  if (!weight.is_leaf() || !weight.grad().defined() || !weight.grad().is_contiguous()) {
-    return Product(transposed, View(input));
-  }
+  if (!HoldsGradient(weight)) return Product(transposed, View(input));
   ParallelGemm(transposed, View(input), weight.grad(), /*accumulate=*/true);
   return {};
 }
