@@ -140,7 +140,7 @@ absl::StatusOr<proto::Progress::State> Coordinator::RunToEnd() {
 // Sandboxes are kept only for a preempted run. Those of a failed one are rebuilt from the record if it is resumed.
 absl::Status Coordinator::Conclude(const absl::StatusOr<proto::Progress::State>& outcome) {
   display_.Clear();
-  inference_.RemoveAllWorkers();
+  inference_.DismissWorkers();
   progress_.set_state(outcome.value_or(proto::Progress::FAILED));
   progress_.set_error(ToValidUtf8(outcome.status().message()));
   ledger_.Put(progress_);

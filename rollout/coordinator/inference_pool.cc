@@ -6,21 +6,26 @@
 #include "base/status.h"
 
 namespace baton {
+namespace {
 
-void InferencePool::AddWorker(uint64_t epoch, Sender sender) {
+absl::Status GivenUp() { return absl::FailedPreconditionError("the coordinator has given up on this worker"); }
+
+}  // namespace
+
+void InferencePool::AddWorker(uint64_t epoch, Stream stream) {
   RemoveWorker(epoch);
-  SendLoad(workers_[epoch] = {.send = std::move(sender)});
+  SendLoad(workers_[epoch] = {.stream = std::move(stream)});
 }
 
 void InferencePool::RemoveWorker(uint64_t epoch) {
   const auto removed = workers_.extract(epoch);
   if (removed.empty()) return;
-  removed.mapped().send(std::nullopt);
+  removed.mapped().stream.end(GivenUp());
   for (const auto& [id, sink] : removed.mapped().requests) sink->OnRequestEnded(absl::OkStatus());
 }
 
-void InferencePool::RemoveAllWorkers() {
-  while (!workers_.empty()) RemoveWorker(workers_.begin()->first);
+void InferencePool::DismissWorkers() {
+  for (const auto& [epoch, worker] : workers_) worker.stream.end(absl::OkStatus());
 }
 
 void InferencePool::Serve(const proto::WeightVersion& weights) {
@@ -32,7 +37,7 @@ void InferencePool::SendLoad(const Worker& worker) const {
   if (weights_.version() == 0) return;
   proto::InferenceCommand command;
   *command.mutable_load() = weights_;
-  worker.send(std::move(command));
+  worker.stream.send(std::move(command));
 }
 
 void InferencePool::Submit(proto::GenerateRequest request, uint64_t group, TokenSink& sink) {
@@ -52,7 +57,7 @@ absl::Status InferencePool::OnLoaded(const proto::WeightVersion& loaded, Worker&
 
 absl::Status InferencePool::OnReport(uint64_t epoch, const proto::InferenceReport& report) {
   const auto found = workers_.find(epoch);
-  if (found == workers_.end()) return absl::FailedPreconditionError("this worker has been given up on");
+  if (found == workers_.end()) return GivenUp();
   Worker& worker = found->second;
   if (report.has_loaded()) RETURN_IF_ERROR(OnLoaded(report.loaded(), worker));
   for (const proto::GenerateChunk& chunk : report.chunks()) {
@@ -82,7 +87,7 @@ void InferencePool::Flush(int64_t updates) {
     *commands[chosen].add_generate() = std::move(waiting.request);
   }
   for (size_t i = 0; i < ready.size(); ++i) {
-    if (!commands[i].generate().empty()) ready[i]->send(std::move(commands[i]));
+    if (!commands[i].generate().empty()) ready[i]->stream.send(std::move(commands[i]));
   }
 }
 

@@ -5,7 +5,6 @@
 #include <deque>
 #include <functional>
 #include <map>
-#include <optional>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
@@ -29,12 +28,18 @@ class TokenSink {
 // Not thread-safe.
 class InferencePool {
  public:
-  // Sends a command to a worker or, given none, ends its stream.
-  using Sender = std::function<void(std::optional<proto::InferenceCommand>)>;
+  struct Stream {
+    std::function<void(proto::InferenceCommand)> send;
+    std::function<void(const absl::Status&)> end;
+  };
 
-  void AddWorker(uint64_t epoch, Sender sender);
+  void AddWorker(uint64_t epoch, Stream stream);
+
+  // Tells the worker that it has been given up on, and hands its requests back.
   void RemoveWorker(uint64_t epoch);
-  void RemoveAllWorkers();
+
+  // Tells every worker that the job has ended.
+  void DismissWorkers();
 
   // Makes every worker load `weights`, which must already be in the ledger. With a checksum of 0, that of the first
   // worker to load them is taken.
@@ -56,7 +61,7 @@ class InferencePool {
     TokenSink* sink = nullptr;
   };
   struct Worker {
-    Sender send;
+    Stream stream;
     uint64_t loaded_version = 0;
     absl::flat_hash_map<uint64_t, TokenSink*> requests;
   };

@@ -23,7 +23,8 @@ proto::WeightVersion Weights(uint64_t version, int64_t updates, uint64_t checksu
 class InferencePoolTest : public testing::Test {
  protected:
   InferencePoolTest() {
-    pool_.AddWorker(kEpoch, [this](auto command) { requests_ += command ? command->generate_size() : 0; });
+    pool_.AddWorker(kEpoch, {.send = [this](const auto& command) { requests_ += command.generate_size(); },
+                             .end = [this](const absl::Status& status) { ending_ = status; }});
     pool_.Submit({}, 0, sink_);
   }
 
@@ -42,6 +43,7 @@ class InferencePoolTest : public testing::Test {
   InferencePool pool_;
   CountingSink sink_;
   int requests_ = 0;
+  absl::Status ending_;
 };
 
 TEST_F(InferencePoolTest, AWorkerGetsNoRequestUntilItsVersionAndChecksumMatch) {
@@ -67,6 +69,7 @@ TEST_F(InferencePoolTest, ALostWorkersRequestsGoBackToTheirRollouts) {
   ASSERT_EQ(RequestsSent(0), 1);
   pool_.RemoveWorker(kEpoch);
   EXPECT_EQ(sink_.ended, 1);
+  EXPECT_THAT(ending_, StatusIs(absl::StatusCode::kFailedPrecondition));
   EXPECT_THAT(Load(Weights(1, 0, 77)), StatusIs(absl::StatusCode::kFailedPrecondition));
 }
 

@@ -4,6 +4,7 @@
 #include <grpcpp/server_context.h>
 
 #include <deque>
+#include <functional>
 #include <utility>
 
 #include "absl/synchronization/notification.h"
@@ -50,9 +51,8 @@ class InferenceStream final : public grpc::ServerBidiReactor<proto::InferenceRep
     if (first) {
       epoch_ = report.epoch();
       // OnDone keeps this stream alive until it has removed the worker.
-      calls_.inference().AddWorker(epoch_, [this](std::optional<proto::InferenceCommand> command) {
-        command ? Send(*std::move(command)) : End(absl::OkStatus());
-      });
+      calls_.inference().AddWorker(epoch_, {.send = std::bind_front(&InferenceStream::Send, this),
+                                            .end = std::bind_front(&InferenceStream::End, this)});
     } else if (const absl::Status status = calls_.inference().OnReport(epoch_, report); !status.ok()) {
       calls_.OnBrokenWorker(WithContext(status, "inference worker"));
     }

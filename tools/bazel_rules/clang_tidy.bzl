@@ -10,6 +10,8 @@ def _clang_tidy_impl(target, ctx):
     flags.add_all([
         "-std=c++20",
         "-DNDEBUG",
+        "-fdelayed-template-parsing",  # Skips the libraries' unused templates.
+        "-Wno-delayed-template-parsing-in-cxx20",
         "-Wthread-safety",
         "-Wno-unknown-warning-option",
         "--target=x86_64-conda-linux-gnu",
