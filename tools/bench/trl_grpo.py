@@ -1,6 +1,7 @@
 """TRL's side of `baton bench grpo`. It takes turns as tools/bench/peer_process.h describes."""
 
 import argparse
+import ctypes
 import os
 import random
 import sys
@@ -36,6 +37,14 @@ class Turns(TrainerCallback):
 
     def on_step_end(self, *_: object, **__: object) -> None:
         self.reply_and_wait(time.perf_counter() - self.start)
+
+
+def keep_freed_memory() -> None:
+    """The malloc settings of Baton's trainer (base/allocator.h), which speed TRL up too."""
+    m_trim_threshold, m_mmap_threshold = -1, -3
+    libc = ctypes.CDLL(None)
+    libc.mallopt(m_mmap_threshold, 32 << 20)
+    libc.mallopt(m_trim_threshold, -1)
 
 
 def word_tokenizer(words: list[str]) -> PreTrainedTokenizerFast:
@@ -82,6 +91,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
+    keep_freed_memory()
     # Whatever the libraries print must not be taken for a reply.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
