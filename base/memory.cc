@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <array>
+#include <bit>
+#include <cmath>
 #include <vector>
 
 #include "absl/strings/numbers.h"
@@ -44,9 +46,8 @@ MemoryLimit FindMemoryLimit(const fs::path& root) {
 
 std::string ByteSizeText(uint64_t bytes) {
   constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  auto value = static_cast<double>(bytes);
-  size_t unit = 0;
-  for (; value >= 1024; value /= 1024) ++unit;
+  const int unit = (std::bit_width(bytes | 1) - 1) / 10;
+  const double value = std::ldexp(static_cast<double>(bytes), -10 * unit);
   return absl::StrFormat("%.*f %s", unit == 0 ? 0 : 1, value, kUnits[unit]);
 }
 

@@ -149,7 +149,7 @@ absl::StatusOr<WeightFiles::Source> WeightFiles::MatchQuantized(const Parameter&
 // "P.experts.E.gate_proj.weight" and its "up_proj" are the halves of P.experts.gate_up_proj[E], and its "down_proj" is
 // P.experts.down_proj[E].
 absl::StatusOr<WeightFiles::Source> WeightFiles::MatchFusedExpert(const Parameter& parameter, int experts) const {
-  const absl::Status missing = BadInput("tensor ", parameter.name, " is missing");
+  absl::Status missing = BadInput("tensor ", parameter.name, " is missing");
   const std::pair<std::string_view, std::string_view> around = absl::StrSplit(parameter.name, ".experts.");
   const std::pair<std::string_view, std::string_view> after = absl::StrSplit(around.second, '.');
   int64_t expert = 0;
