@@ -145,6 +145,7 @@ class Reference:
         keys, value = self.linear(f"{name}.wkv", memory.flatten(1), (n + 1) * d).view(-1, n + 1, d).split(n, 1)
         weight = self.weight(f"{name}.q_weight", n, d) * self.weight(f"{name}.k_weight", n, d)
         agreement = (self.unit(streams) * weight * self.unit(keys)).sum(2, keepdim=True) / math.sqrt(d)
+        self.least_agreement = min(self.least_agreement, agreement.abs().min().item())
         return streams + (agreement.sign() * agreement.abs().clamp(min=1e-6).sqrt()).sigmoid() * value
 
     def mix(self, name, streams):
@@ -161,6 +162,7 @@ class Reference:
 
     def __call__(self, ids):
         self.t = torch.arange(len(ids))
+        self.least_agreement = math.inf
         streams = self.weight("embed.weight", self.vocab_size, self.hidden_size)[ids, None].repeat(1, self.hc_mult, 1)
         read = torch.eye(self.hc_mult, dtype=torch.float64)[[0] * len(ids)]
         for layer in range(self.num_hidden_layers):

@@ -102,6 +102,19 @@ def random_shape(rng):
     }
 
 
+def well_conditioned_forest(rng, reference):
+    """Engram takes a square root of its agreement. Near zero, one float32 rounding moves gradients by percents."""
+
+    def clear_of_zero(ids):
+        reference(torch.tensor(ids))
+        return reference.least_agreement > 1e-4
+
+    while True:
+        sequences = random_forest(rng, reference.vocab_size, longest=rng.choice([6, 40, 80]))
+        if all(map(clear_of_zero, sequences)):
+            return sequences
+
+
 @pytest.mark.parametrize("seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 100))])
 def test_a_forest_equals_separate_sequences_in_any_shape(probe, golden, seed):
     rng = random.Random(seed)
@@ -110,8 +123,7 @@ def test_a_forest_equals_separate_sequences_in_any_shape(probe, golden, seed):
     config["text_config"] |= random_shape(rng) | ({"rope_scaling": None} if seed % 3 == 0 else {})
     (golden / "config.json").write_text(json.dumps(config))
     reference = Reference(config["text_config"], Tokenizer.from_file(str(golden / "tokenizer.json")), {})
-    sequences = random_forest(rng, 300, longest=rng.choice([6, 40, 80]))
-    reference(torch.tensor(sequences[0]))
+    sequences = well_conditioned_forest(rng, reference)
     save_file({name: value.detach().float() for name, value in reference.weights.items()}, golden / "model.safetensors")
 
     ours = probe(golden, sequences)
