@@ -77,8 +77,8 @@ add_call() {
   messages+=" \"arguments\": {\"command\": \"$1\"}}}]}, {\"role\": \"tool\", \"content\": \"$2\"}"
 }
 
-# Demonstrations teach the form of an episode and nothing else. They ignore what is asked: half read the file that the
-# prompt names, and all then do a random chore on the last file named. Only rewards can teach which chore is meant.
+# Demonstrations teach the form of an episode, and are mostly wrong. Half read the file that the prompt names, whether or
+# not it is a note. All then do a chore on the last file named, and four in five pick that chore at random.
 # shellcheck disable=SC2059
 print_demonstrations() {
   local count=0 target command
@@ -92,7 +92,9 @@ print_demonstrations() {
       if [[ $note ]]; then add_call "cat $note" "see $file"; else add_call "cat $file" "$first\\n$last"; fi
       target=$file
     fi
-    draw 4 && printf -v command "${commands[drawn]}" "$target"
+    draw 5
+    if ((drawn)); then draw 4 && chore=$drawn; fi
+    printf -v command "${commands[chore]}" "$target"
     add_call "$command" ""
     echo "{\"messages\": [$messages, {\"role\": \"assistant\", \"content\": \"Done\"}]}"
   done
