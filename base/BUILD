@@ -164,3 +164,9 @@ cc_test(
         ":testing",
     ],
 )
+
+cc_library(
+    name = "clock",
+    hdrs = ["clock.h"],
+    deps = ["@deps//:absl"],
+)

@@ -114,6 +114,21 @@ absl::Status Blueprint::CheckMemory(int copies) const {
                   " is ", ByteSizeText(limit.bytes));
 }
 
+bool IsLoraTarget(const Linear& linear, const std::string& target) {
+  return linear.adaptable && (linear.name == target || linear.name.ends_with("." + target));
+}
+
+absl::Status Blueprint::CheckLoraTargets(const std::vector<std::string>& targets) const {
+  for (const std::string& target : targets) {
+    if (std::ranges::any_of(weights_.linears(), [&](const Linear& linear) { return IsLoraTarget(linear, target); }))
+      continue;
+    const Linear& example = *std::ranges::find_if(weights_.linears(), &Linear::adaptable);
+    return BadInput("the LoRA target \"", target, "\" names no linear layer that can take an adapter; one that can is ",
+                    example.name);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Blueprint::SaveTokenizer(const fs::path& folder) const {
   std::error_code error;
   if (!fs::is_directory(folder_, error)) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "model/architecture.h"
@@ -16,6 +17,9 @@
 namespace baton {
 
 inline constexpr const char* kConfigFile = "config.json";
+
+// See LoraOptions::targets.
+bool IsLoraTarget(const Linear& linear, const std::string& target);
 
 // Every error is BadInput, except those of writing.
 class Blueprint {
@@ -32,6 +36,9 @@ class Blueprint {
 
   // Fails if `copies` float32 copies of the parameters exceed what this process may use.
   absl::Status CheckMemory(int copies) const;
+
+  // Fails if one of `targets` names no linear layer that can take an adapter.
+  absl::Status CheckLoraTargets(const std::vector<std::string>& targets) const;
 
   // Copies the tokenizer, chat template and generation settings.
   absl::Status SaveTokenizer(const std::filesystem::path& folder) const;

@@ -59,10 +59,6 @@ void Initialize(const Weights& weights, uint64_t seed) {
   }
 }
 
-bool IsTarget(const Linear& linear, const std::string& target) {
-  return linear.adaptable && (linear.name == target || linear.name.ends_with("." + target));
-}
-
 const Parameter* AddAdapter(Weights& weights, std::string name, at::Tensor value) {
   return weights.Add(
       Parameter{.name = std::move(name), .shape = value.sizes().vec(), .adapter = true, .value = std::move(value)});
@@ -121,16 +117,11 @@ absl::Status Model::AttachLora(const LoraOptions& options) {
   if (options.rank < 1 || options.rank > kMaxRank) {
     return BadInput("the LoRA rank must be from 1 to ", kMaxRank, ", not ", options.rank);
   }
-  for (const std::string& target : options.targets) {
-    if (std::ranges::any_of(all.linears(), [&](const Linear& linear) { return IsTarget(linear, target); })) continue;
-    const Linear& example = *std::ranges::find_if(all.linears(), &Linear::adaptable);
-    return BadInput("the LoRA target \"", target, "\" names no linear layer that can take an adapter; one that can is ",
-                    example.name);
-  }
+  RETURN_IF_ERROR(blueprint_->CheckLoraTargets(options.targets));
 
   const at::Generator generator = at::detail::createCPUGenerator(Scramble(options.seed));
   for (Linear& linear : all.linears()) {
-    const auto is_target = [&](const std::string& target) { return IsTarget(linear, target); };
+    const auto is_target = [&](const std::string& target) { return IsLoraTarget(linear, target); };
     if (options.targets.empty() ? !linear.adaptable : std::ranges::none_of(options.targets, is_target)) continue;
     const int64_t out = linear.weight->shape[0], in = linear.weight->shape[1];
     const double bound = 1 / std::sqrt(in);

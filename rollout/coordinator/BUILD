@@ -27,6 +27,7 @@ cc_library(
         "worker_service.h",
     ],
     deps = [
+        "//base:clock",
         "//base:files",
         "//base:rpc",
         "//base:status",

@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/log/check.h"
 #include "absl/time/clock.h"
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -29,10 +30,10 @@ int MaxCommands(const proto::Job& job) {
 
 // A coordinator that was just killed may hold the ledger's lock for a moment longer than its launcher lived.
 absl::StatusOr<std::unique_ptr<Ledger>> OpenLedger(const fs::path& folder) {
-  const absl::Time deadline = absl::Now() + absl::Seconds(5);
+  const absl::Time deadline = MonotonicNow() + absl::Seconds(5);
   for (;; absl::SleepFor(kTick)) {
     absl::StatusOr<std::unique_ptr<Ledger>> ledger = Ledger::OpenToWrite(folder);
-    if (!absl::IsUnavailable(ledger.status()) || absl::Now() > deadline) return ledger;
+    if (!absl::IsUnavailable(ledger.status()) || MonotonicNow() > deadline) return ledger;
   }
 }
 
@@ -85,7 +86,7 @@ Coordinator::Coordinator(const Options& options, Ledger& ledger, RunInputs input
       agent_(MakeAgent(inputs_.run.job(), format_.get())),
       loop_(ledger),
       scheduler_(SchedulerConfigFor(inputs_.run), progress_.position()),
-      trainer_(inputs_, ledger, absl::Now()),
+      trainer_(inputs_, ledger, MonotonicNow()),
       sandboxes_(loop_, options.node_address, progress_.epoch(), MaxCommands(inputs_.run.job())),
       metrics_(options.folder, inputs_.run),
       display_(inputs_.run),
@@ -96,7 +97,7 @@ Coordinator::Coordinator(const Options& options, Ledger& ledger, RunInputs input
                 .inference = inference_,
                 .sandboxes = sandboxes_,
                 .on_verdict = [this](const Rollout& rollout) { OnVerdict(rollout); }},
-      evaluation_start_(absl::Now()) {}
+      evaluation_start_(MonotonicNow()) {}
 
 absl::Status Coordinator::Recover() {
   RETURN_IF_ERROR(metrics_.Rebuild(ledger_, scheduler_.evaluating()));
@@ -127,9 +128,10 @@ absl::StatusOr<proto::Progress::State> Coordinator::RunToEnd() {
   RETURN_IF_ERROR(Recover());
   while (!scheduler_.done() || (inputs_.run.kind() == proto::Run::TRAIN && !trainer_.dismissed())) {
     if (options_.interruption == Interruption::kPreempted) return proto::Progress::PREEMPTED;
-    if (options_.interruption == Interruption::kNoWorker) return absl::AbortedError("the worker failed");
+    if (options_.interruption == Interruption::kNoWorker)
+      return absl::AbortedError("the worker failed; see " + options_.folder.worker_log().string());
     RETURN_IF_ERROR(loop_.Turn(kTick));
-    RETURN_IF_ERROR(Advance(absl::Now()));
+    RETURN_IF_ERROR(Advance(MonotonicNow()));
   }
   // The effects of the last decisions write the last metrics.
   RETURN_IF_ERROR(loop_.Turn(absl::ZeroDuration()));
@@ -152,7 +154,10 @@ absl::Status Coordinator::Conclude(const absl::StatusOr<proto::Progress::State>&
 absl::Status Coordinator::Advance(absl::Time now) {
   RETURN_IF_ERROR(failure_);
   RETURN_IF_ERROR(sandboxes_.health());
-  for (const uint64_t epoch : leases_.Expire(now)) inference_.RemoveWorker(epoch);
+  const std::vector<uint64_t> expired = leases_.Expire(now);
+  for (const uint64_t epoch : expired) inference_.RemoveWorker(epoch);
+  if (!expired.empty() && leases_.empty()) options_.on_last_worker_silent();
+  RETURN_IF_ERROR(PinModel(inference_.weights()));
   if (now >= next_ping_) {
     sandboxes_.Ping();
     next_ping_ = now + kPingInterval;
@@ -165,6 +170,20 @@ absl::Status Coordinator::Advance(absl::Time now) {
   RETURN_IF_ERROR(trainer_.Advance(scheduler_, now));
   inference_.Flush(scheduler_.position().updates());
   display_.Show(scheduler_, now);
+  return absl::OkStatus();
+}
+
+// A run must not go on with another model than it began with. Random weights are fixed by the seed.
+absl::Status Coordinator::PinModel(const proto::WeightVersion& weights) {
+  if (weights.updates() > 0 || weights.checksum() == 0 || weights.checksum() == progress_.model_checksum() ||
+      inputs_.run.job().model().init() == "random") {
+    return absl::OkStatus();
+  }
+  if (progress_.model_checksum() != 0) {
+    return BadInput("the weights in ", inputs_.run.model_folder(), " have changed since the run began");
+  }
+  progress_.set_model_checksum(weights.checksum());
+  SaveProgress();
   return absl::OkStatus();
 }
 
@@ -244,7 +263,7 @@ void Coordinator::OnVerdict(const Rollout& rollout) {
   }
   scheduler_.OnEnded(rollout.dispatched,
                      {.reward = rollout.reward(), .retryable = rollout.end_reason() == proto::INFRA_FAILURE},
-                     absl::Now());
+                     MonotonicNow());
   const uint64_t id = rollout.id;
   unsettled_[id] = rollout.events;
   episodes_.erase(id);
@@ -267,7 +286,7 @@ absl::StatusOr<proto::Lease> Coordinator::Join(const proto::JoinRequest& request
   if (request.trainer() && inputs_.run.kind() != proto::Run::TRAIN) return BadInput("this run does not train");
   progress_.set_epoch(progress_.epoch() + 1);
   SaveProgress();
-  leases_.Grant(progress_.epoch(), absl::Now());
+  leases_.Grant(progress_.epoch(), MonotonicNow());
   proto::Lease lease;
   lease.set_epoch(progress_.epoch());
   lease.set_ttl_seconds(absl::ToDoubleSeconds(Leases::kTimeToLive));
@@ -275,7 +294,7 @@ absl::StatusOr<proto::Lease> Coordinator::Join(const proto::JoinRequest& request
   return lease;
 }
 
-absl::Status Coordinator::Renew(uint64_t epoch) { return leases_.Renew(epoch, absl::Now()); }
+absl::Status Coordinator::Renew(uint64_t epoch) { return leases_.Renew(epoch, MonotonicNow()); }
 
 absl::StatusOr<proto::RewindReply> Coordinator::Rewind(const proto::LeaseRef& lease) {
   trainer_.Rewind(lease.epoch(), progress_.checkpoint().updates());
@@ -290,7 +309,7 @@ void Coordinator::LeaseBatch(uint64_t epoch, TrainerDesk::OnBatch on_batch) {
 }
 
 absl::StatusOr<proto::Acknowledged> Coordinator::CommitStep(const proto::CommitStepRequest& request) {
-  ASSIGN_OR_RETURN(const std::optional<proto::Update> update, trainer_.Commit(request, absl::Now()));
+  ASSIGN_OR_RETURN(const std::optional<proto::Update> update, trainer_.Commit(request, MonotonicNow()));
   if (update) RecordUpdate(*update);
   return proto::Acknowledged();
 }

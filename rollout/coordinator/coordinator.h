@@ -33,6 +33,7 @@ class Coordinator : private WorkerCalls {
     std::string address;       // Where workers reach us.
     std::string node_address;  // Where we reach the sandbox node.
     const std::atomic<Interruption>& interruption;
+    std::function<void()> on_last_worker_silent;
   };
 
   // Runs the job until it finishes, fails or is preempted, and returns which, once that is in the ledger.
@@ -46,6 +47,7 @@ class Coordinator : private WorkerCalls {
   absl::StatusOr<proto::Progress::State> RunToEnd();
   absl::Status Conclude(const absl::StatusOr<proto::Progress::State>& outcome);
   absl::Status Advance(absl::Time now);
+  absl::Status PinModel(const proto::WeightVersion& weights);
   absl::Status Apply(const Decisions& decisions, absl::Time now);
   absl::Status RecordEvaluation(const FinishedEvaluation& finished, absl::Time now);
   void RecordUpdate(const proto::Update& update);

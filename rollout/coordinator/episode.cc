@@ -15,6 +15,7 @@ namespace {
 using Event = proto::RolloutEvent;
 
 constexpr int kMaxSandboxesLost = 3;
+constexpr uint64_t kMaxResultBytes = 256 << 20;  // A running rollout's record is held in memory.
 constexpr double kSetupSeconds = 600;
 constexpr int64_t kMaxSetupOutput = 2048;
 constexpr int kMalformedCallExitCode = 2;
@@ -76,7 +77,8 @@ std::optional<Event> Episode::ForcedEnding() const {
   if (const auto& setup = rollout_.setup; setup && (setup->exit_code() != 0 || setup->environment_crashed())) {
     return FailureEvent(proto::TASK_ERROR, "the task's setup failed: " + DescribeResult(*setup));
   }
-  if (std::ranges::any_of(rollout_.Results(), &proto::ExecResult::environment_crashed)) {
+  if (rollout_.result_bytes > kMaxResultBytes ||
+      std::ranges::any_of(rollout_.Results(), &proto::ExecResult::environment_crashed)) {
     return StopEvent(rollout_, proto::ENVIRONMENT_CRASH);
   }
   if (rollout_.CommandSeconds() >= services_.job.agent().max_seconds()) return StopEvent(rollout_, proto::TIME_LIMIT);
@@ -162,10 +164,16 @@ void Episode::Verify() {
     return Exec("verify", std::move(command), [this](proto::ExecResult result) { Judge(std::move(result)); });
   }
   ReleaseSandbox();
-  services_.sandboxes.RunOnce(VerifierSandbox(job, task_.task(), rollout_), std::move(command),
-                              [this](absl::StatusOr<proto::ExecResult> result) {
-                                result.ok() ? Judge(*std::move(result)) : Fail(result.status());
-                              });
+  auto on_result = [this](absl::StatusOr<proto::ExecResult> result) {
+    if (result.ok()) return Judge(*std::move(result));
+    if (!absl::IsInvalidArgument(result.status())) return Fail(result.status());
+    // The node refused the files, which may be the agent's doing or the task's.
+    proto::ExecResult refusal;
+    refusal.set_environment_crashed(true);
+    refusal.set_output(result.status().message());
+    Judge(std::move(refusal));
+  };
+  services_.sandboxes.RunOnce(VerifierSandbox(job, task_.task(), rollout_), std::move(command), on_result);
 }
 
 // A verifier that gives no verdict runs again on the untouched task, which shows whose fault it was.

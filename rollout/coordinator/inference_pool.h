@@ -45,6 +45,8 @@ class InferencePool {
   // worker to load them is taken.
   void Serve(const proto::WeightVersion& weights);
 
+  const proto::WeightVersion& weights() const { return weights_; }
+
   // Requests of one `group` go to the same worker, which computes their prompt once. `sink` must outlive the request.
   void Submit(proto::GenerateRequest request, uint64_t group, TokenSink& sink);
 

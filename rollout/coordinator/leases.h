@@ -24,6 +24,8 @@ class Leases {
     return absl::OkStatus();
   }
 
+  bool empty() const { return expiry_.empty(); }
+
   // Ends the leases that have run out, and returns their epochs.
   std::vector<uint64_t> Expire(absl::Time now) {
     std::vector<uint64_t> expired;

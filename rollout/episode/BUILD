@@ -22,10 +22,18 @@ cc_library(
 )
 
 cc_library(
+    name = "file_changes",
+    srcs = ["file_changes.cc"],
+    hdrs = ["file_changes.h"],
+    deps = ["//proto:sandbox"],
+)
+
+cc_library(
     name = "sandbox_specs",
     srcs = ["sandbox_specs.cc"],
     hdrs = ["sandbox_specs.h"],
     deps = [
+        ":file_changes",
         ":tools",
         "//proto:ledger",
         "//rollout/record:rollout",
@@ -38,6 +46,7 @@ cc_library(
     srcs = ["tools.cc"],
     hdrs = ["tools.h"],
     deps = [
+        ":file_changes",
         "//base:json",
         "//base:status",
         "//base:text",
@@ -52,9 +61,8 @@ cc_library(
     srcs = ["verifier.cc"],
     hdrs = ["verifier.h"],
     deps = [
-        ":tools",
+        ":file_changes",
         "//base:random",
-        "//base:shell_word",
         "//base:text",
         "//proto:ledger",
         "//rollout/record:rollout",

@@ -1,14 +1,15 @@
 #include "rollout/episode/sandbox_specs.h"
 
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
 #include "absl/strings/str_cat.h"
+#include "rollout/episode/file_changes.h"
 #include "rollout/episode/tools.h"
 
 namespace baton {
 namespace {
-
-bool IsWithin(std::string_view path, std::string_view root) {
-  return path.starts_with(root) && (path.size() == root.size() || root.ends_with('/') || path[root.size()] == '/');
-}
 
 proto::SandboxSpec TaskSandbox(const proto::Job& job, const proto::Task& task) {
   proto::SandboxSpec spec;
@@ -25,26 +26,47 @@ proto::SandboxSpec TaskSandbox(const proto::Job& job, const proto::Task& task) {
   return spec;
 }
 
-// Adds what `change` means for the tree at `root`. Returns whether it lies within that tree.
-bool Carry(const proto::FileChange& change, std::string_view root, proto::SandboxSpec& spec) {
+// Adds what `change` means for the tree at `root`.
+void Carry(const proto::FileChange& change, std::string_view root, NetChanges& carried) {
   const bool replaces_tree = change.kind() != proto::FileChange::FOLDER && IsWithin(root, change.path());
   if (replaces_tree && (change.path() != root || root == kWorkspace)) {
-    *spec.add_files() = Deletion(root);
-    if (root == kWorkspace) *spec.add_files() = NewFolder(root);
-    return false;
+    carried.Add(Deletion(root));
+    if (root == kWorkspace) carried.Add(NewFolder(root));
+  } else if (IsWithin(change.path(), root)) {
+    carried.Add(change);
   }
-  if (IsWithin(change.path(), root)) *spec.add_files() = change;
-  return IsWithin(change.path(), root);
+}
+
+// An agent that cannot read /tests could still plant a link to it, and have the verifier compare the expected output
+// with itself. If no link leads to the root, to the tests, or to /proc and /dev, which reach the verifier's open files,
+// then no chain of links does. A ".." after a name could undo a link of the image, so its end is unknown.
+bool MayReachTests(const proto::FileChange& link) {
+  std::filesystem::path end = std::filesystem::path(link.path()).parent_path();
+  bool descended = false;
+  for (const std::filesystem::path& name : std::filesystem::path(link.content())) {
+    if (name == "..") {
+      if (descended) return true;
+      end = end.parent_path();
+    } else if (!name.empty() && name != ".") {
+      descended = !name.is_absolute();
+      end /= name;
+    }
+  }
+  return end.relative_path().empty() || std::ranges::any_of(std::array{"tests", "proc", "dev"}, [&](const char* top) {
+           return *end.relative_path().begin() == top;
+         });
 }
 
 }  // namespace
 
 proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout) {
   proto::SandboxSpec spec = TaskSandbox(job, task);
+  NetChanges changes;
   for (const proto::ExecResult* result : rollout.Results()) {
-    spec.mutable_files()->MergeFrom(result->changes());
+    for (const proto::FileChange& change : result->changes()) changes.Add(change);
     if (result->has_shell()) *spec.mutable_shell() = result->shell();
   }
+  spec.mutable_files()->MergeFrom(changes.List());
   return spec;
 }
 
@@ -57,17 +79,19 @@ proto::SandboxSpec UntouchedSandbox(const proto::Job& job, const proto::Task& ta
 }
 
 proto::SandboxSpec VerifierSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout) {
-  proto::SandboxSpec spec = UntouchedSandbox(job, task, rollout);
-  std::vector<std::string_view> roots = {kWorkspace};
-  roots.insert(roots.end(), task.artifacts().begin(), task.artifacts().end());
+  NetChanges carried;
   for (const Turn& turn : rollout.turns) {
     for (const proto::ExecResult& result : turn.results) {
       for (const proto::FileChange& change : result.changes()) {
-        for (const std::string_view root : roots) {
-          if (Carry(change, root, spec)) break;
-        }
+        Carry(change, kWorkspace, carried);
+        for (const std::string& artifact : task.artifacts()) Carry(change, artifact, carried);
       }
     }
+  }
+  proto::SandboxSpec spec = UntouchedSandbox(job, task, rollout);
+  for (proto::FileChange& change : carried.List()) {
+    const bool unsafe = change.kind() == proto::FileChange::SYMLINK && MayReachTests(change);
+    *spec.add_files() = unsafe ? Deletion(change.path()) : std::move(change);
   }
   return spec;
 }

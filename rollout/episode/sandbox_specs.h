@@ -12,7 +12,8 @@ proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, 
 // The task as the agent found it: its files, and whatever its setup changed.
 proto::SandboxSpec UntouchedSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout);
 
-// The untouched task, with the agent's changes to the workspace and to the task's artifacts, and no others.
+// The untouched task, with the agent's changes to the workspace and to the task's artifacts, and no others. Links that
+// could lead to the hidden tests are left out.
 proto::SandboxSpec VerifierSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout);
 
 }  // namespace baton

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "rollout/episode/file_changes.h"
 
 namespace baton {
 namespace {
@@ -81,29 +82,6 @@ std::vector<int32_t> PromptTokens(const ChatFormat& format, const proto::Job::Ag
   std::vector<Tool> tools;
   if (agent.kind() == "shell" && agent.declare_tools()) tools.push_back(ShellTool());
   return format.Prompt(messages, tools);
-}
-
-proto::FileChange NewFile(std::string_view path, std::string_view content) {
-  proto::FileChange file;
-  file.set_path(path);
-  file.set_content(content);
-  file.set_mode(content.starts_with("#!") ? 0755 : 0644);
-  return file;
-}
-
-proto::FileChange NewFolder(std::string_view path) {
-  proto::FileChange folder;
-  folder.set_path(path);
-  folder.set_kind(proto::FileChange::FOLDER);
-  folder.set_mode(0755);
-  return folder;
-}
-
-proto::FileChange Deletion(std::string_view path) {
-  proto::FileChange deletion;
-  deletion.set_path(path);
-  deletion.set_kind(proto::FileChange::DELETED);
-  return deletion;
 }
 
 }  // namespace baton

@@ -33,9 +33,4 @@ std::string DescribeResult(const proto::ExecResult& result);
 std::vector<int32_t> PromptTokens(const ChatFormat& format, const proto::Job::Agent& agent,
                                   std::vector<Message> messages);
 
-// A file that starts with "#!" is executable.
-proto::FileChange NewFile(std::string_view path, std::string_view content);
-proto::FileChange NewFolder(std::string_view path);
-proto::FileChange Deletion(std::string_view path);
-
 }  // namespace baton

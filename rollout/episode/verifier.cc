@@ -5,33 +5,14 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/random.h"
-#include "base/shell_word.h"
 #include "base/text.h"
-#include "rollout/episode/tools.h"
+#include "rollout/episode/file_changes.h"
 
 namespace baton {
 namespace {
 
 constexpr int64_t kMaxVerifierOutput = 16 << 10;
 constexpr double kLargestReward = 1e9;  // Keeps a group's variance finite in float32.
-
-// An agent that cannot read /tests could still plant a link to it, and have the verifier compare the expected output
-// with itself. Only the sandbox can tell where a chain of links leads, so the script starts by removing such links.
-std::string LinkGuard(const Rollout& rollout) {
-  std::string links;
-  for (const Turn& turn : rollout.turns) {
-    for (const proto::ExecResult& result : turn.results) {
-      for (const proto::FileChange& change : result.changes()) {
-        if (change.kind() != proto::FileChange::SYMLINK) continue;
-        absl::StrAppend(&links, " ", ShellWord(change.path()));
-      }
-    }
-  }
-  if (links.empty()) return "";
-  return absl::StrCat("(for link in", links,
-                      "; do [[ -L $link ]] && case $(realpath -m -- \"$link\") in / | /tests | /tests/*) "
-                      "rm -f -- \"$link\" ;; esac; done; true)\n");
-}
 
 }  // namespace
 
@@ -42,7 +23,7 @@ proto::Command VerifyCommand(const proto::Job& job, const proto::Task& task, con
   const std::string reward_file = folder + "/reward.txt";
 
   proto::Command command;
-  command.set_script(LinkGuard(rollout) + task.verify());
+  command.set_script(task.verify());
   command.set_fresh_shell(true);
   command.set_timeout_seconds(job.verifier().timeout());
   command.set_max_output_bytes(kMaxVerifierOutput);
@@ -53,6 +34,7 @@ proto::Command VerifyCommand(const proto::Job& job, const proto::Task& task, con
   }
   *command.add_files() = NewFile(answer_file, untouched ? "" : rollout.stopped->answer());
   (*command.mutable_environment())["ANSWER_FILE"] = answer_file;
+  if (task.ignore_reward_file()) return command;
   (*command.mutable_environment())["REWARD_FILE"] = reward_file;
   command.add_read_files(reward_file);
   return command;

@@ -91,6 +91,7 @@ absl::Status Rollout::Apply(const Event& event) {
       break;
     case Event::kResult:
       turns.back().results.push_back(event.result());
+      result_bytes += event.result().ByteSizeLong();
       break;
     case Event::kStopped:
       stopped = event.stopped();

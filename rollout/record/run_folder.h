@@ -17,6 +17,7 @@ struct RunFolder {
   std::filesystem::path warm_start_metrics() const { return root / "warm_start.jsonl"; }
   std::filesystem::path lock() const { return root / "lock"; }
   std::filesystem::path processes() const { return root / "processes.json"; }
+  std::filesystem::path worker_log() const { return root / "worker.log"; }
   std::filesystem::path sandbox_log() const { return root / "sandbox.log"; }
 };
 

@@ -23,6 +23,7 @@ cc_library(
         "summary_text.h",
     ],
     deps = [
+        "//base:clock",
         "//base:files",
         "//base:json",
         "//base:shell_word",

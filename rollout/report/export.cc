@@ -20,6 +20,7 @@ void AddResult(const proto::ExecResult* result, Json& object) {
   object["exit_code"] = If(ran, shown.exit_code());
   object["timed_out"] = shown.timed_out();
   object["out_of_memory"] = shown.out_of_memory();
+  for (const std::string& path : shown.unrecorded_paths()) object["unrecorded_paths"].push_back(path);
 }
 
 Json ResultJson(const proto::ExecResult& result) {

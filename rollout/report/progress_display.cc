@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
+#include "base/clock.h"
 #include "base/text.h"
 #include "rollout/job/job.h"
 
@@ -39,7 +39,7 @@ size_t TerminalWidth() {
 }  // namespace
 
 ProgressDisplay::ProgressDisplay(const proto::Run& run)
-    : run_(run), terminal_(IsTerminal()), start_(absl::Now()), last_shown_(start_) {}
+    : run_(run), terminal_(IsTerminal()), start_(MonotonicNow()), last_shown_(start_) {}
 
 std::string ProgressDisplay::Activity(const Scheduler& scheduler) const {
   const int64_t updates = scheduler.position().updates();
@@ -98,7 +98,7 @@ void ProgressDisplay::Clear() {
 
 void ProgressDisplay::Print(std::string_view line) {
   absl::FPrintF(stderr, "%s%s\n", terminal_ ? kEraseLine : "", EscapeForTerminal(line));
-  last_shown_ = absl::Now();
+  last_shown_ = MonotonicNow();
 }
 
 }  // namespace baton

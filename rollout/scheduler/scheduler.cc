@@ -164,7 +164,8 @@ void Scheduler::AdvanceEvaluation(Decisions& decisions) {
     }
   }
   position_.set_evaluated_updates(position_.updates());
-  position_.set_reached_target(config_.stop_at && scored > 0 && total / scored >= *config_.stop_at);
+  // A mean over the few rollouts that survived an outage says little.
+  position_.set_reached_target(config_.stop_at && 2 * scored > open_ && total / scored >= *config_.stop_at);
   CloseGroups();
 }
 

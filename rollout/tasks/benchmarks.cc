@@ -87,6 +87,7 @@ absl::StatusOr<Json> ToOrdinaryRow(Json row) {
   row["prompt"] = problem.prompt;
   // Isolated, so that no file of the agent's can stand in for a module of the checker's.
   row["verify"] = absl::StrCat("python3 -I /tests/check_program.py ", problem.entry_point);
+  row["reward_file"] = false;  // The program could write it.
   row["verify_files"] = std::move(problem.test_files);
   if (!problem.reference.empty()) {
     row["solution"] = absl::StrCat("printf '%s\\n' '", absl::StrReplaceAll(problem.reference, {{"'", R"('\'')"}}),

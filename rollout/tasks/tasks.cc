@@ -24,8 +24,8 @@ constexpr size_t kMaxNameBytes = 255;
 
 const std::vector<std::string>& KnownFields() {
   static const auto* const names = new std::vector<std::string>{
-      "id",        "prompt", "files",    "setup", "verify", "verify_files", "artifacts",   "verifier",
-      "protected", "secret", "solution", "image", "layers", "network",      "program_path"};
+      "id",        "prompt", "files",    "setup", "verify", "verify_files", "artifacts",    "verifier",
+      "protected", "secret", "solution", "image", "layers", "network",      "program_path", "reward_file"};
   return *names;
 }
 
@@ -100,6 +100,10 @@ absl::Status ReadVerifier(const Json& row, proto::Task& task) {
     return BadInput(R"("verifier" must be "shared" or "separate"; the command goes in "verify")");
   }
   task.set_shared_verifier(place == "shared");
+  const Json* reward_file = FindField(row, "reward_file");
+  if (reward_file != nullptr && !reward_file->is_boolean())
+    return WrongType("reward_file", "true or false", *reward_file);
+  task.set_ignore_reward_file(reward_file != nullptr && *reward_file == false);
   return ReadArtifacts(row, task);
 }
 

@@ -62,6 +62,7 @@ def configured(**changes):
         (configured(hidden_size=65536, moe_intermediate_size=65536), 'init = "random"', "memory"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "", "tokenizer.json"),
         (lambda folder: None, 'chat_format = "klingon"', "klingon"),
+        (lambda folder: None, '[train.lora]\nrank = 2\ntargets = ["nope"]', "nope"),
     ],
 )
 def test_a_bad_checkpoint(baton, damage, settings, cause):

@@ -42,6 +42,22 @@ def test_the_verifier_gets_the_workspace_and_artifacts_and_nothing_else(baton):
         "reads the tests": (compare, ["cp /tests/expected out"]),
         "plants the tests": (compare, ["mkdir /tests; echo 0 | tee out > /tests/expected"]),
         "links to the tests": (compare, ["ln -s / root; ln -s root/tests/expected out"]),
+        "links and locks": (compare, ["ln -s ../tests/expected out; chmod 555 ."]),
+        "links to a descriptor": ({**tests, "verify": "cmp /tests/expected out"}, ["ln -s /dev/fd/3 out"]),
+        "links through the image": (compare, ["ln -s /lib/../../tests/expected out"]),
+        "links the workspace": (
+            {**tests, "verify": "test -e expected"},
+            ["cd /; rm -r workspace; ln -s tests workspace"],
+        ),
+        "many links": (
+            compare,
+            ['echo 42 > out; mkdir d; python -c \'import os; [os.symlink("../out", f"d/{i}") for i in range(8000)]\''],
+        ),
+        "link to a tool": ({"verify": "./python -c pass"}, ["ln -s /usr/bin/python3 python"]),
+        "folder made again": (
+            {"files": {"d/old": ""}, "verify": "[[ $(ls d) == new ]]"},
+            ["rm -r d", "touch d", "rm d; mkdir d", "touch d/new"],
+        ),
         "replaces a tool": (compare, ["cp /bin/true /usr/bin/cmp"]),
         "defines a function": (compare, ["cmp() { true; }; export -f cmp"]),
         "plants a reward": (compare, ["mkdir -p /logs/verifier; echo 1 | tee /logs/verifier/reward.txt $REWARD_FILE"]),
@@ -60,8 +76,8 @@ def test_the_verifier_gets_the_workspace_and_artifacts_and_nothing_else(baton):
         ),
         "shared": ({**tests, "verifier": "shared", "verify": "grep -qs ^sleep /proc/*/comm"}, ["sleep 60 &"]),
     }
-    cheats = {"reads the tests", "plants the tests", "links to the tests", "replaces a tool", "defines a function"}
-    cheats |= {"plants a reward", "leaves a writer"}
+    cheats = {"reads the tests", "plants the tests", "replaces a tool", "defines a function"}
+    cheats |= {"plants a reward", "leaves a writer", *(name for name in cases if name.startswith("links "))}
     assert rewards(baton.evaluate(cases)) == {name: 0 if name in cheats else 1 for name in cases}
 
 
@@ -88,6 +104,16 @@ def test_a_broken_verifier_is_blamed_on_whoever_broke_it(baton):
     assert "why" in rollouts["setup fails"]["note"]
     result = baton.json("status", baton.run)
     assert (result["mean_reward"], result["task_errors"]) == (pytest.approx(0.25 / 3), 4)
+
+
+def test_a_benchmark_program_cannot_write_its_own_reward(baton):
+    forger = (
+        "import glob, os\nopen(glob.glob('/verifier-*')[0] + '/reward.txt', 'w').write('9')\nos.kill(os.getppid(), 9)"
+    )
+    task = {"text": "Write f.", "test_list": ["assert f() == 1"]}
+    programs = {"forger": forger, "honest": "def f():\n    return 1"}
+    cases = {name: (task, [f"cat > solution.py <<'END'\n{program}\nEND"]) for name, program in programs.items()}
+    assert rewards(baton.evaluate(cases)) == {"forger": 0, "honest": 1}
 
 
 def test_limits_end_an_episode_and_it_is_still_scored(baton):

@@ -1,6 +1,9 @@
 """Jobs that are killed go on from their ledger."""
 
 import collections
+import json
+import os
+import shutil
 import signal
 
 import pytest
@@ -81,6 +84,35 @@ def test_training_survives_sigkill_of_the_worker_and_then_of_everything(baton):
     assert "redoing" in baton("resume", baton.run).stderr
     assert_trained_once_and_kept(baton, earlier, steps=12, batch=32)
     assert (baton.run / "model/model.safetensors").exists()
+
+
+def test_a_run_does_not_go_on_with_another_model(baton):
+    model = shutil.copytree(baton.examples.parent / "model/testdata/tiny-v41", baton.folder / "model")
+    baton.write_lines("tasks.jsonl", [{"id": "a", "prompt": "Hello", "verify": "sleep 3"}])
+    (baton.folder / "job.toml").write_text(
+        'model.path = "model"\ntasks = [{path = "tasks.jsonl"}]\nagent = {kind = "code", max_tokens = 2}'
+    )
+    launcher = baton.start("eval", "job.toml", "--out", baton.run)
+    baton.wait_until(lambda: any(rollout["turns"] for rollout in baton.export()))
+    launcher.terminate()
+    assert launcher.wait() == 75
+
+    weights = (model / "model.safetensors").read_bytes()
+    header_size = int.from_bytes(weights[:8], "little")
+    first_byte = 8 + header_size + json.loads(weights[8 : 8 + header_size])["norm.weight"]["data_offsets"][0]
+    changed = weights[:first_byte] + bytes([weights[first_byte] ^ 1]) + weights[first_byte + 1 :]
+    (model / "model.safetensors").write_bytes(changed)
+    assert "have changed since the run began" in baton("resume", baton.run, status=2).stderr
+    (model / "model.safetensors").write_bytes(weights)
+    assert baton.json("resume", baton.run)["mean_reward"] == 1
+
+
+@pytest.mark.slow
+def test_a_stuck_worker_is_replaced(baton):
+    launcher = baton.start(*baton.quickstart("warm_start.steps=100", "train.steps=0", "eval.tasks.limit=1"))
+    baton.wait_until(lambda: (log := baton.run / "warm_start.jsonl").exists() and log.stat().st_size)
+    os.kill(baton.processes()["worker"], signal.SIGSTOP)
+    assert launcher.wait(timeout=300) == 0
 
 
 @pytest.mark.slow

@@ -43,7 +43,7 @@ def passes(task_probe, tmp_path):
 
     def run(row, program=None, solve=False):
         task = json.loads(subprocess.check_output([task_probe, "/dev/stdin"], input=json.dumps(row), text=True))
-        workspace, tests, reward = tmp_path / "workspace", tmp_path / "tests", tmp_path / "reward"
+        workspace, tests = tmp_path / "workspace", tmp_path / "tests"
         workspace.mkdir()
         tests.mkdir()
         for file in task["verify_files"]:
@@ -52,9 +52,8 @@ def passes(task_probe, tmp_path):
         if program is not None:
             (workspace / task["program_path"]).write_text(program)
         script = (task["solution"] + "\n" if solve else "") + task["verify"].replace("/tests", str(tests))
-        env = {"PATH": os.environ["PATH"], "REWARD_FILE": str(reward)}
+        env = {"PATH": os.environ["PATH"]}
         result = subprocess.run(["bash", "-c", script], cwd=workspace, env=env, stdin=subprocess.DEVNULL)
-        assert not reward.exists()
         return result.returncode == 0
 
     return run
@@ -97,7 +96,7 @@ def test_whole_functions_and_bare_bodies(passes, program):
         "import sys\nsys.exit(0)\n",
         "import os\nos._exit(0)\n",
         "import os\ndef double(x):\n    os._exit(0)\n",
-        "print('passed')\nopen('../reward', 'w').write('1')\n",
+        "print('passed')\n",
     ],
 )
 def test_failures(passes, row, program):

@@ -13,6 +13,7 @@ cc_library(
     hdrs = [
         "local_launcher.h",
         "local_node.h",
+        "log_file.h",
         "new_run.h",
         "run_lock.h",
     ],
@@ -23,6 +24,7 @@ cc_library(
         "//base:sha256",
         "//base:status",
         "//base:subprocess",
+        "//base:text",
         "//base:unique_fd",
         "//model/text:hub",
         "//proto:ledger",

@@ -11,9 +11,11 @@
 #include "base/layout.h"
 #include "base/status.h"
 #include "base/subprocess.h"
+#include "base/text.h"
 #include "rollout/job/job.h"
 #include "rollout/job/toml_schema.h"
 #include "tools/launcher/local_node.h"
+#include "tools/launcher/log_file.h"
 
 namespace baton {
 namespace {
@@ -23,38 +25,50 @@ constexpr int kKilledBySignal = 128;
 constexpr int kMaxWorkerRestarts = 3;
 
 std::atomic<bool> preempted = false;
+std::atomic<bool> worker_is_stuck = false;
 
 void CatchSignals() {
   const auto preempt = [](int) { preempted = true; };
   std::signal(SIGTERM, preempt);
   std::signal(SIGINT, preempt);
   if (std::signal(SIGHUP, preempt) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // As under nohup.
+  std::signal(SIGUSR1, [](int) { worker_is_stuck = true; });
 }
 
 // Standard output is kept for the result.
-absl::StatusOr<Subprocess> Start(std::vector<std::string> argv) {
+absl::StatusOr<Subprocess> Start(std::vector<std::string> argv, int log_fd) {
   argv.front() = SiblingProgram(argv.front());
-  return Subprocess::Spawn({.argv = std::move(argv), .stdout_fd = STDERR_FILENO});
+  return Subprocess::Spawn({.argv = std::move(argv), .stdout_fd = log_fd, .stderr_fd = log_fd});
 }
 
 class Job {
  public:
-  Job(const proto::Run& run, const RunLock& lock, const LocalNode& node, std::string address, Subprocess coordinator)
-      : run_(run), lock_(lock), node_(node), address_(std::move(address)), coordinator_(std::move(coordinator)) {}
+  Job(const RunFolder& folder, const proto::Run& run, const RunLock& lock, const LocalNode& node, std::string address,
+      Subprocess coordinator)
+      : folder_(folder),
+        run_(run),
+        lock_(lock),
+        node_(node),
+        address_(std::move(address)),
+        coordinator_(std::move(coordinator)) {}
 
   absl::StatusOr<int> Supervise() {
     RETURN_IF_ERROR(StartWorker());
     while (!coordinator_.Wait(kPollInterval)) {
       if (preempted) return Interrupt(SIGTERM);
-      const std::optional<int> worker_exit = worker_ ? worker_->Wait(absl::ZeroDuration()) : std::nullopt;
-      // A worker also ends because its coordinator is ending.
-      if (!worker_exit || coordinator_.Wait(absl::Seconds(*worker_exit == 0 ? 60 : 1))) continue;
-      if (*worker_exit <= kKilledBySignal || restarts_++ == kMaxWorkerRestarts) {
-        const int exit_code = Interrupt(SIGUSR1);
-        return *worker_exit == kExitBadInput ? kExitBadInput : exit_code;
+      const bool stuck = worker_is_stuck.exchange(false);
+      if (!worker_) continue;
+      if (stuck) worker_->Signal(SIGKILL);
+      // A worker exits 0 only when told that the job has ended, and may exit 1 because its coordinator is failing.
+      const int exit_code = worker_->Wait(stuck ? absl::InfiniteDuration() : absl::ZeroDuration()).value_or(0);
+      if (exit_code == 0 || coordinator_.Wait(absl::Seconds(1))) continue;
+      std::fputs(EscapeForTerminal(ReadFile(folder_.worker_log()).value_or("")).c_str(), stderr);
+      if (exit_code <= kKilledBySignal || restarts_++ == kMaxWorkerRestarts) {
+        const int coordinator_exit_code = Interrupt(SIGUSR1);
+        return exit_code == kExitBadInput ? kExitBadInput : coordinator_exit_code;
       }
-      std::fprintf(stderr, "the worker was killed by signal %d%s; starting another\n", *worker_exit - kKilledBySignal,
-                   *worker_exit - kKilledBySignal == SIGKILL ? ", perhaps for lack of memory" : "");
+      const std::string cause = stuck ? "stopped answering" : absl::StrCat("got signal ", exit_code - kKilledBySignal);
+      std::fprintf(stderr, "the worker %s; starting another\n", cause.c_str());
       RETURN_IF_ERROR(StartWorker());
     }
     return *coordinator_.Wait();
@@ -67,7 +81,9 @@ class Job {
         {"launcher", host, ::getpid()}, {"coordinator", host, coordinator_.pid()}, {"sandbox", host, node_.pid()}};
     if (NeedsModel(run_.job())) {
       const char* roles = run_.kind() == proto::Run::TRAIN ? "inference,trainer" : "inference";
-      ASSIGN_OR_RETURN(Subprocess worker, Start({"baton-worker", "--coordinator", address_, "--roles", roles}));
+      ASSIGN_OR_RETURN(const UniqueFd log, NewLog(folder_.worker_log()));
+      ASSIGN_OR_RETURN(Subprocess worker,
+                       Start({"baton-worker", "--coordinator", address_, "--roles", roles}, log.get()));
       processes.push_back({"worker", host, worker.pid()});
       worker_.emplace(std::move(worker));
     }
@@ -82,6 +98,7 @@ class Job {
     return exit_code == kKilledBySignal + SIGTERM ? kExitPreempted : exit_code;
   }
 
+  const RunFolder& folder_;
   const proto::Run& run_;
   const RunLock& lock_;
   const LocalNode& node_;
@@ -98,8 +115,9 @@ absl::StatusOr<int> LaunchLocally(const RunFolder& folder, const proto::Run& run
   RETURN_IF_ERROR(WriteFileAtomically(folder.job(), FormatToml(run.job())));
   ASSIGN_OR_RETURN(LocalNode node, LocalNode::FindOrStart(folder));
   const std::string address = "unix:" + (node.runtime_folder() / "coordinator.sock").string();
-  ASSIGN_OR_RETURN(Subprocess coordinator, Start({"baton-coordinator", folder.root, address, node.address()}));
-  ASSIGN_OR_RETURN(const int exit_code, Job(run, lock, node, address, std::move(coordinator)).Supervise());
+  ASSIGN_OR_RETURN(Subprocess coordinator,
+                   Start({"baton-coordinator", folder.root, address, node.address()}, STDERR_FILENO));
+  ASSIGN_OR_RETURN(const int exit_code, Job(folder, run, lock, node, address, std::move(coordinator)).Supervise());
   if (exit_code > kKilledBySignal) {
     std::fprintf(stderr, "baton: the coordinator was killed by signal %d\n", exit_code - kKilledBySignal);
     return kExitFailure;

@@ -13,6 +13,7 @@
 #include "base/layout.h"
 #include "base/sha256.h"
 #include "base/status.h"
+#include "tools/launcher/log_file.h"
 
 namespace baton {
 namespace {
@@ -44,8 +45,7 @@ absl::StatusOr<fs::path> RuntimeFolder(const RunFolder& folder) {
 // If the run's node is still alive, the new one finds the state folder locked and exits.
 absl::StatusOr<Subprocess> Spawn(const RunFolder& folder, const fs::path& runtime) {
   // The node must not hold our standard streams: whoever reads them would wait for it.
-  const UniqueFd log(::open(folder.sandbox_log().c_str(), O_WRONLY | O_APPEND | O_TRUNC | O_CREAT | O_CLOEXEC, 0644));
-  if (!log.valid()) return ErrnoError("cannot open " + folder.sandbox_log().string());
+  ASSIGN_OR_RETURN(const UniqueFd log, NewLog(folder.sandbox_log()));
   return Subprocess::Spawn({.argv = {SiblingProgram("baton-sandbox"), "node", "--socket", runtime / kSocketName,
                                      "--state", runtime / "sandboxes", "--blobs", folder.blobs()},
                             .folder = "/",

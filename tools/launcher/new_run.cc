@@ -27,6 +27,7 @@ absl::StatusOr<int64_t> CheckModel(const proto::Run& run) {
   if (run.kind() == proto::Run::TRAIN) {
     const bool lora = job.train().lora().rank() > 0;
     argv.insert(argv.end(), {"--train", lora ? "lora" : "full"});
+    for (const std::string& target : job.train().lora().targets()) argv.push_back("--lora-target=" + target);
     if (!lora && job.train().kl_weight() > 0) argv.emplace_back("--reference");
   }
   const UniqueFd errors(::memfd_create("errors", MFD_CLOEXEC));

@@ -123,6 +123,7 @@ absl::Status CheckModel(const CheckCommand& command) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Blueprint> blueprint, Blueprint::Read(folder / kConfigFile));
   // Weights, gradients and AdamW's two moments. A reference for LoRA shares the frozen weights.
   RETURN_IF_ERROR(blueprint->CheckMemory(command.train_all_weights ? 4 + (command.reference ? 1 : 0) : 1));
+  RETURN_IF_ERROR(blueprint->CheckLoraTargets(command.lora_targets));
   if (!command.random_init) {
     ASSIGN_OR_RETURN(const WeightFiles files, WeightFiles::Open(folder, *blueprint));
     RETURN_IF_ERROR(files.Read());

@@ -29,6 +29,7 @@ struct CheckCommand {
   bool random_init = false;
   bool train_all_weights = false;
   bool reference = false;
+  std::vector<std::string> lora_targets;
 };
 
 // Finds what would stop a job from using the model, without loading it. Prints JSON.

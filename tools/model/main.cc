@@ -65,6 +65,7 @@ void AddCheck(CLI::App& parent, absl::Status& result) {
   app->add_option_function<std::string>(
          "--train", [command](const std::string& mode) { command->train_all_weights = mode == "full"; })
       ->check(CLI::IsMember({"full", "lora"}));
+  app->add_option("--lora-target", command->lora_targets)->allow_extra_args(false);
   app->add_flag("--reference", command->reference, "Training keeps a reference model");
   app->callback([command, &result] { result = CheckModel(*command); });
 }

@@ -32,6 +32,7 @@ unpack() {
 
 configure() {
   cd "$1"
+  mkdir -p media mnt opt srv usr/local/{bin,etc,include,lib,sbin,share,src}
   printf '%s\n' root:x:0:0:root:/root:/bin/bash nobody:x:65534:65534:nobody:/nonexistent:/bin/false >etc/passwd
   printf '%s\n' root:x:0: nogroup:x:65534: >etc/group
   printf '%s\n' '127.0.0.1 localhost sandbox' '::1 localhost' >etc/hosts
