@@ -132,6 +132,12 @@ cc_library(
 )
 
 cc_library(
+    name = "fault_point",
+    srcs = ["fault_point.cc"],
+    hdrs = ["fault_point.h"],
+)
+
+cc_library(
     name = "fences",
     srcs = ["fences.cc"],
     hdrs = ["fences.h"],
