@@ -61,6 +61,7 @@ cc_library(
     deps = [
         ":engine",
         "//base:status",
+        "//base:text",
         "//model",
     ],
 )

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "base/text.h"
 #include "model/model.h"
 
 namespace baton {
@@ -28,8 +29,15 @@ absl::StatusOr<proto::InferenceReport> InferenceRole::Step() {
   if (!to_load_) return serving_ ? engine_->Step() : report;
 
   serving_ = false;
-  ASSIGN_OR_RETURN(*report.mutable_loaded(), Load(*std::exchange(to_load_, std::nullopt)));
-  engine_->AdoptWeights(report.loaded().version());
+  const proto::WeightVersion wanted = *std::exchange(to_load_, std::nullopt);
+  const absl::StatusOr<proto::WeightVersion> loaded = Load(wanted);
+  if (!loaded.ok()) {
+    report.mutable_load_failed()->set_version(wanted.version());
+    report.mutable_load_failed()->set_error(ToValidUtf8(loaded.status().message()));  // It may quote damaged bytes.
+    return report;
+  }
+  *report.mutable_loaded() = *loaded;
+  engine_->AdoptWeights(loaded->version());
   serving_ = true;
   return report;
 }
@@ -38,9 +46,7 @@ absl::StatusOr<proto::InferenceReport> InferenceRole::Step() {
 absl::StatusOr<proto::WeightVersion> InferenceRole::Load(proto::WeightVersion wanted) {
   const std::string name = absl::StrCat("weight version ", wanted.version());
   if (loader_ && !wanted.location().empty()) {
-    const absl::Status read = loader_(wanted.location());
-    // The folder is our own, so a fault in it is not the user's bad input.
-    if (!read.ok()) return absl::DataLossError(absl::StrCat("cannot load ", name, ": ", read.message()));
+    RETURN_IF_ERROR(WithContext(loader_(wanted.location()), "cannot load " + name));
   }
   const uint64_t checksum = loader_ ? model_.Checksum() : published_->checksum();
   const bool first_to_report = wanted.location().empty() && wanted.checksum() == 0;

@@ -30,8 +30,8 @@ class InferenceRole {
   void WeightsWillChange();
   void WeightsChanged(const proto::WeightVersion& published) { published_ = published; }
 
-  // Loads weights, or runs one iteration of the engine. The report may be empty. DataLoss if the weights cannot be
-  // read or do not match their checksum. After an error the role is of no more use.
+  // Loads weights, or runs one iteration of the engine. The report may be empty. If weights cannot be read or do not
+  // match their checksum, it says so, and requests wait for a later load. After an error the role is of no more use.
   absl::StatusOr<proto::InferenceReport> Step();
 
   // True when Step has nothing to do until the next command.

@@ -67,20 +67,40 @@ cc_library(
     hdrs = ["trainer_role.h"],
     deps = [
         ":trainer",
+        "//base:clock",
+        "//base:fault_point",
         "//base:rpc",
+        "//base:text",
+        "//proto:worker_grpc",
+    ],
+)
+
+cc_library(
+    name = "test_support",
+    testonly = True,
+    srcs = [
+        "fake_coordinator.cc",
+        "test_support.cc",
+    ],
+    hdrs = [
+        "fake_coordinator.h",
+        "test_support.h",
+    ],
+    copts = ["-O0"],
+    deps = [
+        "//base:files",
+        "//base:random",
+        "//base:testing",
+        "//model",
         "//proto:worker_grpc",
     ],
 )
 
 cc_test(
     name = "trainer_test",
-    srcs = glob(["*_test.cc"]) + [
-        "test_support.cc",
-        "test_support.h",
-    ],
+    srcs = glob(["*_test.cc"]),
     deps = [
+        ":test_support",
         ":trainer_role",
-        "//base:random",
-        "//base:testing",
     ],
 )

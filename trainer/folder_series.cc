@@ -37,22 +37,28 @@ absl::StatusOr<std::string> FolderSeries::Add(int64_t updates,
   return name;
 }
 
-absl::Status FolderSeries::KeepOnly(const std::set<std::string>& names) const {
+std::set<std::string> FolderSeries::List() const {
+  std::set<std::string> names;
   std::error_code error;
   for (fs::directory_iterator entry(parent_, error), end; !error && entry != end; entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    if (!names.contains(name) && MayDelete(name)) fs::remove_all(entry->path(), error);
-    if (error) break;
+    if (const std::string name = entry->path().filename(); IsMember(name)) names.insert(name);
   }
-  if (!error || error == std::errc::no_such_file_or_directory) return absl::OkStatus();
-  return absl::ErrnoToStatus(error.value(), "cannot clean " + parent_.string());
+  return names;
 }
 
-bool FolderSeries::MayDelete(std::string_view name) const {
+void FolderSeries::Delete(const std::set<std::string>& names) const {
+  for (const std::string& name : names) {
+    std::error_code error;
+    if (IsMember(name)) fs::remove_all(parent_ / name, error);
+    if (error) absl::FPrintF(stderr, "baton: cannot delete %s: %s\n", (parent_ / name).string(), error.message());
+  }
+}
+
+bool FolderSeries::IsMember(std::string_view name) const {
   const std::vector<std::string_view> parts = absl::StrSplit(absl::StripSuffix(name, kUnfinished), '-');
-  uint64_t epoch = 0;
-  return parts.size() == 4 && parts[0] == kind_ && parts[2] == "epoch" && absl::SimpleAtoi(parts[3], &epoch) &&
-         epoch <= epoch_;
+  uint64_t number = 0;
+  return parts.size() == 4 && parts[0] == kind_ && absl::SimpleAtoi(parts[1], &number) && parts[2] == "epoch" &&
+         absl::SimpleAtoi(parts[3], &number);
 }
 
 }  // namespace baton

@@ -40,6 +40,15 @@ absl::StatusOr<std::set<fs::path>> FilesUnder(const fs::path& folder) {
   return files;
 }
 
+absl::Status ReadFailure(const absl::Status& cause) {
+  if (absl::IsPermissionDenied(cause) || absl::IsResourceExhausted(cause)) return cause;
+  return absl::DataLossError(cause.message());
+}
+
+absl::Status Corrupt(const fs::path& path, std::string_view how) {
+  return absl::DataLossError(absl::StrCat(path.string(), " is corrupt: ", how));
+}
+
 }  // namespace
 
 absl::Status WriteManifest(const fs::path& folder) {
@@ -54,23 +63,27 @@ absl::Status WriteManifest(const fs::path& folder) {
 
 absl::Status VerifyManifest(const fs::path& folder) {
   const fs::path path = folder / kManifestFile;
-  ASSIGN_OR_RETURN(const Json manifest, ReadJsonFile(path));
-  if (!manifest.contains("version") || !manifest["version"].is_number_unsigned()) {
-    return BadInput(path.string(), " is corrupt: it has no version");
+  const absl::StatusOr<std::string> text = ReadFile(path);
+  if (!text.ok()) return ReadFailure(text.status());
+  const absl::StatusOr<Json> parsed = ParseJson(*text);
+  if (!parsed.ok()) return Corrupt(path, parsed.status().message());
+  const Json& manifest = *parsed;
+  if (!manifest.contains("version") || !manifest["version"].is_number_unsigned() || manifest["version"] == 0) {
+    return Corrupt(path, "it has no version");
   }
   if (manifest["version"] > kCheckpointVersion) {
     return BadInput(path.string(), ": the checkpoint has format version ", DumpJson(manifest["version"]),
                     ", but this Baton reads up to ", kCheckpointVersion, "; use a newer Baton");
   }
   if (!manifest.contains("files") || !manifest["files"].is_object() || manifest["files"].empty()) {
-    return BadInput(path.string(), " is corrupt: it lists no files");
+    return Corrupt(path, "it lists no files");
   }
   for (const auto& [name, expected] : manifest["files"].items()) {
     const absl::StatusOr<Json> actual = Fingerprint(folder / name);
-    if (!actual.ok()) return BadInput("the checkpoint is incomplete: ", actual.status().message());
+    if (!actual.ok()) return ReadFailure(actual.status());
     if (*actual != expected) {
-      return BadInput((folder / name).string(), " is corrupt: it was written as ", DumpJson(expected), " but is ",
-                      DumpJson(*actual));
+      return Corrupt(folder / name,
+                     absl::StrCat("it was written as ", DumpJson(expected), " but is ", DumpJson(*actual)));
     }
   }
   return absl::OkStatus();

@@ -13,7 +13,9 @@ inline constexpr char kManifestFile[] = "baton_checkpoint.json";
 // Lists every file under `folder`, and syncs the list.
 absl::Status WriteManifest(const std::filesystem::path& folder);
 
-// Reads every listed file. BadInput, naming the file, if one is missing or changed or if the format is newer.
+// Reads every listed file. DataLoss, naming the file, if it or the manifest is missing, changed or unreadable. BadInput
+// if the format is newer. A lack of permission, descriptors or memory says nothing of the files, and keeps its own
+// code.
 absl::Status VerifyManifest(const std::filesystem::path& folder);
 
 }  // namespace baton

@@ -52,6 +52,24 @@ std::unique_ptr<Model> TinyJob::LoadModel() const {
   return *std::move(model);
 }
 
+std::vector<proto::Batch> TinyJob::TwoPhases() const {
+  const std::unique_ptr<Model> model = LoadModel();
+  std::vector<proto::Batch> batches;
+  for (int update = 1; update <= 6; ++update) {
+    proto::Batch& batch = batches.emplace_back(RandomBatch(model->facts(), update));
+    batch.set_update(update);
+    batch.set_objective(update <= 2 ? proto::Batch::SUPERVISED : proto::Batch::POLICY);
+    batch.set_first_of_phase(update == 1 || update == 3);
+  }
+  return batches;
+}
+
+std::set<std::string> TinyJob::Folders() const {
+  std::set<std::string> names;
+  for (const fs::directory_entry& entry : fs::directory_iterator(Folder(""))) names.insert(entry.path().filename());
+  return names;
+}
+
 proto::Batch RandomBatch(const ModelFacts& facts, uint64_t seed) {
   uint64_t counter = 0;
   const auto below = [&](int64_t limit) { return static_cast<int>(RandomBits(seed, counter++) % limit); };

@@ -3,6 +3,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <set>
+#include <string>
+#include <vector>
 
 #include "base/files.h"
 #include "model/model.h"
@@ -16,6 +19,13 @@ class TinyJob {
   TinyJob();
 
   std::unique_ptr<Model> LoadModel() const;
+
+  // Two supervised updates, then four policy updates.
+  std::vector<proto::Batch> TwoPhases() const;
+
+  // Of the checkpoint folder.
+  fs::path Folder(const std::string& name) const { return fs::path(spec_.trainer().checkpoint_folder()) / name; }
+  std::set<std::string> Folders() const;
 
   const fs::path& scratch() const { return scratch_.path(); }
   proto::WorkerSpec& spec() { return spec_; }

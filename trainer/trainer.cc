@@ -1,9 +1,9 @@
 #include "trainer/trainer.h"
 
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "base/allocator.h"
 #include "base/files.h"
 #include "base/memory.h"
@@ -72,15 +72,26 @@ Trainer::Trainer(Model& model, const proto::WorkerSpec& spec)
       optimizer_(TrainableTensors(model), OptimizerOptions(spec_)) {}
 
 absl::StatusOr<Metrics> Trainer::Step(const proto::Batch& batch) {
-  if (batch.first_of_phase()) optimizer_.Reset();
-  if (batch.objective() == proto::Batch::POLICY && spec_.kl_weight() > 0) {
-    if (batch.first_of_phase()) reference_ = model_.Snapshot();
-    if (reference_ == nullptr) return BadInput("a KL term cannot be added to a run that began without one");
-  }
-  const absl::Cleanup zero_gradients = [this] { optimizer_.ZeroGradients(); };
-  ASSIGN_OR_RETURN(Metrics metrics, AccumulateGradients(model_, reference_.get(), batch, spec_));
-  ASSIGN_OR_RETURN(metrics["grad_norm"], optimizer_.Step(batch.learning_rate()));
-  return metrics;
+  ASSIGN_OR_RETURN(PreparedStep step, Prepare(batch));
+  return Apply(std::move(step));
+}
+
+absl::StatusOr<Trainer::PreparedStep> Trainer::Prepare(const proto::Batch& batch) {
+  PreparedStep step{.learning_rate = batch.learning_rate(), .resets_optimizer = batch.first_of_phase()};
+  const bool has_kl = batch.objective() == proto::Batch::POLICY && spec_.kl_weight() > 0;
+  if (has_kl && batch.first_of_phase()) step.new_reference = model_.Snapshot();
+  const Model* reference = step.new_reference != nullptr ? step.new_reference.get() : reference_.get();
+  if (has_kl && reference == nullptr) return BadInput("a KL term cannot be added to a run that began without one");
+  optimizer_.ZeroGradients();
+  ASSIGN_OR_RETURN(step.metrics, AccumulateGradients(model_, reference, batch, spec_));
+  return step;
+}
+
+absl::StatusOr<Metrics> Trainer::Apply(PreparedStep step) {
+  if (step.resets_optimizer) optimizer_.Reset();
+  if (step.new_reference != nullptr) reference_ = std::move(step.new_reference);
+  ASSIGN_OR_RETURN(step.metrics["grad_norm"], optimizer_.Step(step.learning_rate));
+  return std::move(step.metrics);
 }
 
 absl::Status Trainer::SaveWeights(const fs::path& folder) const {

@@ -17,6 +17,14 @@ namespace baton {
 // Given the same state, batch, machine and number of threads, a step gives the same weights bit for bit.
 class Trainer {
  public:
+  // What a step still has to do once its gradients are computed.
+  struct PreparedStep {
+    Metrics metrics;
+    double learning_rate = 0;
+    bool resets_optimizer = false;
+    std::unique_ptr<Model> new_reference;
+  };
+
   // Makes `model`, which must outlive the trainer, trainable as `spec.trainer()` says. BadInput for unusable LoRA
   // settings, or if the optimiser does not fit in memory.
   static absl::StatusOr<Trainer> Create(Model& model, const proto::WorkerSpec& spec);
@@ -24,13 +32,18 @@ class Trainer {
   // One update of the weights. After an error they are as they were.
   absl::StatusOr<Metrics> Step(const proto::Batch& batch);
 
+  // The two halves of Step. The long first one changes nothing that is saved, so another thread may save meanwhile.
+  absl::StatusOr<PreparedStep> Prepare(const proto::Batch& batch);
+  absl::StatusOr<Metrics> Apply(PreparedStep step);
+
   // Writes what a sampler needs into an empty folder, and syncs it.
   absl::Status SaveWeights(const std::filesystem::path& folder) const;
 
   // The same, with all that later steps depend on.
   absl::Status SaveCheckpoint(const std::filesystem::path& folder) const;
 
-  // BadInput if the checkpoint is damaged, newer, or of another model; do not use the trainer after that.
+  // DataLoss if the checkpoint is damaged; nothing has changed, so another may be tried. BadInput if it is newer or of
+  // another model; do not use the trainer after that.
   absl::Status LoadCheckpoint(const std::filesystem::path& folder);
 
  private:

@@ -1,6 +1,24 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 cc_library(
+    name = "heartbeat",
+    srcs = ["heartbeat.cc"],
+    hdrs = ["heartbeat.h"],
+    deps = [
+        "//base:rpc",
+        "//base:status",
+        "//proto:worker_grpc",
+    ],
+)
+
+cc_library(
+    name = "preemption",
+    srcs = ["preemption.cc"],
+    hdrs = ["preemption.h"],
+    deps = ["//base:clock"],
+)
+
+cc_library(
     name = "worker",
     srcs = [
         "device_queue.cc",
@@ -11,7 +29,10 @@ cc_library(
         "worker.h",
     ],
     deps = [
+        ":heartbeat",
+        ":preemption",
         "//base:exceptions",
+        "//base:fault_point",
         "//base:rpc",
         "//base:status",
         "//inference:inference_role",
@@ -25,7 +46,11 @@ cc_library(
 
 cc_binary(
     name = "baton-worker",
-    srcs = ["main.cc"],
+    srcs = [
+        "main.cc",
+        "notice_signals.cc",
+        "notice_signals.h",
+    ],
     copts = ["-O0"],  # CLI11 is slow to optimise.
     visibility = ["//tools:__pkg__"],
     deps = [
@@ -37,9 +62,15 @@ cc_binary(
 
 cc_test(
     name = "worker_test",
-    srcs = ["worker_test.cc"],
+    srcs = [
+        "process_test.cc",
+        "worker_test.cc",
+    ],
+    data = [":baton-worker"],
     deps = [
         ":worker",
+        "//base:subprocess",
         "//inference:test_support",
+        "//trainer:test_support",
     ],
 )

@@ -3,11 +3,13 @@
 #include <grpcpp/grpcpp.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <utility>
 
 #include "base/exceptions.h"
+#include "base/fault_point.h"
 #include "base/rpc.h"
 #include "base/status.h"
 #include "inference/threads.h"
@@ -17,8 +19,6 @@
 namespace baton {
 namespace {
 
-constexpr int kHeartbeatsPerLease = 4;
-
 std::string HostName() {
   std::array<char, HOST_NAME_MAX + 1> name{};
   return ::gethostname(name.data(), HOST_NAME_MAX) == 0 ? name.data() : "unknown";
@@ -27,24 +27,38 @@ std::string HostName() {
 }  // namespace
 
 Worker::Worker(WorkerOptions options)
-    : options_(std::move(options)), coordinator_(proto::Coordinator::NewStub(Dial(options_.coordinator))) {}
+    : options_(std::move(options)),
+      coordinator_(proto::Coordinator::NewStub(Dial(options_.coordinator))),
+      preemption_(options_.leave) {}
 
 Worker::~Worker() {
-  stopping_.Notify();
   device_.Close();
   stream_context_.TryCancel();
   for (std::thread& thread : threads_) thread.join();
 }
 
 absl::Status Worker::Run() {
+  const absl::Status status = CatchExceptions("the worker", [this] { return Work(); });
+  if (!preemption_.noticed()) return status;
+  preemption_.AwaitLeaving();
+  return absl::CancelledError("the worker was preempted");
+}
+
+absl::Status Worker::Work() {
   RETURN_IF_ERROR(Join());
-  threads_.emplace_back(&Worker::KeepLease, this);
-  return CatchExceptions("the worker", [&] {
-    RETURN_IF_ERROR(LoadModel());
-    if (options_.inference) RETURN_IF_ERROR(StartInference());
-    if (trains()) threads_.emplace_back(&Worker::Train, this);
-    return RunDevice();
-  });
+  const auto on_lost = [this](const absl::Status& cause) {
+    End(cause);
+    stream_context_.TryCancel();  // The device's thread may be stuck writing to it.
+  };
+  heartbeat_.emplace(*coordinator_, lease_,
+                     Heartbeat::Listeners{.on_notice = [this] { Preempt(); }, .on_lost = on_lost});
+  RETURN_IF_ERROR(LoadModel());
+  if (options_.inference) RETURN_IF_ERROR(StartInference());
+  if (trains()) StartTrainer();
+  RETURN_IF_ERROR(RunDevice());
+  // The stream's end may have come before the trainer's last reply.
+  if (trainer_) trainer_->DeletePublishedWeights();
+  return absl::OkStatus();
 }
 
 absl::Status Worker::Join() {
@@ -62,27 +76,11 @@ absl::Status Worker::Join() {
   return absl::OkStatus();
 }
 
-void Worker::KeepLease() {
-  const absl::Duration ttl = absl::Seconds(lease_.ttl_seconds());
-  proto::LeaseRef lease;
-  lease.set_epoch(lease_.epoch());
-  while (!stopping_.WaitForNotificationWithTimeout(ttl / kHeartbeatsPerLease)) {
-    grpc::ClientContext context;
-    context.set_deadline(absl::ToChronoTime(absl::Now() + ttl));
-    proto::Acknowledged reply;
-    const absl::Status status = FromGrpc(coordinator_->Heartbeat(&context, lease, &reply));
-    if (status.ok()) continue;
-    End(WithContext(status, "the worker lost its lease"));
-    stream_context_.TryCancel();  // The device's thread may be stuck writing to it.
-    return;
-  }
-}
-
 absl::Status Worker::LoadModel() {
   const proto::ModelSpec& spec = lease_.spec().model();
   const int asked = lease_.spec().threads();
   if (asked < 0) return BadInput("the number of threads cannot be negative");
-  training_threads_ = asked > 0 ? asked : AvailableThreads();
+  training_threads_ = asked > 0 ? asked : std::max(1, AvailableThreads() / options_.cores_shared_by);
   UseThreads(training_threads_);
   ModelOptions options{.random_init = spec.random_init(), .seed = spec.seed(), .exact_kv = spec.exact_kv()};
   if (!spec.device().empty()) options.device = spec.device();
@@ -120,13 +118,21 @@ void Worker::ReadCommands() {
   });
 }
 
+void Worker::StartTrainer() {
+  const auto device_turn = [this](WeightUpdate update) { return device_.Call([&] { return TakeTurn(update); }); };
+  trainer_ =
+      std::make_unique<TrainerRole>(*coordinator_, lease_, *model_,
+                                    TrainerRoleOptions{.shares_model = options_.inference, .device_turn = device_turn});
+  preemption_.SetLastTask(absl::Seconds(lease_.spec().grace_seconds()), [this](absl::Time deadline) {
+    const absl::Status saved = CatchExceptions("saving", [&] { return trainer_->StopAndSave(deadline); });
+    ReportAndExitCode(WithContext(saved, "leaving without a last checkpoint"));
+  });
+  threads_.emplace_back(&Worker::Train, this);
+}
+
 void Worker::Train() {
-  const TrainerRoleOptions options{.shares_model = options_.inference, .device_turn = [this](WeightUpdate update) {
-                                     return device_.Call([&] { return TakeTurn(update); });
-                                   }};
-  const absl::Status status =
-      CatchExceptions("the trainer", [&] { return RunTrainerRole(*coordinator_, lease_, *model_, options); });
-  // After training, the final weights are still to be evaluated.
+  const absl::Status status = CatchExceptions("the trainer", [this] { return trainer_->Run(); });
+  // With both roles, it is the stream's end that ends the job.
   if (!status.ok() || !options_.inference) End(status);
 }
 
@@ -145,13 +151,24 @@ absl::Status Worker::RunDevice() {
       RETURN_IF_ERROR(task());
       if (ended_) return absl::OkStatus();
     }
-    if (!inference_ || inference_->idle()) continue;
-    UseThreads(serving_threads_);
-    ASSIGN_OR_RETURN(proto::InferenceReport report, inference_->Step());
-    if (!report.has_loaded() && report.chunks().empty()) continue;
-    report.set_epoch(lease_.epoch());
-    stream_->Write(report);
+    if (inference_ && !inference_->idle()) RETURN_IF_ERROR(Sample());
   }
+}
+
+absl::Status Worker::Sample() {
+  UseThreads(serving_threads_);
+  ASSIGN_OR_RETURN(proto::InferenceReport report, inference_->Step());
+  if (report.has_loaded()) FaultPoint("worker-weights-loaded");
+  if (!report.has_loaded() && !report.has_load_failed() && report.chunks().empty()) return absl::OkStatus();
+  report.set_epoch(lease_.epoch());
+  stream_->Write(report);
+  if (!report.chunks().empty()) FaultPoint("worker-tokens-sent");
+  return absl::OkStatus();
+}
+
+void Worker::Preempt() {
+  preemption_.Notice();
+  End(absl::CancelledError());
 }
 
 // Makes Run return `status`, unless something else has ended the worker first.

@@ -3,17 +3,20 @@
 
 #include <grpcpp/client_context.h>
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "inference/inference_role.h"
 #include "proto/worker.grpc.pb.h"
 #include "tools/worker/device_queue.h"
+#include "tools/worker/heartbeat.h"
+#include "tools/worker/preemption.h"
 #include "trainer/trainer_role.h"
 
 namespace baton {
@@ -22,11 +25,15 @@ struct WorkerOptions {
   std::string coordinator;  // "unix:/path"
   bool inference = false;
   bool trainer = false;
+  int cores_shared_by = 1;  // Workers on this machine.
   absl::Duration join_timeout = absl::Seconds(30);
+  // Ends the process after a notice. It is called from another thread, whatever the device is doing, once the last
+  // checkpoint is written, is not needed, or has used up the grace period.
+  std::function<void()> leave = [] {};
 };
 
-// All tensor work happens on the thread that calls Run, so there is one model and one team of compute threads, and the
-// roles take turns by construction. Other threads only wait on the coordinator: for heartbeats, commands and batches.
+// All computing happens on the thread that calls Run, so there is one model and one team of compute threads, and the
+// roles take turns by construction. Other threads wait on the coordinator, and write checkpoints.
 class Worker {
  public:
   explicit Worker(WorkerOptions options);
@@ -34,19 +41,25 @@ class Worker {
   // Waits for the trainer's call in progress, which the coordinator ends once the lease has lapsed.
   ~Worker();
 
-  // Call it once. OK when the coordinator ends the job. BadInput if the job's model or limits cannot be used. Any
-  // other error means that the coordinator, the lease or the device was lost.
+  // Call it once. OK when the coordinator ends the job. BadInput if the job's model or limits cannot be used. Cancelled
+  // after a notice, once `leave` has returned. Any other error means that the coordinator, the lease, the device or the
+  // disk was lost.
   absl::Status Run();
 
+  // Gives notice, as the coordinator can. Thread-safe; it returns at once.
+  void Preempt();
+
  private:
+  absl::Status Work();
   absl::Status Join();
-  void KeepLease();
   absl::Status LoadModel();
   absl::Status StartInference();
   void ReadCommands();
+  void StartTrainer();
   void Train();
   absl::Status TakeTurn(WeightUpdate update);
   absl::Status RunDevice();
+  absl::Status Sample();
   void End(const absl::Status& status);
 
   bool trains() const { return options_.trainer && lease_.spec().has_trainer(); }
@@ -55,7 +68,6 @@ class Worker {
   const std::unique_ptr<proto::Coordinator::Stub> coordinator_;
   proto::Lease lease_;
   DeviceQueue device_;
-  absl::Notification stopping_;
   grpc::ClientContext stream_context_;
   std::unique_ptr<grpc::ClientReaderWriter<proto::InferenceReport, proto::InferenceCommand>> stream_;
   std::vector<std::thread> threads_;
@@ -66,6 +78,11 @@ class Worker {
   int serving_threads_ = 1;
   int training_threads_ = 1;
   bool ended_ = false;
+
+  // Each of these uses those before it, from other threads.
+  std::unique_ptr<TrainerRole> trainer_;  // Null without that role.
+  Preemption preemption_;
+  std::optional<Heartbeat> heartbeat_;
 };
 
 }  // namespace baton

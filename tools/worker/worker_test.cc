@@ -48,23 +48,25 @@ class ScriptedCoordinator final : public proto::Coordinator::Service {
  public:
   grpc::Status Join(grpc::ServerContext*, const proto::JoinRequest*, proto::Lease* lease) override {
     lease->set_epoch(kEpoch);
-    lease->set_ttl_seconds(ttl_seconds);
+    lease->set_ttl_seconds(600);
     *lease->mutable_spec() = spec;
     return grpc::Status::OK;
   }
-  grpc::Status Heartbeat(grpc::ServerContext*, const proto::LeaseRef* lease, proto::Acknowledged*) override {
-    if (lease->epoch() == kEpoch && !lease_revoked) return grpc::Status::OK;
+  grpc::Status Heartbeat(grpc::ServerContext* context, const proto::LeaseRef* lease, proto::HeartbeatReply*) override {
+    while (lease->epoch() == kEpoch && !lease_revoked && !context->IsCancelled()) absl::SleepFor(absl::Milliseconds(2));
     return {grpc::StatusCode::FAILED_PRECONDITION, "revoked"};
   }
   grpc::Status Serve(grpc::ServerContext*, Stream* stream) override {
     streams.Put(stream);
     return stream_endings.Take();
   }
-  grpc::Status Rewind(grpc::ServerContext*, const proto::LeaseRef*, proto::RewindReply*) override {
+  grpc::Status Rewind(grpc::ServerContext*, const proto::RewindRequest*, proto::RewindReply* reply) override {
+    reply->set_write_weights(write_weights);
     return grpc::Status::OK;
   }
   grpc::Status LeaseBatch(grpc::ServerContext*, const proto::LeaseRef*, proto::LeaseBatchReply* reply) override {
     if (const std::optional<proto::Batch> batch = batches.Take()) *reply->mutable_batch() = *batch;
+    reply->set_write_weights(write_weights);
     return grpc::Status::OK;
   }
   grpc::Status CommitStep(grpc::ServerContext*, const proto::CommitStepRequest*, proto::Acknowledged*) override {
@@ -79,7 +81,7 @@ class ScriptedCoordinator final : public proto::Coordinator::Service {
   }
 
   proto::WorkerSpec spec;
-  double ttl_seconds = 600;
+  bool write_weights = false;
   std::atomic<bool> lease_revoked = false;
   Channel<Stream*> streams;
   Channel<grpc::Status> stream_endings;
@@ -116,6 +118,7 @@ class WorkerTest : public ::testing::Test {
   void TearDown() override {
     coordinator_.batches.Put(std::nullopt);
     coordinator_.stream_endings.Put(grpc::Status::OK);
+    coordinator_.lease_revoked = true;
     server_->Shutdown();
   }
 
@@ -269,28 +272,77 @@ TEST_P(WorkerRolesTest, SamplesTheSameWithTheRolesApartOrTogether) {
 
 INSTANTIATE_TEST_SUITE_P(LoraRank, WorkerRolesTest, ::testing::Values(0, 2));
 
-TEST_F(WorkerTest, RefusesWeightsWithAnotherChecksum) {
-  std::future<absl::Status> worker = Start({.inference = true});
+TEST_F(WorkerTest, LoadsItsOwnWeightsFromMemoryEvenWhenItWritesThem) {
+  AskForTraining();
+  coordinator_.write_weights = true;
+  std::future<absl::Status> worker = Start({.inference = true, .trainer = true});
   AcceptStream();
-  SendLoad(Version(1, /*checksum=*/123));
-  EXPECT_THAT(worker.get(), StatusIs(absl::StatusCode::kDataLoss, HasSubstr("checksum")));
+  const proto::WeightVersion first = coordinator_.published.Take();
+  ASSERT_TRUE(fs::remove(fs::path(first.location()) / "model.safetensors"));
+  EXPECT_EQ(Load(first).checksum(), first.checksum());
+  coordinator_.stream_endings.Put(grpc::Status::OK);
+  EXPECT_OK(worker.get());
+  EXPECT_FALSE(fs::exists(first.location()));
 }
 
-TEST_F(WorkerTest, RefusesWeightsThatAreCutShort) {
-  ASSERT_OK_AND_ASSIGN(const auto model, Model::Load(coordinator_.spec.model().folder(), {.random_init = true}));
-  const fs::path location = scratch_.path() / "published";
-  ASSERT_OK(CreateFolders(location));
-  ASSERT_OK(model->Save(location));
-  fs::resize_file(location / "model.safetensors", fs::file_size(location / "model.safetensors") - 1);
+TEST_F(WorkerTest, ReportsFailedLoadsAndGoesOnOnlyUnderTheNextGoodWeights) {
+  const std::string& folder = coordinator_.spec.model().folder();
+  ASSERT_OK_AND_ASSIGN(const auto model, Model::Load(folder, {.random_init = true, .seed = 9}));
+  const fs::path whole = scratch_.path() / "whole", cut = scratch_.path() / "cut";
+  ASSERT_OK(model->Save(whole));
+  ASSERT_OK(model->Save(cut));
+  fs::resize_file(cut / "model.safetensors", fs::file_size(cut / "model.safetensors") - 1);
 
   std::future<absl::Status> worker = Start({.inference = true});
   AcceptStream();
-  SendLoad(Version(1, model->Checksum(), location));
-  EXPECT_THAT(worker.get(), StatusIs(absl::StatusCode::kDataLoss, HasSubstr("model.safetensors")));
+  Load(Version(1));
+  proto::GenerateRequest request = MakeRequest(1, {1, 2, 3}, 2000);
+  SendRequest(request);
+  proto::GenerateChunk before = NextReport().chunks(0);
+  const std::pair<proto::WeightVersion, std::string> failures[] = {
+      {Version(2, model->Checksum(), cut), "model.safetensors"},
+      {Version(3, model->Checksum(), scratch_.path() / "deleted"), "deleted"},
+      {Version(4, /*checksum=*/123, whole), "checksum"}};
+  for (const auto& [version, cause] : failures) {
+    SendLoad(version);
+    proto::InferenceReport report = NextReport();
+    for (; version.version() == 2 && report.chunks_size() > 0; report = NextReport()) {
+      AppendChunk(report.chunks(0), before);
+    }
+    EXPECT_EQ(report.load_failed().version(), version.version());
+    EXPECT_THAT(report.load_failed().error(), HasSubstr(cause));
+    EXPECT_FALSE(report.has_loaded());
+  }
+  ASSERT_EQ(before.sampled().weight_version(), 1);
+
+  EXPECT_EQ(Load(Version(5, model->Checksum(), whole)).version(), 5);
+  const proto::GenerateChunk after = NextReport().chunks(0);
+  EXPECT_EQ(after.sampled().weight_version(), 5);
+  // Every position was computed again, but only the new one's routing may be reported.
+  request.mutable_tokens()->MergeFrom(before.sampled().tokens());
+  request.set_routing_from(before.sampled().routing().positions());
+  ExpectMatchesWholePass(*model, request, after);
+  EXPECT_EQ(after.sampled().routing().positions(), 1);
+  coordinator_.stream_endings.Put(grpc::Status::OK);
+  EXPECT_OK(worker.get());
+}
+
+TEST_F(WorkerTest, StopsSamplingOnANotice) {
+  absl::Notification left;
+  std::future<absl::Status> worker = Start({.inference = true, .leave = [&] { left.Notify(); }});
+  AcceptStream();
+  Load(Version(1));
+  workers_.back().Preempt();
+  workers_.back().Preempt();
+  SendRequest(MakeRequest(1, {1, 2, 3}, 4));
+  EXPECT_THAT(worker.get(), StatusIs(absl::StatusCode::kCancelled, HasSubstr("preempted")));
+  EXPECT_TRUE(left.HasBeenNotified());
+  workers_.clear();
+  proto::InferenceReport report;
+  EXPECT_FALSE(stream_->Read(&report));
 }
 
 TEST_F(WorkerTest, EndsWhenItsLeaseIsRevoked) {
-  coordinator_.ttl_seconds = 2;
   coordinator_.lease_revoked = true;
   EXPECT_THAT(Start({.inference = true}).get(), StatusIs(absl::StatusCode::kFailedPrecondition, HasSubstr("lease")));
 }

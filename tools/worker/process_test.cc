@@ -1,0 +1,163 @@
+// The real program, for what only a process has: signals, exit codes and sudden death.
+#include <grpcpp/grpcpp.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "absl/synchronization/notification.h"
+#include "base/rpc.h"
+#include "base/subprocess.h"
+#include "base/testing.h"
+#include "trainer/fake_coordinator.h"
+#include "trainer/manifest.h"
+#include "trainer/test_support.h"
+
+namespace baton {
+namespace {
+
+constexpr int kKilled = 128 + SIGKILL;
+constexpr double kEndlessSeconds = 1e6;
+
+class LeasingCoordinator final : public FakeCoordinator {
+ public:
+  explicit LeasingCoordinator(const proto::WorkerSpec& spec) : spec_(spec) {}
+
+  grpc::Status Join(grpc::ServerContext*, const proto::JoinRequest*, proto::Lease* lease) override {
+    lease->set_epoch(++epoch_);
+    lease->set_ttl_seconds(kEndlessSeconds);
+    *lease->mutable_spec() = spec_;
+    return before_reply("Join");
+  }
+
+  grpc::Status Heartbeat(grpc::ServerContext* context, const proto::LeaseRef*, proto::HeartbeatReply* reply) override {
+    if (notice_sent_) beat_after_notice.Notify();
+    while (!context->IsCancelled() && !reply->preempted()) {
+      absl::SleepFor(absl::Milliseconds(2));
+      reply->set_preempted(preempt && !notice_sent_.exchange(true));
+    }
+    return grpc::Status::OK;
+  }
+
+  std::atomic<bool> preempt = false;
+  absl::Notification beat_after_notice;
+
+ private:
+  const proto::WorkerSpec& spec_;
+  std::atomic<uint64_t> epoch_ = 0;
+  std::atomic<bool> notice_sent_ = false;
+};
+
+class WorkerProcessTest : public testing::Test {
+ protected:
+  WorkerProcessTest() {
+    job_.spec().mutable_model()->set_random_init(true);
+    job_.spec().set_grace_seconds(kEndlessSeconds);
+    coordinator_.batches = job_.TwoPhases();
+  }
+
+  ~WorkerProcessTest() override {
+    test_over_.Notify();
+    server_->Shutdown();
+  }
+
+  Subprocess StartTrainer() {
+    return Subprocess::Spawn({.argv = {"env", "BATON_FAULT_POINTS=" + job_.scratch().string(),
+                                       "tools/worker/baton-worker", "--coordinator", address_, "--roles", "trainer"}})
+        .value();
+  }
+
+  // Returns a worker whose device is busy for good, with three committed steps and a checkpoint of the second. The
+  // report of a further checkpoint waits for `accept_report_`.
+  Subprocess StartTrainerAndStall() {
+    coordinator_.before_reply = [this](std::string_view call) {
+      if (coordinator_.updates == 3 && call == "PublishWeights") Stall();
+      if (coordinator_.updates == 3 && call == "ReportCheckpoint") {
+        reported_.Notify();
+        while (!accept_report_ && !test_over_.WaitForNotificationWithTimeout(absl::Milliseconds(2))) continue;
+      }
+      return grpc::Status::OK;
+    };
+    Subprocess worker = StartTrainer();
+    stalled_.WaitForNotification();
+    return worker;
+  }
+
+  void Stall() {
+    stalled_.Notify();
+    test_over_.WaitForNotification();
+  }
+
+  TinyJob job_;
+  LeasingCoordinator coordinator_{job_.spec()};
+  absl::Notification stalled_;
+  absl::Notification reported_;
+  std::atomic<bool> accept_report_ = false;
+  absl::Notification test_over_;
+  const std::string address_ = "unix:" + (job_.scratch() / "socket").string();
+  const std::unique_ptr<grpc::Server> server_ = *Listen(address_, coordinator_);
+};
+
+TEST_F(WorkerProcessTest, ReachesTheSameWeightsWhenKilledAtEachFaultPoint) {
+  ASSERT_EQ(StartTrainer().Wait(), 0);
+  const auto unbroken = coordinator_.checksums;
+  coordinator_.checkpoints.clear();
+  for (const char* point : {"checkpoint-partial", "checkpoint-written", "checkpoint-reported", "step-computed",
+                            "step-committed", "weights-written", "weights-published"}) {
+    ASSERT_OK(WriteFileAtomically(job_.scratch() / absl::StrCat("trainer-", point), ""));
+    ASSERT_EQ(StartTrainer().Wait(), kKilled) << point;
+  }
+  ASSERT_EQ(StartTrainer().Wait(), 0);
+  EXPECT_EQ(coordinator_.checksums, unbroken);
+  EXPECT_THAT(job_.Folders(), testing::ElementsAre("update-000006-epoch-9"));
+}
+
+TEST_F(WorkerProcessTest, LeavesOnASignalBeforeItHasJoined) {
+  coordinator_.before_reply = [this](std::string_view) {
+    Stall();
+    return grpc::Status::OK;
+  };
+  Subprocess worker = StartTrainer();
+  stalled_.WaitForNotification();
+  EXPECT_THAT(ReadFile(absl::StrCat("/proc/", worker.pid(), "/comm")), IsOkAndHolds("baton-trainer\n"));
+  worker.Signal(SIGINT);
+  EXPECT_EQ(worker.Wait(), kExitPreempted);
+}
+
+TEST_F(WorkerProcessTest, TakesASignalAndTheCoordinatorsNoticeAsOneAndSaves) {
+  Subprocess worker = StartTrainerAndStall();
+  coordinator_.preempt = true;
+  reported_.WaitForNotification();
+  coordinator_.beat_after_notice.WaitForNotification();
+  worker.Signal(SIGTERM);
+  EXPECT_EQ(worker.Wait(absl::Milliseconds(50)), std::nullopt);
+  accept_report_ = true;
+  EXPECT_EQ(worker.Wait(), kExitPreempted);
+  EXPECT_EQ(coordinator_.checkpoints.back().updates(), 3);
+  EXPECT_OK(VerifyManifest(job_.Folder(coordinator_.checkpoints.back().name())));
+}
+
+TEST_F(WorkerProcessTest, GivesUpItsCheckpointOnASecondSignal) {
+  Subprocess worker = StartTrainerAndStall();
+  worker.Signal(SIGTERM);
+  reported_.WaitForNotification();
+  worker.Signal(SIGTERM);
+  EXPECT_EQ(worker.Wait(), kExitPreempted);
+}
+
+TEST_F(WorkerProcessTest, GivesUpItsCheckpointWhenTheGraceEnds) {
+  job_.spec().set_grace_seconds(0.3);
+  Subprocess worker = StartTrainerAndStall();
+  worker.Signal(SIGTERM);
+  EXPECT_EQ(worker.Wait(), kExitPreempted);
+}
+
+TEST_F(WorkerProcessTest, WritesNothingWithoutGrace) {
+  job_.spec().set_grace_seconds(0);
+  Subprocess worker = StartTrainerAndStall();
+  worker.Signal(SIGTERM);
+  EXPECT_EQ(worker.Wait(), kExitPreempted);
+  EXPECT_EQ(coordinator_.checkpoints.back().updates(), 2);
+}
+
+}  // namespace
+}  // namespace baton
