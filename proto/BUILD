@@ -12,6 +12,8 @@ baton_proto(
     service = True,
 )
 
+baton_proto(name = "node_state")
+
 baton_proto(name = "task")
 
 baton_proto(name = "job")

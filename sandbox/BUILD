@@ -6,19 +6,31 @@ cc_library(
     name = "sandbox",
     srcs = [
         "change_recorder.cc",
+        "freezer.cc",
+        "guest_link.cc",
+        "lease.cc",
         "requests.cc",
         "sandbox.cc",
+        "state_folder.cc",
     ],
     hdrs = [
         "change_recorder.h",
+        "freezer.h",
+        "guest_link.h",
+        "lease.h",
         "requests.h",
         "sandbox.h",
+        "state_folder.h",
         "stop_signals.h",
     ],
     deps = [
+        "//base:clock",
+        "//base:fault_point",
+        "//base:files",
         "//base:sha256",
         "//base:status",
         "//base:unique_fd",
+        "//proto:node_state",
         "//proto:sandbox",
         "//sandbox/container:host",
         "//sandbox/guest:protocol",
@@ -37,19 +49,39 @@ cc_library(
 cc_library(
     name = "server",
     srcs = [
+        "journal.cc",
+        "journal.h",
+        "kept_sandbox.cc",
+        "kept_sandbox.h",
         "node.cc",
         "node.h",
         "server.cc",
+        "slot.cc",
+        "slot.h",
     ],
     hdrs = ["server.h"],
     deps = [
         ":admission",
         ":sandbox",
+        "//base:clock",
+        "//base:fault_point",
         "//base:files",
         "//base:rpc",
         "//base:sha256",
         "//base:status",
         "//proto:sandbox_grpc",
+    ],
+)
+
+cc_test(
+    name = "restart_test",
+    srcs = [
+        "pause_test.cc",
+        "restart_test.cc",
+    ],
+    deps = [
+        "//proto:node_state",
+        "//sandbox/testing:fixture",
     ],
 )
 

@@ -228,12 +228,48 @@ class Scanner {
   std::vector<std::string> unrecorded_;
 };
 
+void SaveChildren(const LayerEntry& folder, uint32_t depth, proto::LayerBaseline& baseline) {
+  for (const auto& [name, entry] : folder.children) {
+    proto::LayerBaseline::Entry& saved = *baseline.add_entries();
+    saved.set_depth(depth);
+    saved.set_name(name);
+    saved.set_kind(entry.kind);
+    saved.set_mode(entry.mode);
+    saved.set_mtime_nanos(entry.mtime_nanos);
+    saved.set_size(entry.size);
+    saved.set_digest(entry.digest);
+    saved.set_opaque(entry.opaque);
+    SaveChildren(entry, depth + 1, baseline);
+  }
+}
+
 }  // namespace
 
-absl::Status ChangeRecorder::Scan(proto::ExecResult* result) {
-  if (::lseek(layer_, 0, SEEK_SET) != 0) return ErrnoError("cannot rewind a sandbox's layer");
+proto::LayerBaseline ChangeRecorder::Save() const {
+  proto::LayerBaseline baseline;
+  SaveChildren(root_, 0, baseline);
+  return baseline;
+}
+
+void ChangeRecorder::Restore(const proto::LayerBaseline& baseline) {
+  std::vector<LayerEntry*> ancestors = {&root_};
+  for (const proto::LayerBaseline::Entry& saved : baseline.entries()) {
+    ancestors.resize(std::min<size_t>(ancestors.size(), size_t{saved.depth()} + 1));
+    LayerEntry& entry = ancestors.back()->children[saved.name()];
+    entry = {.kind = static_cast<FileChange::Kind>(saved.kind()),
+             .mode = saved.mode(),
+             .mtime_nanos = saved.mtime_nanos(),
+             .size = saved.size(),
+             .digest = saved.digest(),
+             .opaque = saved.opaque()};
+    ancestors.push_back(&entry);
+  }
+}
+
+absl::Status ChangeRecorder::Scan(int layer, proto::ExecResult* result) {
+  if (::lseek(layer, 0, SEEK_SET) != 0) return ErrnoError("cannot rewind a sandbox's layer");
   Scanner scanner(capacity_bytes_, result == nullptr ? nullptr : &blobs_);
-  RETURN_IF_ERROR(scanner.VisitChildren(layer_, "", 0, root_));
+  RETURN_IF_ERROR(scanner.VisitChildren(layer, "", 0, root_));
   if (result != nullptr) scanner.MoveTo(*result);
   return absl::OkStatus();
 }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "proto/node_state.pb.h"
 #include "proto/sandbox.pb.h"
 #include "storage/blob_store.h"
 
@@ -44,21 +45,25 @@ struct LayerEntry {
 // holds, even if it changes during a scan. Errors are the host's, and leave the recorder unusable. Not thread-safe.
 class ChangeRecorder {
  public:
-  // `layer` is the open upper folder of an overlay mounted with userxattr; it and `blobs` must outlive the recorder.
-  // The recorded files fit in `capacity_bytes` even with holes filled and hard links copied.
-  ChangeRecorder(int layer, int64_t capacity_bytes, const BlobStore& blobs)
-      : layer_(layer), capacity_bytes_(capacity_bytes), blobs_(blobs) {}
+  // `blobs` must outlive the recorder. The recorded files fit in `capacity_bytes` even with holes filled and hard links
+  // copied.
+  ChangeRecorder(int64_t capacity_bytes, const BlobStore& blobs) : capacity_bytes_(capacity_bytes), blobs_(blobs) {}
 
-  // Takes the layer as it is for the starting point.
-  absl::Status SetBaseline() { return Scan(nullptr); }
+  int64_t capacity_bytes() const { return capacity_bytes_; }
+
+  // Takes `layer`, the open upper folder of an overlay mounted with userxattr, as it is for the starting point.
+  absl::Status SetBaseline(int layer) { return Scan(layer, nullptr); }
 
   // Fills `changes` and `unrecorded_paths` with what differs from the last scan.
-  absl::Status Record(proto::ExecResult& result) { return Scan(&result); }
+  absl::Status Record(int layer, proto::ExecResult& result) { return Scan(layer, &result); }
+
+  // What the last scan saw, for another recorder to go on from. That one's first scan reads every file.
+  proto::LayerBaseline Save() const;
+  void Restore(const proto::LayerBaseline& baseline);
 
  private:
-  absl::Status Scan(proto::ExecResult* result);
+  absl::Status Scan(int layer, proto::ExecResult* result);
 
-  int layer_;
   int64_t capacity_bytes_;
   const BlobStore& blobs_;
   LayerEntry root_;

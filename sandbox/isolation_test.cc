@@ -87,6 +87,23 @@ TEST_P(IsolationTest, CannotReachTheGuest) {
             "-1\n0\n0, 1, 2, 3, 41\n");  // 3 is the listing's own, and 41 takes the shell's report.
 }
 
+TEST_P(IsolationTest, CannotSeeOrBorrowWhatTheGuestHoldsForLaterNodes) {
+  node_.Kill();
+  node_.Restart();
+  EXPECT_EQ(Output("wc -l </proc/net/unix; cat /proc/1/maps 2>/dev/null | grep -c lease"), "1\n0\n");
+  // The guest follows these links, and one of them leads to the writable layer.
+  Run("for n in {3..20}; do ln -s /proc/self/fd/$n/../.. /tmp/above$n; done");
+  proto::Command read = Script("true");
+  for (int fd = 3; fd <= 20; ++fd) read.add_read_files(absl::StrCat("/tmp/above", fd, "/images/0/etc/hosts"));
+  EXPECT_EQ(Run(read).read_files_size(), 0);
+  for (int fd = 3; fd <= 20; ++fd) {
+    Run(absl::StrCat("cd /; rm -r /workspace; ln -s /proc/self/fd/", fd, " /workspace"));
+    proto::Command where = Script("pwd -P");
+    where.set_fresh_shell(true);
+    EXPECT_EQ(Run(where).output(), "/\n");
+  }
+}
+
 TEST_P(IsolationTest, SurvivesAFullDisk) {
   EXPECT_THAT(Output("head -c 5M /dev/zero >big"), HasSubstr("No space left"));
   EXPECT_THAT(Output("head -c 5M /dev/zero >/dev/shm/big; exit"), HasSubstr("No space left"));

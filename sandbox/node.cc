@@ -4,11 +4,14 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <iostream>
 #include <set>
 #include <utility>
 
-#include "absl/synchronization/notification.h"
-#include "absl/time/clock.h"
+#include "absl/cleanup/cleanup.h"
+#include "base/clock.h"
+#include "base/fault_point.h"
 #include "base/sha256.h"
 #include "base/status.h"
 #include "sandbox/requests.h"
@@ -29,69 +32,48 @@ std::string Digest(const proto::Command& command) {
   return Sha256Hex(bytes);
 }
 
-absl::Status NoSuchSandbox(const std::string& id) { return absl::NotFoundError("there is no sandbox " + id); }
-
 }  // namespace
 
-struct Node::Slot {
-  absl::Notification started;
-  absl::Status start_status;  // Set before `started`.
-  std::atomic<bool> ending = false;
-
-  // Guarded by the node's mutex.
-  absl::Duration time_to_live;
-  absl::Time last_call;
-  int calls_in_progress = 0;
-  std::map<std::string, std::string> command_digests;  // By call id.
-
-  absl::Mutex mutex;  // Held while the sandbox works, so a call that is asked again waits here for its result.
-  std::unique_ptr<Sandbox> sandbox ABSL_GUARDED_BY(mutex);
-  std::set<std::string> finished_calls ABSL_GUARDED_BY(mutex);
-  std::string last_call_id ABSL_GUARDED_BY(mutex);
-  proto::ExecResult last_result ABSL_GUARDED_BY(mutex);
-};
-
-// Keeps the node, and a sandbox if there is one, from expiring during a call.
-class Node::Call {
- public:
-  Call(Node& node, Slot* slot) : node_(node), slot_(slot) { Count(1); }
-  Call(const Call&) = delete;
-  Call& operator=(const Call&) = delete;
-  ~Call() { Count(-1); }
-
- private:
-  void Count(int change) {
-    const absl::MutexLock lock(node_.mutex_);
-    node_.calls_in_progress_ += change;
-    node_.last_call_ = absl::Now();
-    if (slot_ == nullptr) return;
-    slot_->calls_in_progress += change;
-    slot_->last_call = node_.last_call_;
-  }
-
-  Node& node_;
-  Slot* slot_;
-};
-
-Node::Node(const Platform& platform)
+Node::Node(const Platform& platform, StateFolder& state)
     : platform_(platform),
       admission_(kSlotsPerCore * UsableCores(), absl::Milliseconds(500),
                  [limit = kSlotsPerCore * UsableCores()] { return RunnableThreads() > limit; }),
-      last_call_(absl::Now()) {}
+      state_(state),
+      last_call_(MonotonicNow()) {
+  const absl::MutexLock lock(mutex_);
+  for (const SandboxFiles& files : state_.inherited()) Adopt(files);
+}
+
+void Node::Adopt(const SandboxFiles& files) {
+  auto slot = std::make_shared<Slot>();
+  absl::StatusOr<std::unique_ptr<KeptSandbox>> kept = KeptSandbox::Adopt(platform_, files, slot->Cancellation());
+  absl::Status status = kept.status();
+  if (status.ok()) {
+    const std::string id = (*kept)->state().id();
+    slot->Resume(*std::move(kept));
+    status = slot->AwaitStart();
+    if (status.ok()) slots_[id] = std::move(slot);
+  }
+  if (!status.ok() && !absl::IsNotFound(status)) {
+    std::cerr << "baton: gave up the sandbox of " << files.journal.string() << ": " << status.message() << '\n';
+  }
+  FaultPoint("node-adopt");
+}
 
 absl::Status Node::CheckEpoch(uint64_t epoch) {
   if (closed_) return absl::UnavailableError("the sandbox node is shutting down");
-  if (epoch < epoch_) return absl::FailedPreconditionError(absl::StrCat("epoch ", epoch, " is older than ", epoch_));
-  epoch_ = epoch;
-  last_call_ = absl::Now();
-  return absl::OkStatus();
+  if (epoch < state_.epoch()) {
+    return absl::FailedPreconditionError(absl::StrCat("epoch ", epoch, " is older than ", state_.epoch()));
+  }
+  last_call_ = MonotonicNow();
+  return state_.StoreEpoch(epoch);
 }
 
 Node::Slots Node::TakeIf(const std::function<bool(const std::string&, const Slot&)>& predicate) {
   Slots taken;
   std::erase_if(slots_, [&](const auto& entry) {
     if (!predicate(entry.first, *entry.second)) return false;
-    entry.second->ending = true;
+    entry.second->WantEnded();
     taken.push_back(entry.second);
     return true;
   });
@@ -99,88 +81,62 @@ Node::Slots Node::TakeIf(const std::function<bool(const std::string&, const Slot
 }
 
 void Node::End(const Slots& slots) {
-  for (const std::shared_ptr<Slot>& slot : slots) {
-    slot->started.WaitForNotification();
-    const absl::MutexLock lock(slot->mutex);
-    slot->sandbox.reset();
-  }
+  for (const std::shared_ptr<Slot>& slot : slots) slot->Condemn();
+  for (const std::shared_ptr<Slot>& slot : slots) slot->Free();
 }
 
-void Node::Discard(const Slot& slot) {
+void Node::LeaveCall(Slot& slot) {
+  slot.LeaveCall();
+  // If this fails, the time to live of an orphaned guest counts from the node's death.
+  slot.Publish().IgnoreError();
+  if (!slot.ending()) return;
   absl::ReleasableMutexLock lock(mutex_);
   const Slots taken = TakeIf([&](const std::string&, const Slot& other) { return &other == &slot; });
   lock.Release();
   End(taken);
 }
 
-absl::Status Node::Start(Slot& slot, const proto::SandboxSpec& spec) {
-  const Admission::Turn turn(admission_);
-  const absl::MutexLock lock(slot.mutex);
-  ASSIGN_OR_RETURN(slot.sandbox, Sandbox::Create(platform_, spec, [&slot] { return slot.ending.load(); }));
-  return slot.sandbox->SetBaseline();
-}
-
 absl::Status Node::Create(const proto::CreateSandboxRequest& request) {
   RETURN_IF_ERROR(CheckSandboxId(request.sandbox().id()));
   absl::ReleasableMutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckEpoch(request.sandbox().epoch()));
-  const auto [entry, is_new] = slots_.try_emplace(request.sandbox().id(), std::make_shared<Slot>());
+  const auto [entry, is_new] =
+      slots_.try_emplace(request.sandbox().id(), std::make_shared<Slot>(TimeToLive(request.spec())));
   const std::shared_ptr<Slot> slot = entry->second;
-  if (is_new) slot->time_to_live = TimeToLive(request.spec());
-  slot->last_call = absl::InfiniteFuture();  // Until the call is counted.
+  const SandboxFiles files = is_new ? state_.NewSandbox() : SandboxFiles();
+  slot->EnterCall();
   lock.Release();
 
-  const Call call(*this, slot.get());
   if (is_new) {
-    slot->start_status = Start(*slot, request.spec());
-    slot->started.Notify();
+    const Admission::Turn turn(admission_);
+    slot->Start(KeptSandbox::Create(platform_, files, request, slot->Cancellation()));
+    FaultPoint("node-create-done");
   }
-  slot->started.WaitForNotification();
-  if (!slot->start_status.ok()) Discard(*slot);
-  return slot->start_status;
+  absl::Status status = slot->AwaitStart();
+  if (!status.ok()) slot->WantEnded();
+  LeaveCall(*slot);
+  return status;
 }
 
-absl::StatusOr<std::shared_ptr<Node::Slot>> Node::Register(const proto::ExecRequest& request) {
-  if (request.call_id().empty()) return BadInput("the call id is empty");
-  RETURN_IF_ERROR(CheckCommand(request.command()));
-  const std::string digest = Digest(request.command());
+absl::StatusOr<std::shared_ptr<Slot>> Node::EnterExec(const proto::ExecRequest& request, const std::string& digest) {
   const absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckEpoch(request.sandbox().epoch()));
   const auto entry = slots_.find(request.sandbox().id());
   if (entry == slots_.end()) return NoSuchSandbox(request.sandbox().id());
   Slot& slot = *entry->second;
-  if (slot.command_digests.try_emplace(request.call_id(), digest).first->second != digest) {
-    return BadInput("the call id ", request.call_id(), " was used for another command");
-  }
-  slot.last_call = absl::InfiniteFuture();  // Until the call is counted.
+  RETURN_IF_ERROR(slot.NoteCommand(request.call_id(), digest));
+  slot.EnterCall();
+  slot.WantPaused(false);
   return entry->second;
 }
 
-absl::StatusOr<proto::ExecResult> Node::RunCall(Slot& slot, const proto::ExecRequest& request) {
-  slot.started.WaitForNotification();
-  const absl::MutexLock lock(slot.mutex);
-  if (slot.ending || !slot.start_status.ok()) return NoSuchSandbox(request.sandbox().id());
-  if (slot.last_call_id == request.call_id()) return slot.last_result;
-  if (!slot.finished_calls.insert(request.call_id()).second) {
-    return absl::AlreadyExistsError("the result of call " + request.call_id() + " has been acknowledged");
-  }
-  const Admission::Turn turn(admission_);
-  absl::StatusOr<proto::ExecResult> result =
-      slot.ending ? absl::CancelledError() : slot.sandbox->Exec(request.command());
-  if (result.ok()) {
-    slot.last_call_id = request.call_id();
-    slot.last_result = *result;
-  } else if (slot.ending.exchange(true)) {
-    return NoSuchSandbox(request.sandbox().id());
-  }
-  return result;
-}
-
 absl::StatusOr<proto::ExecResult> Node::Exec(const proto::ExecRequest& request) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<Slot> slot, Register(request));
-  const Call call(*this, slot.get());
-  absl::StatusOr<proto::ExecResult> result = RunCall(*slot, request);
-  if (slot->ending) Discard(*slot);
+  if (request.call_id().empty()) return BadInput("the call id is empty");
+  RETURN_IF_ERROR(CheckCommand(request.command()));
+  const std::string digest = Digest(request.command());
+  ASSIGN_OR_RETURN(const std::shared_ptr<Slot> slot, EnterExec(request, digest));
+  absl::StatusOr<proto::ExecResult> result = slot->Exec(request, digest, admission_);
+  LeaveCall(*slot);
   return result;
 }
 
@@ -190,7 +146,7 @@ absl::Status Node::Destroy(const proto::SandboxRef& sandbox) {
   const auto entry = slots_.extract(sandbox.id());
   lock.Release();
   if (entry.empty()) return absl::OkStatus();
-  entry.mapped()->ending = true;
+  entry.mapped()->WantEnded();
   End({entry.mapped()});
   return absl::OkStatus();
 }
@@ -203,7 +159,13 @@ absl::StatusOr<proto::ExecResult> Node::RunOnce(const proto::RunOnceRequest& req
     return CheckEpoch(request.epoch());
   };
   RETURN_IF_ERROR(CheckCommand(request.command()));
-  const Call call(*this, nullptr);
+  const auto count_run = [this](int change) {
+    const absl::MutexLock lock(mutex_);
+    runs_in_progress_ += change;
+    last_call_ = MonotonicNow();
+  };
+  count_run(1);
+  const absl::Cleanup uncount = [&] { count_run(-1); };
   std::unique_ptr<Sandbox> sandbox;  // Outlives the turn: its teardown mostly waits for the kernel.
   const Admission::Turn turn(admission_);
   RETURN_IF_ERROR(check_caller());
@@ -214,6 +176,31 @@ absl::StatusOr<proto::ExecResult> Node::RunOnce(const proto::RunOnceRequest& req
   return result;
 }
 
+absl::StatusOr<proto::PauseReply> Node::Pause(const proto::PauseRequest& request) {
+  const std::set<std::string> ids(request.ids().begin(), request.ids().end());
+  Slots paused;
+  absl::ReleasableMutexLock lock(mutex_);
+  RETURN_IF_ERROR(CheckEpoch(request.epoch()));
+  for (const auto& [id, slot] : slots_) {
+    if (!request.all() && !ids.contains(id)) continue;
+    slot->WantPaused(true);
+    paused.push_back(slot);
+  }
+  lock.Release();
+
+  absl::Status status;
+  for (const std::shared_ptr<Slot>& slot : paused) {
+    status.Update(slot->Publish());
+    FaultPoint("node-pause");
+  }
+  const absl::Time deadline = MonotonicNow() + kFreezeAllowance;
+  for (const std::shared_ptr<Slot>& slot : paused) status.Update(slot->AwaitFrozen(deadline));
+  RETURN_IF_ERROR(status);
+  proto::PauseReply reply;
+  reply.set_paused(static_cast<int32_t>(paused.size()));
+  return reply;
+}
+
 absl::StatusOr<proto::ClaimReply> Node::Claim(const proto::ClaimRequest& request) {
   const std::set<std::string> keep(request.keep().begin(), request.keep().end());
   proto::ClaimReply reply;
@@ -222,10 +209,14 @@ absl::StatusOr<proto::ClaimReply> Node::Claim(const proto::ClaimRequest& request
     reply.add_unenforced(shortcoming.problem);
   }
   absl::ReleasableMutexLock lock(mutex_);
-  RETURN_IF_ERROR(CheckEpoch(request.epoch()));
+  const absl::Status admitted = CheckEpoch(request.epoch());
+  // A node that is about to end for good needs no stored epoch, and a full disk must not keep it from ending.
+  if (!(absl::IsInternal(admitted) && request.shut_down() && keep.empty())) RETURN_IF_ERROR(admitted);
+  FaultPoint("node-claim");
   const Slots unwanted = TakeIf([&](const std::string& id, const Slot&) { return !keep.contains(id); });
   for (const auto& [id, slot] : slots_) reply.add_alive(id);
   closed_ = request.shut_down() && slots_.empty();
+  dismissed_ = closed_;
   lock.Release();
   End(unwanted);
   return reply;
@@ -233,22 +224,33 @@ absl::StatusOr<proto::ClaimReply> Node::Claim(const proto::ClaimRequest& request
 
 void Node::Expire() {
   absl::ReleasableMutexLock lock(mutex_);
-  const Slots expired = TakeIf([now = absl::Now()](const std::string&, const Slot& slot) {
-    return slot.calls_in_progress == 0 && now - slot.last_call > slot.time_to_live;
-  });
+  const Slots expired =
+      TakeIf([now = MonotonicNow()](const std::string&, const Slot& slot) { return slot.expiry() < now; });
   lock.Release();
   End(expired);
 }
 
+void Node::ReclaimMemory(absl::Duration budget) {
+  for (const absl::Time end = MonotonicNow() + budget; MonotonicNow() < end;) {
+    absl::ReleasableMutexLock lock(mutex_);
+    const auto due = std::ranges::find_if(slots_, [](const auto& entry) { return entry.second->TakeReclaimDue(); });
+    if (due == slots_.end()) return;
+    const std::shared_ptr<Slot> slot = due->second;
+    lock.Release();
+    slot->ReclaimMemory();
+  }
+}
+
 bool Node::ShouldExit(absl::Duration idle_limit) {
   const absl::MutexLock lock(mutex_);
-  closed_ |= slots_.empty() && calls_in_progress_ == 0 && absl::Now() - last_call_ > idle_limit;
+  closed_ |= slots_.empty() && runs_in_progress_ == 0 && MonotonicNow() - last_call_ > idle_limit;
   return closed_;
 }
 
 void Node::Close() {
   absl::ReleasableMutexLock lock(mutex_);
   closed_ = true;
+  if (dismissed_) state_.Forget();
   const Slots all = TakeIf([](const std::string&, const Slot&) { return true; });
   lock.Release();
   End(all);

@@ -1,7 +1,6 @@
 // The sandboxes of one node, with the rules of proto/sandbox.proto: epochs, call ids and times to live.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -16,24 +15,30 @@
 #include "proto/sandbox.pb.h"
 #include "sandbox/admission.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/slot.h"
+#include "sandbox/state_folder.h"
 
 namespace baton::sandbox {
 
 // Every call blocks until it is done. Thread-safe.
 class Node {
  public:
-  // `platform` must outlive the node.
-  explicit Node(const Platform& platform);
+  // Adopts the sandboxes that an earlier node left in `state`. Both arguments must outlive the node.
+  Node(const Platform& platform, StateFolder& state);
 
   absl::Status Create(const proto::CreateSandboxRequest& request);
   absl::StatusOr<proto::ExecResult> Exec(const proto::ExecRequest& request);
   absl::Status Destroy(const proto::SandboxRef& sandbox);
   absl::StatusOr<proto::ExecResult> RunOnce(const proto::RunOnceRequest& request,
                                             const std::function<bool()>& caller_is_gone);
+  absl::StatusOr<proto::PauseReply> Pause(const proto::PauseRequest& request);
   absl::StatusOr<proto::ClaimReply> Claim(const proto::ClaimRequest& request);
 
   // Destroys the sandboxes whose time to live has run out.
   void Expire();
+
+  // Gives back the memory of paused sandboxes, beginning no more of them once `budget` is spent.
+  void ReclaimMemory(absl::Duration budget);
 
   // Whether a Claim has shut the node down, or it has had no sandbox and no call for `idle_limit`.
   bool ShouldExit(absl::Duration idle_limit);
@@ -42,26 +47,24 @@ class Node {
   void Close();
 
  private:
-  struct Slot;
-  class Call;
   using Slots = std::vector<std::shared_ptr<Slot>>;
 
+  void Adopt(const SandboxFiles& files) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckEpoch(uint64_t epoch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Start(Slot& slot, const proto::SandboxSpec& spec);
-  absl::StatusOr<std::shared_ptr<Slot>> Register(const proto::ExecRequest& request);
-  absl::StatusOr<proto::ExecResult> RunCall(Slot& slot, const proto::ExecRequest& request);
+  absl::StatusOr<std::shared_ptr<Slot>> EnterExec(const proto::ExecRequest& request, const std::string& digest);
+  void LeaveCall(Slot& slot);
   Slots TakeIf(const std::function<bool(const std::string& id, const Slot&)>& predicate)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Discard(const Slot& slot);
   static void End(const Slots& slots);
 
   const Platform& platform_;
   Admission admission_;
   absl::Mutex mutex_;
+  StateFolder& state_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, std::shared_ptr<Slot>> slots_ ABSL_GUARDED_BY(mutex_);
-  uint64_t epoch_ ABSL_GUARDED_BY(mutex_) = 0;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
-  int calls_in_progress_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool dismissed_ ABSL_GUARDED_BY(mutex_) = false;  // By a Claim, so no successor needs the epoch.
+  int runs_in_progress_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Time last_call_ ABSL_GUARDED_BY(mutex_);
 };
 

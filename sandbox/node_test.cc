@@ -1,15 +1,9 @@
 // The rules of proto/sandbox.proto, and the node's life as a process.
-#include <fcntl.h>
-
-#include <algorithm>
 #include <cmath>
 #include <csignal>
 #include <functional>
 #include <thread>
 
-#include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
 #include "sandbox/testing/fixture.h"
 
 namespace baton::sandbox {
@@ -18,46 +12,7 @@ namespace {
 using ::testing::ElementsAre;
 using enum absl::StatusCode;
 
-bool Eventually(const std::function<bool()>& condition) {
-  for (int attempt = 0; attempt < 1500 && !condition(); ++attempt) absl::SleepFor(absl::Milliseconds(20));
-  return condition();
-}
-
-std::vector<pid_t> ChildrenOf(pid_t parent) {
-  std::vector<pid_t> children;
-  for (const auto& entry : fs::directory_iterator("/proc")) {
-    if (absl::StrContains(ReadFile(entry.path() / "status").value_or(""), absl::StrCat("\nPPid:\t", parent, "\n"))) {
-      children.push_back(std::stoi(entry.path().filename()));
-    }
-  }
-  return children;
-}
-
-class NodeTest : public NodeFixture {
- protected:
-  // A command that never ends, and that the host can see.
-  std::string Sleep() const { return "sleep " + seconds_; }
-
-  bool IsSleeping() const {
-    const std::string wanted = std::string("sleep") + '\0' + seconds_ + '\0';
-    return std::ranges::any_of(fs::directory_iterator("/proc"), [&](const fs::directory_entry& entry) {
-      return ReadFile(entry.path() / "cmdline").value_or("") == wanted;
-    });
-  }
-
-  // The node's own folder in each hierarchy, as its state folder lists them.
-  std::vector<std::string> Cgroups() const {
-    return absl::StrSplit(ReadFile(node_.blobs().parent_path() / "state/cgroups").value_or(""), '\n',
-                          absl::SkipEmpty());
-  }
-
-  void ExpectNothingLeft(const std::vector<std::string>& cgroups) {
-    EXPECT_TRUE(Eventually([&] { return !IsSleeping(); }));
-    for (const std::string& cgroup : cgroups) EXPECT_FALSE(fs::exists(cgroup)) << cgroup;
-  }
-
-  const std::string seconds_ = absl::StrCat(1'000'000 + node_.process().pid());
-};
+class NodeTest : public NodeFixture {};
 INSTANTIATE_FOR_ALL_USERS(NodeTest);
 
 TEST_P(NodeTest, RunsACallIdOnce) {
@@ -91,10 +46,7 @@ TEST_P(NodeTest, ClaimKeepsWhatItNamesAndRefusesOlderEpochs) {
     EXPECT_THAT(stale, StatusIs(kFailedPrecondition));
   }
   EXPECT_OK(node_.Exec("box", "a", Script(Sleep() + " &"), 2));
-  const std::vector<std::string> cgroups = Cgroups();
-  EXPECT_OK(node_.Claim(2, {}, /*shut_down=*/true));
-  EXPECT_EQ(node_.process().Wait(), 0);
-  ExpectNothingLeft(cgroups);
+  ShutDownAndExpectNothingLeft();
 }
 
 TEST_P(NodeTest, DestroyEndsARunningCommand) {
@@ -145,7 +97,7 @@ TEST_P(NodeTest, KillFromOutsideIsOurFailureAndNotTheAgents) {
   Start();
   ASSERT_EQ(::kill(spawner, SIGKILL), 0);
   EXPECT_EQ(Output("echo alive"), "alive\n");
-  EXPECT_TRUE(Eventually([&] { return node_.Create("next").ok(); }));
+  EXPECT_OK(node_.Create("next"));
 }
 
 TEST_P(NodeTest, SigtermLeavesNothing) {
@@ -160,22 +112,37 @@ TEST_P(NodeTest, SigtermLeavesNothing) {
   ExpectNothingLeft(cgroups);
 }
 
-TEST_P(NodeTest, NextNodeCleansUpAfterSigkill) {
+TEST_P(NodeTest, NamesItsProcessesAndKeepsOutASecondNode) {
   Start();
-  Run(Sleep() + " &");
-  EXPECT_EQ(node_.Spawn().Wait(), 0) << "a second node must yield";
-  const std::vector<std::string> cgroups = Cgroups();
-  // As if the node died while it was recording changes.
-  for (const std::string& cgroup : cgroups) {
-    const UniqueFd freeze(::open((cgroup + "/0/cgroup.freeze").c_str(), O_WRONLY | O_CLOEXEC));
-    ASSERT_OK(freeze.valid() ? WriteAll(freeze.get(), "1") : absl::OkStatus());
-  }
-  node_.process().Signal(SIGKILL);
-  node_.process().Wait();
-  node_.Restart();
-  ExpectNothingLeft(cgroups);
-  EXPECT_THAT(node_.Exec("box", "a", Script("true")), StatusIs(kNotFound));
+  const pid_t spawner = ChildrenOf(node_.process().pid()).at(0);
+  EXPECT_THAT(Lines(absl::StrCat("/proc/", spawner, "/comm")), ElementsAre("baton-spawner"));
+  EXPECT_EQ(Output("echo $(ps -o args= 1)"), "baton-guest\n");
+  EXPECT_EQ(node_.Spawn().Wait(), 0);
+  EXPECT_EQ(Output("echo alive"), "alive\n");
+}
+
+TEST_P(NodeTest, FailuresOfStorageAreErrors) {
+  proto::SandboxSpec spec;
+  proto::FileChange& file = *spec.add_files() = TextFile("/workspace/big", "");
+  file.set_blob(std::string(64, 'a'));
+  EXPECT_THAT(node_.Create("box", spec), StatusIs(kDataLoss));
+  ASSERT_OK(WriteFileAtomically(node_.blobs() / "aa" / file.blob(), "damaged"));
+  EXPECT_THAT(node_.Create("box", spec), StatusIs(kDataLoss));
+
+  fs::remove_all(node_.blobs());
+  ASSERT_OK(WriteFileAtomically(node_.blobs(), "not a folder"));
   Start();
+  EXPECT_THAT(node_.Exec("box", "a", Script("head -c 1M /dev/zero >big")), StatusIs(kInternal));
+  EXPECT_THAT(node_.Exec("box", "a", Script("head -c 1M /dev/zero >big")), StatusIs(kNotFound));
+
+  // Folders in the place of the files that the node must write. This is its fourth sandbox.
+  Start();
+  for (const char* name : {"3.journal.new", "4.journal.new", "node.new"}) fs::create_directory(node_.state() / name);
+  EXPECT_THAT(node_.Exec("box", "a", Script("head -c 1M /dev/zero")), StatusIs(kInternal));
+  EXPECT_THAT(node_.Create("box"), StatusIs(kInternal));
+  EXPECT_THAT(node_.Claim(2), StatusIs(kInternal));
+  EXPECT_OK(node_.Claim(2, {}, /*shut_down=*/true));
+  EXPECT_EQ(node_.process().Wait(), 0);
 }
 
 TEST_P(NodeTest, RefusesBadRequestsWithTheirCause) {

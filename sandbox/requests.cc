@@ -132,6 +132,10 @@ absl::StatusOr<std::filesystem::path> ResolveImage(const std::string& name, cons
 
 absl::Duration TimeToLive(const proto::SandboxSpec& spec) { return absl::Seconds(OrDefault(spec.ttl_seconds(), 3600)); }
 
+int64_t TimeoutMillis(const proto::Command& command) {
+  return static_cast<int64_t>(std::ceil(1000 * OrDefault(command.timeout_seconds(), 60)));
+}
+
 guest::Configure ToConfigure(const proto::SandboxSpec& spec) {
   // LC_CTYPE alone gives UTF-8; with LANG, every program would load a dozen locale files.
   const std::vector<std::string> defaults = {
@@ -139,17 +143,17 @@ guest::Configure ToConfigure(const proto::SandboxSpec& spec) {
       "TERM=dumb",  "USER=root",        "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"};
   return {.environment = Override(defaults, spec.environment()),
           .folder = spec.has_shell() ? spec.shell().folder() : guest::kWorkspace,
-          .variables = spec.shell().variables()};
+          .variables = spec.shell().variables(),
+          .time_to_live_millis = absl::ToInt64Milliseconds(TimeToLive(spec))};
 }
 
 guest::RunScript ToRunScript(const proto::Command& command, const std::vector<std::string>& environment) {
-  guest::RunScript request{
-      .script = command.script(),
-      .timeout_millis = static_cast<int64_t>(std::ceil(1000 * OrDefault(command.timeout_seconds(), 60))),
-      .max_output_bytes = OrDefault(command.max_output_bytes(), kMebibyte),
-      .report_shell = command.record_changes(),
-      .fresh_shell = command.fresh_shell(),
-      .read_files = {command.read_files().begin(), command.read_files().end()}};
+  guest::RunScript request{.script = command.script(),
+                           .timeout_millis = TimeoutMillis(command),
+                           .max_output_bytes = OrDefault(command.max_output_bytes(), kMebibyte),
+                           .report_shell = command.record_changes(),
+                           .fresh_shell = command.fresh_shell(),
+                           .read_files = {command.read_files().begin(), command.read_files().end()}};
   std::erase(request.script, '\0');  // As bash does when it reads a script.
   if (command.fresh_shell()) request.environment = Override(environment, command.environment());
   return request;

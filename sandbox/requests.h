@@ -28,6 +28,7 @@ absl::StatusOr<container::Limits> ResolveLimits(const proto::SandboxLimits& limi
 absl::StatusOr<std::filesystem::path> ResolveImage(const std::string& name, const std::filesystem::path& base_image);
 
 absl::Duration TimeToLive(const proto::SandboxSpec& spec);
+int64_t TimeoutMillis(const proto::Command& command);
 
 guest::Configure ToConfigure(const proto::SandboxSpec& spec);
 

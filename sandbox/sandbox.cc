@@ -1,19 +1,22 @@
 #include "sandbox/sandbox.h"
 
-#include <poll.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "absl/time/clock.h"
+#include "base/clock.h"
+#include "base/fault_point.h"
 #include "base/status.h"
+#include "sandbox/container/guest_socket.h"
+#include "sandbox/container/reclaim.h"
 #include "sandbox/requests.h"
 
 namespace baton::sandbox {
 namespace {
 
-// For the guest's own work, such as killing processes and replacing the shell, on a machine that may be overloaded.
-constexpr absl::Duration kGrace = absl::Seconds(60);
+using enum GuestLink::State;
+
 constexpr int kKilledExitCode = 137;
 
 // The guest shares the sandbox with the agent, so it is believed only within the bounds of the request.
@@ -21,87 +24,162 @@ bool IsPlausible(const guest::Outcome& outcome, const guest::RunScript& request)
   constexpr int64_t kNoticeBytes = 8192;  // The mark of a cut, or an error that names a path.
   const auto was_requested = [&](const std::string& path) { return std::ranges::count(request.read_files, path) > 0; };
   const auto is_small = [](const std::string& content) { return content.size() <= guest::kMaxReadFileBytes; };
-  return outcome.exit_code >= 0 && outcome.exit_code <= 255 && outcome.omitted_bytes >= 0 &&
+  return outcome.exit_code >= 0 && outcome.exit_code <= 255 && outcome.omitted_bytes >= 0 && outcome.nanos >= 0 &&
          std::ssize(outcome.output) <= request.max_output_bytes + kNoticeBytes &&
          outcome.file_paths.size() == outcome.file_contents.size() &&
          std::ranges::all_of(outcome.file_paths, was_requested) && std::ranges::all_of(outcome.file_contents, is_small);
 }
 
+absl::Status CannotStart(const absl::Status& cause) {
+  return AsOurFailure(WithContext(cause, "cannot start a sandbox"));
+}
+
+absl::StatusOr<std::string> ReadBlob(const BlobStore& blobs, const std::string& id) {
+  absl::StatusOr<std::string> blob = WithContext(blobs.Get(id), "cannot read a blob");
+  if (blob.ok()) return blob;
+  const absl::Status& status = blob.status();
+  const bool lost = absl::IsNotFound(status) || absl::IsDataLoss(status) || absl::IsInvalidArgument(status);
+  return lost ? absl::DataLossError(status.message()) : AsOurFailure(status);
+}
+
 }  // namespace
 
-Sandbox::Sandbox(std::unique_ptr<container::Container> container, const BlobStore& blobs, int64_t disk_bytes,
-                 std::function<bool()> cancelled)
+Sandbox::Sandbox(std::unique_ptr<container::Container> container, Lease lease, const std::filesystem::path& socket,
+                 const BlobStore& blobs, int64_t disk_bytes, std::function<bool()> cancelled)
     : container_(std::move(container)),
+      lease_(std::move(lease)),
+      freezer_(container_->cgroup(), lease_, socket),
+      link_(container_->guest(), freezer_, std::move(cancelled)),
       blobs_(blobs),
-      recorder_(container_->layer(), disk_bytes, blobs),
-      cancelled_(std::move(cancelled)) {}
-
-bool Sandbox::AwaitGuest(int fd, short events) {
-  constexpr int kCancelCheckMillis = 100;
-  for (pollfd watched{.fd = fd, .events = events}; link_ == Link::kOpen;) {
-    const bool ready = ::poll(&watched, 1, kCancelCheckMillis) > 0;
-    if (ready) return true;
-    // Counting waits, not reading the clock, forgives the time that this process or the machine was suspended.
-    patience_ -= absl::Milliseconds(kCancelCheckMillis);
-    if (patience_ < absl::ZeroDuration()) link_ = Link::kOverdue;
-    if (cancelled_()) link_ = Link::kCancelled;
-  }
-  return false;
-}
-
-template <typename Request>
-void Sandbox::Send(Request request) {
-  if (link_ != Link::kOpen) return;
-  patience_ = kGrace;
-  const bool sent = container_->guest().Send(std::move(request), {}, std::bind_front(&Sandbox::AwaitGuest, this));
-  if (!sent && link_ == Link::kOpen) link_ = Link::kClosed;
-}
-
-std::optional<wire::Frame> Sandbox::Receive() {
-  if (link_ != Link::kOpen) return std::nullopt;
-  std::optional<wire::Frame> frame = container_->guest().Receive(std::bind_front(&Sandbox::AwaitGuest, this));
-  if (!frame && link_ == Link::kOpen) link_ = Link::kClosed;
-  return frame;
-}
+      recorder_(disk_bytes, blobs),
+      can_pause_(!socket.empty()) {}
 
 absl::StatusOr<std::unique_ptr<Sandbox>> Sandbox::Create(const Platform& platform, const proto::SandboxSpec& spec,
-                                                         std::function<bool()> cancelled) {
+                                                         std::function<bool()> cancelled, const SandboxFiles& files) {
   RETURN_IF_ERROR(CheckSpec(spec));
   ASSIGN_OR_RETURN(const container::Limits limits, ResolveLimits(spec.limits()));
   ASSIGN_OR_RETURN(const std::filesystem::path image, ResolveImage(spec.image(), platform.base_image));
-  auto container = platform.host->Start(image, limits);
-  // The codes of system errors would be mistaken for those of the protocol.
-  if (!container.ok())
-    return absl::InternalError(absl::StrCat("cannot start a sandbox: ", container.status().message()));
-  std::unique_ptr<Sandbox> sandbox(
-      new Sandbox(*std::move(container), platform.blobs, limits.disk_bytes, std::move(cancelled)));
-  guest::Configure setup = ToConfigure(spec);
-  sandbox->environment_ = setup.environment;
-  sandbox->Send(std::move(setup));
-  RETURN_IF_ERROR(sandbox->SendFiles(spec.files()));
+  absl::StatusOr<Lease> lease = Lease::Create(files.lease);
+  if (!lease.ok()) return CannotStart(lease.status());
+  auto container = platform.host->Start(image, limits, /*with_freezer=*/!files.socket.empty());
+  if (!container.ok()) return CannotStart(container.status());
+  FaultPoint("node-create-spawned");
+  std::unique_ptr<Sandbox> sandbox(new Sandbox(*std::move(container), *std::move(lease), files.socket, platform.blobs,
+                                               limits.disk_bytes, std::move(cancelled)));
+  RETURN_IF_ERROR(CannotStart(sandbox->Configure(ToConfigure(spec), files.socket)));
+  RETURN_IF_ERROR(sandbox->SendFiles(spec.files(), 0));
   return sandbox;
 }
 
-absl::Status Sandbox::SendFiles(const google::protobuf::RepeatedPtrField<proto::FileChange>& files) {
+absl::Status Sandbox::Configure(guest::Configure setup, const std::filesystem::path& socket) {
+  const container::Cgroup& cgroup = container_->cgroup();
+  setup.has_listener = can_pause_;
+  setup.has_freezer = cgroup.can_freeze();
+  ASSIGN_OR_RETURN(const UniqueFd listener, setup.has_listener ? container::ListenForGuest(socket) : UniqueFd());
+  ASSIGN_OR_RETURN(const UniqueFd freezer, setup.has_freezer ? cgroup.OpenFreezerEntrance() : UniqueFd());
+  const UniqueFd counters = cgroup.OpenMemoryCounters();
+  std::vector<int> fds = {lease_.fd(), listener.get(), freezer.get(), counters.get()};
+  std::erase(fds, -1);
+  environment_ = setup.environment;
+  link_.Send(std::move(setup), fds);
+  return absl::OkStatus();
+}
+
+proto::SandboxState Sandbox::Describe() const {
+  proto::SandboxState state;
+  for (int controller = 0; controller < container::kControllerCount; ++controller) {
+    const std::optional<container::CgroupFolder>& folder = container_->cgroup().folders()[controller];
+    if (!folder) continue;
+    proto::SandboxState::Cgroup& cgroup = *state.add_cgroups();
+    cgroup.set_controller(controller);
+    cgroup.set_path(folder->path.string());
+    cgroup.set_v2(folder->v2);
+  }
+  struct stat layer{};
+  ::fstat(container_->layer(), &layer);
+  state.set_layer_device(layer.st_dev);
+  state.set_layer_inode(layer.st_ino);
+  state.set_disk_bytes(recorder_.capacity_bytes());
+  state.mutable_environment()->Add(environment_.begin(), environment_.end());
+  return state;
+}
+
+proto::SandboxState Sandbox::Progress() const {
+  proto::SandboxState state;
+  state.set_baseline(recorder_.Save().SerializeAsString());
+  state.set_out_of_memory_kills(out_of_memory_kills_);
+  state.set_crashed(crashed_);
+  return state;
+}
+
+absl::StatusOr<std::unique_ptr<Sandbox>> Sandbox::Adopt(const Platform& platform, const proto::SandboxState& state,
+                                                        Lease lease, const std::filesystem::path& socket,
+                                                        std::function<bool()> cancelled) {
+  proto::LayerBaseline baseline;
+  if (!baseline.ParseFromString(state.baseline())) return absl::DataLossError("its baseline is damaged");
+  container::ControllerFolders folders;
+  for (const proto::SandboxState::Cgroup& cgroup : state.cgroups()) {
+    if (cgroup.controller() < folders.size()) folders[cgroup.controller()] = {cgroup.path(), cgroup.v2()};
+  }
+  ASSIGN_OR_RETURN(auto container, container::Container::Adopt(platform.host->cgroups(), folders, socket));
+  std::unique_ptr<Sandbox> sandbox(new Sandbox(std::move(container), std::move(lease), socket, platform.blobs,
+                                               state.disk_bytes(), std::move(cancelled)));
+  sandbox->recorder_.Restore(baseline);
+  sandbox->environment_.assign(state.environment().begin(), state.environment().end());
+  sandbox->out_of_memory_kills_ = state.out_of_memory_kills();
+  sandbox->crashed_ = state.crashed();
+  if (sandbox->container_->was_dead_when_adopted()) {
+    if (!sandbox->crashed_ && !sandbox->GuestRanOutOfMemory()) return absl::NotFoundError("its guest has ended");
+    sandbox->link_.set_state(kClosed);
+    return sandbox;
+  }
+  absl::Duration busy_for;
+  for (int call = state.calls_finished(); call < state.calls_size(); ++call) {
+    busy_for += absl::Milliseconds(state.calls(call).timeout_millis());
+  }
+  sandbox->attachment_ = {busy_for, state.layer_device(), state.layer_inode()};
+  return sandbox;
+}
+
+void Sandbox::AwaitAttachment() {
+  const Attachment expected = *std::exchange(attachment_, std::nullopt);
+  link_.Allow(expected.busy_for);
+  std::optional<wire::Frame> reply = link_.Receive();
+  if (!reply) return;
+  UniqueFd layer = wire::TakeFirst(reply->fds);
+  struct stat info{};
+  if (::fstat(layer.get(), &info) == 0 && info.st_dev == expected.layer_device && info.st_ino == expected.layer_inode) {
+    container_->set_layer(std::move(layer));
+  } else {
+    // The kernel drops a descriptor for which we have no room, and that is not the guest's doing.
+    link_.set_state(layer.valid() ? kGarbled : kClosed);
+  }
+}
+
+void Sandbox::ReclaimMemory() const { container::ReclaimMemory(container_->cgroup()); }
+
+absl::Status Sandbox::SendFiles(const google::protobuf::RepeatedPtrField<proto::FileChange>& files, int64_t call) {
+  int64_t part = 0;
   constexpr size_t kChunkBytes = 256 << 10;  // The guest's memory counts against the sandbox's limit.
   for (const proto::FileChange& file : files) {
-    const absl::StatusOr<std::string> blob = file.blob().empty() ? std::string() : blobs_.Get(file.blob());
-    if (!blob.ok()) return absl::DataLossError(absl::StrCat("cannot read a blob: ", blob.status().message()));
-    std::string_view rest = file.blob().empty() ? file.content() : *blob;
+    ASSIGN_OR_RETURN(const std::string blob, file.blob().empty() ? std::string() : ReadBlob(blobs_, file.blob()));
+    std::string_view rest = file.blob().empty() ? file.content() : blob;
     do {
       guest::ChangeFile change = ToChangeFile(file);
       change.content = rest.substr(0, kChunkBytes);
       rest.remove_prefix(change.content.size());
       change.continued = !rest.empty();
-      Send(std::move(change));
+      change.call = call;
+      change.part = part++;
+      link_.Send(std::move(change));
     } while (!rest.empty());
   }
   return absl::OkStatus();
 }
 
 absl::Status Sandbox::SetBaseline() {
-  Send(guest::Sync{});
-  const std::optional<wire::Frame> reply = Receive();
+  link_.Send(guest::Sync{});
+  const std::optional<wire::Frame> reply = link_.Receive();
   const std::optional<guest::Done> done = reply ? reply->As<guest::Done>() : std::nullopt;
   if (!done) {
     ASSIGN_OR_RETURN(const proto::ExecResult crash, ExplainSilence());
@@ -109,8 +187,10 @@ absl::Status Sandbox::SetBaseline() {
     return absl::InternalError("a new sandbox did not answer");
   }
   if (!done->error.empty()) return BadInput(done->error);
-  return recorder_.SetBaseline();
+  return AsOurFailure(recorder_.SetBaseline(container_->layer()));
 }
+
+bool Sandbox::GuestRanOutOfMemory() const { return container_->cgroup().OutOfMemoryKills() > lease_.survived_kills(); }
 
 bool Sandbox::TakeOutOfMemory() {
   const int64_t before = std::exchange(out_of_memory_kills_, container_->cgroup().OutOfMemoryKills());
@@ -120,28 +200,31 @@ bool Sandbox::TakeOutOfMemory() {
 // The agent can starve the guest, of time or of memory, but has no other way to end it.
 absl::StatusOr<proto::ExecResult> Sandbox::ExplainSilence() {
   container_->Kill();
-  if (link_ == Link::kCancelled) return absl::CancelledError("the call was cancelled");
+  link_.CheckCancelled();
+  if (link_.state() == kCancelled) return absl::CancelledError("the call was cancelled");
   proto::ExecResult result;
   result.set_out_of_memory(TakeOutOfMemory());
-  crashed_ |= link_ != Link::kClosed || result.out_of_memory();
+  crashed_ |= link_.state() != kClosed || GuestRanOutOfMemory();
   if (!crashed_) return absl::NotFoundError("the sandbox was killed from outside");
   result.set_exit_code(kKilledExitCode);
   result.set_output("baton: the sandbox has crashed\n");
-  result.set_timed_out(link_ == Link::kOverdue);
+  result.set_timed_out(link_.state() == kOverdue);
   result.set_environment_crashed(true);
-  link_ = Link::kClosed;
+  link_.set_state(kClosed);
   return result;
 }
 
 absl::StatusOr<proto::ExecResult> Sandbox::ToResult(const std::optional<wire::Frame>& reply,
                                                     const guest::RunScript& request) {
   std::optional<guest::Outcome> outcome = reply ? reply->As<guest::Outcome>() : std::nullopt;
-  if (reply && !(outcome && IsPlausible(*outcome, request))) link_ = Link::kGarbled;
-  if (link_ != Link::kOpen) return ExplainSilence();
+  if (reply && !(outcome && IsPlausible(*outcome, request))) link_.set_state(kGarbled);
+  if (link_.state() != kOpen) return ExplainSilence();
   proto::ExecResult result;
   result.set_exit_code(static_cast<int32_t>(outcome->exit_code));
   result.set_output(std::move(outcome->output));
   result.set_omitted_bytes(outcome->omitted_bytes);
+  const absl::Duration longest = absl::Milliseconds(request.timeout_millis) + GuestLink::kGrace;
+  result.set_seconds(absl::ToDoubleSeconds(std::min(absl::Nanoseconds(outcome->nanos), longest)));
   result.set_timed_out(outcome->timed_out);
   result.set_out_of_memory(TakeOutOfMemory());
   result.set_environment_crashed(outcome->crashed);
@@ -156,32 +239,32 @@ absl::StatusOr<proto::ExecResult> Sandbox::ToResult(const std::optional<wire::Fr
   return result;
 }
 
-absl::Status Sandbox::SetFrozen(bool frozen) {
-  const container::Cgroup& cgroup = container_->cgroup();
-  if (cgroup.can_freeze()) return frozen ? cgroup.Freeze() : cgroup.Thaw();
-  Send(guest::SetPaused{frozen});
-  Receive();  // If the guest is lost now, the next command says why.
-  return absl::OkStatus();
-}
-
 absl::Status Sandbox::RecordChanges(proto::ExecResult& result) {
-  if (!result.background_processes()) return recorder_.Record(result);
-  absl::Status status = SetFrozen(true);
-  if (status.ok()) status = recorder_.Record(result);
-  status.Update(SetFrozen(false));
-  return status;
+  const int layer = container_->layer();
+  if (layer < 0) return absl::OkStatus();  // It crashed while no node held its files, and they went with it.
+  if (result.background_processes() && !can_pause_) container_->Kill();
+  if (!result.background_processes() || !can_pause_) return recorder_.Record(layer, result);
+  RETURN_IF_ERROR(freezer_.Set(Freezer::kRecording, true));
+  RETURN_IF_ERROR(freezer_.AwaitFrozen(MonotonicNow() + kFreezeAllowance));
+  FaultPoint("node-exec-frozen");
+  RETURN_IF_ERROR(recorder_.Record(layer, result));
+  return freezer_.Set(Freezer::kRecording, false);
 }
 
-absl::StatusOr<proto::ExecResult> Sandbox::Exec(const proto::Command& command) {
-  RETURN_IF_ERROR(SendFiles(command.files()));
-  const guest::RunScript request = ToRunScript(command, environment_);
-  const absl::Time start = absl::Now();
-  Send(request);
-  patience_ += absl::Milliseconds(request.timeout_millis);
-  ASSIGN_OR_RETURN(proto::ExecResult result, ToResult(Receive(), request));
-  result.set_seconds(absl::ToDoubleSeconds(absl::Now() - start));
-  if (const absl::Status status = command.record_changes() ? RecordChanges(result) : absl::OkStatus(); !status.ok()) {
-    return absl::InternalError(absl::StrCat("cannot record file changes: ", status.message()));
+absl::StatusOr<proto::ExecResult> Sandbox::Exec(const proto::Command& command, int64_t call) {
+  const absl::Duration start = lease_.ReadClock();
+  if (attachment_) AwaitAttachment();
+  RETURN_IF_ERROR(SendFiles(command.files(), call));
+  guest::RunScript request = ToRunScript(command, environment_);
+  request.call = call;
+  link_.Send(request);
+  FaultPoint("node-exec-sent");
+  link_.Allow(absl::Milliseconds(request.timeout_millis));
+  ASSIGN_OR_RETURN(proto::ExecResult result, ToResult(link_.Receive(), request));
+  FaultPoint("node-exec-finished");
+  if (crashed_) result.set_seconds(absl::ToDoubleSeconds(lease_.ReadClock() - start));
+  if (command.record_changes()) {
+    RETURN_IF_ERROR(AsOurFailure(WithContext(RecordChanges(result), "cannot record file changes")));
   }
   return result;
 }
@@ -191,14 +274,14 @@ absl::StatusOr<proto::ExecResult> Sandbox::Run(std::vector<std::string> argv, ab
   if (argv.empty() || argv.size() > wire::kMaxListSize)
     return BadInput("a command has 1 to ", wire::kMaxListSize, " words");
   timeout = std::min(timeout, absl::Hours(24 * 365 * 100));
-  Send(guest::RunProgram{std::move(argv), absl::ToInt64Milliseconds(absl::Ceil(timeout, absl::Milliseconds(1)))});
-  patience_ += timeout;
+  link_.Send(guest::RunProgram{std::move(argv), absl::ToInt64Milliseconds(absl::Ceil(timeout, absl::Milliseconds(1)))});
+  link_.Allow(timeout);
   while (true) {
-    const std::optional<wire::Frame> frame = Receive();
+    const std::optional<wire::Frame> frame = link_.Receive();
     const std::optional<guest::Output> output = frame ? frame->As<guest::Output>() : std::nullopt;
     if (!output) return ToResult(frame, {});
     RETURN_IF_ERROR(on_output(*output));
-    if (cancelled_()) link_ = Link::kCancelled;
+    link_.CheckCancelled();
   }
 }
 

@@ -1,9 +1,7 @@
 #include "sandbox/server.h"
 
-#include <fcntl.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_context.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
@@ -50,6 +48,10 @@ class Service final : public proto::SandboxNode::Service {
     return Answer(node_.RunOnce(*request, [context] { return context->IsCancelled(); }), *reply);
   }
 
+  grpc::Status Pause(grpc::ServerContext*, const proto::PauseRequest* request, proto::PauseReply* reply) override {
+    return Answer(node_.Pause(*request), *reply);
+  }
+
   grpc::Status Claim(grpc::ServerContext*, const proto::ClaimRequest* request, proto::ClaimReply* reply) override {
     return Answer(node_.Claim(*request), *reply);
   }
@@ -57,22 +59,6 @@ class Service final : public proto::SandboxNode::Service {
  private:
   Node& node_;
 };
-
-// Invalid if another node holds the lock.
-absl::StatusOr<UniqueFd> LockState(const fs::path& state) {
-  RETURN_IF_ERROR(CreateFolders(fs::absolute(state).parent_path()));
-  ::mkdir(state.c_str(), 0700);
-  UniqueFd folder(::open(state.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  struct stat info{};
-  if (!folder.valid() || ::fstat(folder.get(), &info) != 0)
-    return BadInput(ErrnoError("cannot use " + state.string()).message());
-  if (info.st_uid != ::geteuid() || ::fchmod(folder.get(), 0700) != 0) {
-    return BadInput("the state folder ", state.string(), " belongs to another user");
-  }
-  if (::flock(folder.get(), LOCK_EX | LOCK_NB) == 0) return folder;
-  if (errno == EWOULDBLOCK) return UniqueFd();
-  return ErrnoError("cannot lock " + state.string());
-}
 
 // Whoever can connect can run code and read the blobs, so the socket is the user's alone.
 absl::StatusOr<std::unique_ptr<grpc::Server>> ListenPrivately(const fs::path& socket, Service& service) {
@@ -88,16 +74,21 @@ absl::Status Serve(const ServerOptions& options) {
   if (constexpr size_t kLongest = sizeof(sockaddr_un::sun_path) - 1; options.socket.native().size() > kLongest) {
     return BadInput("the socket's path ", options.socket.string(), " is longer than ", kLongest, " bytes");
   }
-  ASSIGN_OR_RETURN(const UniqueFd lock, LockState(options.state));
-  if (!lock.valid()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(std::optional<StateFolder> state, StateFolder::Open(options.state));
+  if (!state) return absl::OkStatus();
   StopSignals stop_signals;
-  ASSIGN_OR_RETURN(auto host, container::Host::Open(options.guest_program, options.state / "cgroups"));
+  ASSIGN_OR_RETURN(auto host, container::Host::Open(options.guest_program, state->cgroup_record()));
   const Platform platform{std::move(host), options.base_image, BlobStore(options.blobs)};
-  Node node(platform);
+  Node node(platform, *state);
   Service service(node);
   ASSIGN_OR_RETURN(const std::unique_ptr<grpc::Server> server, ListenPrivately(options.socket, service));
 
-  while (stop_signals.Await(absl::Milliseconds(100)) == 0 && !node.ShouldExit(options.idle_limit)) node.Expire();
+  platform.host->cgroups().RemoveUnadopted();  // It may wait for processes to end, so calls are served meanwhile.
+  constexpr absl::Duration kTick = absl::Milliseconds(100);
+  while (stop_signals.Await(kTick) == 0 && !node.ShouldExit(options.idle_limit)) {
+    node.Expire();
+    node.ReclaimMemory(kTick);
+  }
   node.Close();
   server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
   return absl::OkStatus();

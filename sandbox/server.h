@@ -17,8 +17,8 @@ struct ServerOptions {
   absl::Duration idle_limit;
 };
 
-// Serves until it is shut down, idle or sent SIGTERM or SIGINT, and leaves nothing behind. Returns OK at once if
-// another node has the state folder. Call it before the process has threads.
+// Adopts the sandboxes of a node that was killed, then serves until it is shut down, idle or sent SIGTERM or SIGINT,
+// and ends them all. Returns OK at once if another node has the state folder. Call it before the process has threads.
 absl::Status Serve(const ServerOptions& options);
 
 }  // namespace baton::sandbox

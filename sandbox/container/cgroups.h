@@ -1,18 +1,19 @@
-// Limiting and freezing sandboxes with cgroups: v1, v2, or a mix.
+// Limiting and freezing one sandbox with cgroups: v1, v2, or a mix.
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "base/unique_fd.h"
-#include "sandbox/container/cgroup_mounts.h"
 
 namespace baton::container {
 
@@ -23,6 +24,7 @@ struct Limits {
   double cpus = 0;  // 0: no limit.
 };
 
+// The numbers are stored. Only v2's freezer is used: what v1's has frozen cannot be killed.
 enum Controller { kMemory, kPids, kCpu, kFreezer, kControllerCount };
 
 struct CgroupFolder {
@@ -45,13 +47,25 @@ struct CgroupSetting {
 // What to write, in order, to enforce `limits` with the controllers that there are.
 std::vector<CgroupSetting> SettingsFor(const Limits& limits, const ControllerFolders& folders);
 
-// One sandbox's cgroups, removed on destruction.
+absl::Status WriteControl(const std::filesystem::path& file, std::string_view value);
+
+// Removes a sandbox's cgroup or an empty tree. It stays busy until its last process has quite gone, which this awaits
+// until `deadline` of MonotonicNow.
+void RemoveCgroup(const std::filesystem::path& path, absl::Time deadline);
+
+// One sandbox's cgroups, removed on destruction. The freezer holds the agent's processes but not the guest, which so
+// can end a frozen sandbox whose node has died. Thread-safe.
 class Cgroup {
  public:
-  Cgroup() = default;
+  static absl::StatusOr<std::unique_ptr<Cgroup>> Create(ControllerFolders folders, const Limits& limits);
+
+  // Takes over folders that an earlier process has made.
+  explicit Cgroup(ControllerFolders folders) : folders_(std::move(folders)) {}
   Cgroup(const Cgroup&) = delete;
   Cgroup& operator=(const Cgroup&) = delete;
   ~Cgroup();
+
+  const ControllerFolders& folders() const { return folders_; }
 
   struct Entrances {
     UniqueFd v2_folder;  // Invalid if there is none.
@@ -60,44 +74,21 @@ class Cgroup {
   absl::StatusOr<Entrances> OpenEntrances() const;
 
   bool can_freeze() const { return folders_[kFreezer].has_value(); }
-  // Returns once no process runs, or after two seconds if one is stuck in the kernel.
-  absl::Status Freeze() const;
-  absl::Status Thaw() const;
+  // These three need `can_freeze`. A thread of the sandbox joins the freezer by writing "0" to its entrance.
+  absl::StatusOr<UniqueFd> OpenFreezerEntrance() const;
+  absl::Status SetFrozen(bool frozen) const;
+  // Returns once no process runs, or at `deadline` of MonotonicNow if one is stuck in the kernel.
+  void AwaitFrozen(absl::Time deadline) const;
 
-  // How many processes the kernel has killed for want of memory.
+  // For guest::ReadOutOfMemoryKills. Invalid without the memory controller.
+  UniqueFd OpenMemoryCounters() const;
   int64_t OutOfMemoryKills() const;
 
  private:
-  friend class CgroupTree;
+  std::vector<CgroupFolder> DistinctFolders() const;
+  std::filesystem::path FreezerFile(const char* name) const;
 
-  ControllerFolders folders_;
-  std::vector<CgroupFolder> created_;
-};
-
-// The folders, one in each hierarchy, that hold one process's sandboxes. They are locked while it lives, so those of a
-// process that was killed can be told apart, and are removed by the next. Thread-safe.
-class CgroupTree {
- public:
-  // Takes whatever controllers this user may use, which may be none. Unless `record` is empty, that file lists the
-  // folders, so that a successor finds them even if it starts in another cgroup.
-  explicit CgroupTree(std::filesystem::path record);
-  CgroupTree(const CgroupTree&) = delete;
-  CgroupTree& operator=(const CgroupTree&) = delete;
-  ~CgroupTree();
-
-  bool Has(Controller controller) const { return folders_[controller].has_value(); }
-
-  absl::StatusOr<std::unique_ptr<Cgroup>> Create(const Limits& limits);
-
- private:
-  std::optional<CgroupFolder> MakeFolder(const std::filesystem::path& parent, bool v2);
-  void UseV1(const CgroupMount& mount);
-  void UseV2(const CgroupMount& mount);
-
-  std::filesystem::path record_;
-  ControllerFolders folders_;
-  std::vector<std::pair<std::filesystem::path, UniqueFd>> locked_;
-  std::atomic<uint64_t> next_name_ = 0;
+  const ControllerFolders folders_;
 };
 
 }  // namespace baton::container

@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include "sandbox/container/cgroup_mounts.h"
+
 namespace baton::container {
 namespace {
 

@@ -156,8 +156,7 @@ void BecomeGuest(wire::Channel node, const Spawn& request, std::vector<UniqueFd>
   UniqueFd self(steps.Must(kernel::OpenProcess(1), "open a pidfd"));
   const bool answered = node.Send(guest::Done{}, std::array{self.get(), layer.get()});
   self.Reset();
-  layer.Reset();
-  if (answered) guest::Serve(node, std::move(oom_score));
+  if (answered) guest::Serve(std::move(node), std::move(oom_score), std::move(layer));
   ::_exit(EXIT_SUCCESS);
 }
 

@@ -23,8 +23,10 @@ namespace baton::container {
 namespace {
 
 constexpr int64_t kNobody = 65534;
+// A spawner that is killed leaves its requests unanswered. They are made again to the next.
+constexpr int kAttempts = 3;
 
-// Only a stuck kernel makes the spawner or a kill take this long.
+// Only a stuck kernel makes the spawner take this long.
 bool AwaitReady(int fd, short events) {
   constexpr int kPatienceMillis = 60'000;
   pollfd watched{.fd = fd, .events = events};
@@ -105,19 +107,14 @@ absl::StatusOr<std::vector<UniqueFd>> ReceiveDone(wire::Channel& channel) {
 
 }  // namespace
 
-void Container::Kill() {
-  // The kernel ends the rest of a pid namespace before its first process.
-  if (kernel::KillProcess(pidfd_.get()) == 0) AwaitReady(pidfd_.get(), POLLIN);
-}
-
 absl::StatusOr<std::unique_ptr<Host>> Host::Open(const fs::path& guest_program, const fs::path& cgroup_record) {
   ASSIGN_OR_RETURN(UniqueFd program, SealedCopy(guest_program));
   ASSIGN_OR_RETURN(const SeccompFilters filters, CompileSeccompFilters());
   ASSIGN_OR_RETURN(const int64_t host_id, TakeIdentity());
   RaiseOpenFileLimit();
   std::unique_ptr<Host> host(new Host(std::move(program), {host_id, filters.shared, filters.final}, cgroup_record));
-  absl::Status started;
-  {
+  absl::Status started = absl::UnavailableError("");
+  for (int attempt = 0; attempt < kAttempts && absl::IsUnavailable(started); ++attempt) {
     const absl::MutexLock lock(host->mutex_);
     started = host->EnsureSpawner();
   }
@@ -188,12 +185,22 @@ absl::StatusOr<wire::Channel> Host::RequestContainer(const fs::path& image, cons
   return wire::Channel(std::move(ends[0]));
 }
 
-absl::StatusOr<std::unique_ptr<Container>> Host::Start(const fs::path& image, const Limits& limits) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Cgroup> cgroup, cgroups_.Create(limits));
+absl::StatusOr<std::unique_ptr<Container>> Host::TryStart(const fs::path& image, const Limits& limits,
+                                                          bool with_freezer) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Cgroup> cgroup, cgroups_.Create(limits, with_freezer));
   ASSIGN_OR_RETURN(wire::Channel guest, RequestContainer(image, limits, *cgroup));
   ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, ReceiveDone(guest));
   if (fds.size() != 2) return absl::ResourceExhaustedError("too many open files; raise `ulimit -n`");
   return std::make_unique<Container>(std::move(cgroup), std::move(guest), std::move(fds[0]), std::move(fds[1]));
+}
+
+absl::StatusOr<std::unique_ptr<Container>> Host::Start(const fs::path& image, const Limits& limits, bool with_freezer) {
+  // Earlier kernels judge a write to a cgroup by the writer's user, and the guest's may not be ours.
+  with_freezer &= setup_.host_id == 0 || KernelIsAtLeast("5.16");
+  for (int attempt = 1;; ++attempt) {
+    absl::StatusOr<std::unique_ptr<Container>> container = TryStart(image, limits, with_freezer);
+    if (attempt == kAttempts || !absl::IsUnavailable(container.status())) return container;
+  }
 }
 
 std::vector<Shortcoming> Host::Shortcomings() const {

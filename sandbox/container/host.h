@@ -14,33 +14,13 @@
 #include "absl/synchronization/mutex.h"
 #include "base/subprocess.h"
 #include "base/unique_fd.h"
+#include "sandbox/container/cgroup_tree.h"
 #include "sandbox/container/cgroups.h"
+#include "sandbox/container/container.h"
 #include "sandbox/container/spawn_protocol.h"
 #include "sandbox/guest/wire.h"
 
 namespace baton::container {
-
-// A running container. Destruction kills its processes and frees its mounts and cgroups. It must not outlive its Host.
-class Container {
- public:
-  Container(std::unique_ptr<Cgroup> cgroup, wire::Channel guest, UniqueFd pidfd, UniqueFd layer)
-      : cgroup_(std::move(cgroup)), guest_(std::move(guest)), pidfd_(std::move(pidfd)), layer_(std::move(layer)) {}
-  ~Container() { Kill(); }
-
-  wire::Channel& guest() { return guest_; }
-  const Cgroup& cgroup() const { return *cgroup_; }
-  // The overlay's upper folder. It stays readable after Kill.
-  int layer() const { return layer_.get(); }
-
-  // Returns once every process has ended.
-  void Kill();
-
- private:
-  std::unique_ptr<Cgroup> cgroup_;
-  wire::Channel guest_;
-  UniqueFd pidfd_;
-  UniqueFd layer_;
-};
 
 // A limit that this machine or user cannot enforce.
 struct Shortcoming {
@@ -58,8 +38,11 @@ class Host {
                                                     const std::filesystem::path& cgroup_record);
   ~Host();
 
-  // `image` is the folder of its root file system.
-  absl::StatusOr<std::unique_ptr<Container>> Start(const std::filesystem::path& image, const Limits& limits);
+  // `image` is the folder of its root file system. `with_freezer` is granted where the machine has one.
+  absl::StatusOr<std::unique_ptr<Container>> Start(const std::filesystem::path& image, const Limits& limits,
+                                                   bool with_freezer);
+
+  CgroupTree& cgroups() { return cgroups_; }
 
   std::vector<Shortcoming> Shortcomings() const;
 
@@ -73,6 +56,8 @@ class Host {
   Host(UniqueFd program, Prepare setup, const std::filesystem::path& cgroup_record)
       : program_(std::move(program)), setup_(std::move(setup)), cgroups_(cgroup_record) {}
 
+  absl::StatusOr<std::unique_ptr<Container>> TryStart(const std::filesystem::path& image, const Limits& limits,
+                                                      bool with_freezer);
   absl::Status EnsureSpawner() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void StopSpawner() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<int64_t> ImageNumber(const std::filesystem::path& image) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sys/types.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -26,6 +27,11 @@ inline pid_t Clone(uint64_t flags, int cgroup) {
 inline int OpenProcess(pid_t pid) { return static_cast<int>(::syscall(/*pidfd_open*/ 434, pid, 0)); }
 
 inline long KillProcess(int pidfd) { return ::syscall(/*pidfd_send_signal*/ 424, pidfd, SIGKILL, nullptr, 0); }
+
+inline long PageOut(int pidfd, const iovec& range) {
+  constexpr int kPageOut = 21;
+  return ::syscall(/*process_madvise*/ 440, pidfd, &range, 1, kPageOut, 0);
+}
 
 inline long CloseFrom(int first) { return ::syscall(/*close_range*/ 436, first, ~0U, 0); }
 

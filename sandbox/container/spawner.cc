@@ -5,7 +5,9 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
+#include <cerrno>
 #include <cstdio>
+#include <cstring>
 #include <utility>
 
 #include "sandbox/container/confine.h"
@@ -18,6 +20,12 @@ namespace {
 
 constexpr uint64_t kNamespaces =
     CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
+
+// We were started by a path under /proc/self/fd, which is longer than either name.
+void SetProcessName(const char* name) {
+  ::prctl(PR_SET_NAME, name);
+  std::strncpy(program_invocation_name, name, std::strlen(program_invocation_name));
+}
 
 std::string ProcessFile(pid_t pid, const char* name) { return "/proc/" + std::to_string(pid) + "/" + name; }
 
@@ -56,21 +64,15 @@ guest::Done Attach(const AddImage& request, int mount, int64_t host_id) {
   return {};
 }
 
-UniqueFd TakeFirst(std::vector<UniqueFd>& fds) {
-  if (fds.empty()) return {};
-  UniqueFd first = std::move(fds.front());
-  fds.erase(fds.begin());
-  return first;
-}
-
 void CloneContainer(const Prepare& setup, const Spawn& request, std::vector<UniqueFd> fds, int spawner_socket) {
-  wire::Channel node(TakeFirst(fds));
-  UniqueFd cgroup = request.has_cgroup_v2 ? TakeFirst(fds) : UniqueFd();
+  wire::Channel node(wire::TakeFirst(fds));
+  UniqueFd cgroup = request.has_cgroup_v2 ? wire::TakeFirst(fds) : UniqueFd();
   int ends[2] = {-1, -1};
   const pid_t pid = ::pipe2(ends, O_CLOEXEC) == 0 ? kernel::Clone(kNamespaces, cgroup.get()) : -1;
   UniqueFd mapped(ends[0]);
   UniqueFd announce_mapped(ends[1]);
   if (pid == 0) {
+    SetProcessName("baton-guest");
     ::close(spawner_socket);
     cgroup.Reset();
     announce_mapped.Reset();
@@ -89,7 +91,6 @@ void DropInheritance(const Steps& steps, int socket) {
   for (int fd = STDOUT_FILENO; fd < socket; ++fd) ::dup2(STDIN_FILENO, fd);
   for (int signal = 1; signal < NSIG; ++signal) ::signal(signal, SIG_DFL);
   ::clearenv();
-  ::prctl(PR_SET_NAME, "baton-guest");
 }
 
 }  // namespace
@@ -100,6 +101,7 @@ int RunSpawner() {
     std::fputs("baton-guest is started by baton-sandbox; try `baton sandbox run -- COMMAND`\n", stderr);
     return 2;
   }
+  SetProcessName("baton-spawner");
   wire::Channel node{UniqueFd(::dup3(STDOUT_FILENO, STDERR_FILENO + 1, O_CLOEXEC))};
   const Steps steps(node);
   std::optional<wire::Frame> frame = node.Receive();
@@ -117,7 +119,7 @@ int RunSpawner() {
   while ((frame = node.Receive())) {
     if (const auto request = frame->As<Spawn>()) CloneContainer(*setup, *request, std::move(frame->fds), node.fd());
     if (const auto request = frame->As<AddImage>())
-      node.Send(Attach(*request, TakeFirst(frame->fds).get(), setup->host_id));
+      node.Send(Attach(*request, wire::TakeFirst(frame->fds).get(), setup->host_id));
   }
   return EXIT_SUCCESS;
 }

@@ -7,6 +7,8 @@ cc_library(
     name = "protocol",
     srcs = ["wire.cc"],
     hdrs = [
+        "lease.h",
+        "oom_kills.h",
         "protocol.h",
         "wire.h",
     ],
@@ -20,6 +22,8 @@ cc_library(
         "children.h",
         "files.cc",
         "guest.cc",
+        "node_link.cc",
+        "node_link.h",
         "process_table.cc",
         "process_table.h",
         "shell.cc",

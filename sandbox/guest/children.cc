@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
@@ -10,7 +9,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -20,15 +18,6 @@
 
 namespace baton::guest {
 namespace {
-
-// Shared with the child, which runs in our memory until it has called exec.
-struct Exec {
-  const Launch& launch;
-  int null;
-  std::vector<char*> argv;
-  std::vector<char*> environment;
-  int error = 0;
-};
 
 std::vector<char*> Pointers(const std::vector<std::string>& strings) {
   std::vector<char*> pointers;
@@ -44,28 +33,23 @@ void EnterWorkspace() {
   std::ignore = ::chdir(kWorkspace);  // If the agent has put a file there, the command starts in /.
 }
 
-int RunChild(void* argument) {
-  Exec& exec = *static_cast<Exec*>(argument);
+// Returns only on failure, with errno set.
+void Exec(const Launch& launch, int null) {
   sigset_t none;
   sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
   ::setsid();
   EnterWorkspace();
-  for (int standard = 0; standard <= STDERR_FILENO; ++standard) ::dup2(exec.null, standard);
-  for (const auto& [ours, theirs] : exec.launch.fds) ::dup2(ours, theirs);
-  if (exec.launch.program >= 0) {
-    ::syscall(SYS_execveat, exec.launch.program, "", exec.argv.data(), exec.environment.data(), AT_EMPTY_PATH);
+  for (int standard = 0; standard <= STDERR_FILENO; ++standard) ::dup2(null, standard);
+  for (const auto& [ours, theirs] : launch.fds) ::dup2(ours, theirs);
+  const std::vector<char*> argv = Pointers(launch.argv);
+  std::vector<char*> environment = Pointers(launch.environment);
+  if (launch.program >= 0) {
+    ::syscall(SYS_execveat, launch.program, "", argv.data(), environment.data(), AT_EMPTY_PATH);
   } else {
-    environ = exec.environment.data();
-    ::execvp(exec.argv[0], exec.argv.data());
+    environ = environment.data();
+    ::execvp(argv[0], argv.data());
   }
-  exec.error = errno;
-  return EXIT_FAILURE;
-}
-
-int MillisUntil(Deadline deadline) {
-  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
-  return static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT32_MAX));
 }
 
 }  // namespace
@@ -88,8 +72,8 @@ void OutputPipe::Drain() const {
   if (count > 0) sink_(std::string_view(bytes).substr(0, count));
 }
 
-Children::Children(int node_socket, UniqueFd oom_score)
-    : node_socket_(node_socket), oom_score_(std::move(oom_score)), null_(::open("/dev/null", O_RDWR | O_CLOEXEC)) {
+Children::Children(NodeLink& node, UniqueFd oom_score)
+    : node_(node), oom_score_(std::move(oom_score)), null_(::open("/dev/null", O_RDWR | O_CLOEXEC)) {
   sigset_t child;
   sigemptyset(&child);
   sigaddset(&child, SIGCHLD);
@@ -100,18 +84,29 @@ Children::Children(int node_socket, UniqueFd oom_score)
 }
 
 std::optional<pid_t> Children::Start(const Launch& launch) {
-  Exec exec{launch, null_.get(), Pointers(launch.argv), Pointers(launch.environment)};
-  // execvp copies the argument pointers to the stack when it falls back to /bin/sh.
-  alignas(16) static char stack[1 << 20];
-  char** const own_environment = environ;
+  int ends[2] = {-1, -1};
+  if (::pipe2(ends, O_CLOEXEC) != 0) return std::nullopt;
+  const UniqueFd failure(ends[0]);
+  UniqueFd report_failure(ends[1]);
   // The child inherits this score, so that the kernel kills the agent's processes first when memory runs out.
   WriteBytes(oom_score_.get(), "1000");
-  const pid_t pid = ::clone(RunChild, std::end(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, &exec);
-  const int error = pid < 0 ? errno : exec.error;
+  // Not vfork: the child may be frozen before its exec, and we must still be able to expire.
+  const pid_t pid = ::fork();
+  if (pid == 0) {
+    node_.EnterAgentSide();
+    Exec(launch, null_.get());
+    std::ignore = ::write(report_failure.get(), &errno, sizeof errno);
+    ::_exit(EXIT_FAILURE);
+  }
+  int error = errno;
   WriteBytes(oom_score_.get(), "0");
-  environ = own_environment;
-  if (error == 0) return pid;
-  if (pid > 0) ::waitpid(pid, nullptr, 0);
+  report_failure.Reset();
+  if (pid > 0) {
+    for (pollfd ended{.fd = failure.get(), .events = POLLIN}; ended.revents == 0;) node_.Wait({&ended, 1});
+    if (::read(failure.get(), &error, sizeof error) <= 0) return pid;
+    ::kill(pid, SIGKILL);  // It may have been frozen before its exit.
+    ::waitpid(pid, nullptr, 0);
+  }
   errno = error;
   return std::nullopt;
 }
@@ -127,19 +122,18 @@ std::optional<ChildEvent> Children::Reap(pid_t pid) {
   return event;
 }
 
-ChildEvent Children::Await(pid_t pid, std::span<const OutputPipe* const> pipes, Deadline deadline) {
-  std::vector<pollfd> watched = {{.fd = node_socket_, .events = POLLRDHUP}, {.fd = signals_.get(), .events = POLLIN}};
+ChildEvent Children::Await(pid_t pid, std::span<const OutputPipe* const> pipes, Instant deadline) {
+  std::vector<pollfd> watched = {{.fd = signals_.get(), .events = POLLIN}};
   for (const OutputPipe* pipe : pipes) watched.push_back({.fd = pipe->reader(), .events = POLLIN});
   while (true) {
-    const int millis = MillisUntil(deadline);
-    ::poll(watched.data(), watched.size(), millis);
-    if (watched[0].revents != 0) ::_exit(EXIT_SUCCESS);
+    const bool overdue = node_.Now() >= deadline;
+    node_.Wait(watched, deadline);
     signalfd_siginfo signal{};
-    const bool signalled = watched[1].revents != 0 && ::read(signals_.get(), &signal, sizeof signal) > 0;
+    const bool signalled = watched[0].revents != 0 && ::read(signals_.get(), &signal, sizeof signal) > 0;
     const std::optional<ChildEvent> event = signalled ? Reap(pid) : std::nullopt;
     for (const OutputPipe* pipe : pipes) pipe->Drain();
-    if (event && (millis > 0 || event->kind == ChildEvent::Kind::kExited)) return *event;
-    if (millis == 0) return {};
+    if (event && (!overdue || event->kind == ChildEvent::Kind::kExited)) return *event;
+    if (overdue) return {};
   }
 }
 

@@ -13,12 +13,9 @@
 #include <vector>
 
 #include "base/unique_fd.h"
+#include "sandbox/guest/node_link.h"
 
 namespace baton::guest {
-
-using Deadline = std::chrono::steady_clock::time_point;
-
-inline Deadline After(int64_t millis) { return std::chrono::steady_clock::now() + std::chrono::milliseconds(millis); }
 
 // Carries children's output. The guest keeps the writing end too, so a command's end never depends on who else has it.
 class OutputPipe {
@@ -54,20 +51,22 @@ struct ChildEvent {
 
 class Children {
  public:
-  // The guest exits when the peer of `node_socket` hangs up. `oom_score` is our /proc/self/oom_score_adj, for writing.
-  Children(int node_socket, UniqueFd oom_score);
+  // `node` must outlive this. `oom_score` is our /proc/self/oom_score_adj, for writing.
+  Children(NodeLink& node, UniqueFd oom_score);
+
+  Instant After(int64_t millis) const { return node_.Now() + std::chrono::milliseconds(millis); }
 
   // Starts a program in a new session, in /workspace. Empty, with errno set, on failure.
   std::optional<pid_t> Start(const Launch& launch);
 
   // Waits until `pid` exits or stops, meanwhile draining `pipes` and reaping orphans.
-  ChildEvent Await(pid_t pid, std::span<const OutputPipe* const> pipes, Deadline deadline);
+  ChildEvent Await(pid_t pid, std::span<const OutputPipe* const> pipes, Instant deadline);
 
   // Reaps every child that has ended, and returns the last thing that happened to `pid`, if anything.
   std::optional<ChildEvent> Reap(pid_t pid);
 
  private:
-  int node_socket_;
+  NodeLink& node_;
   UniqueFd oom_score_;
   UniqueFd signals_;
   UniqueFd null_;

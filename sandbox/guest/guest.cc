@@ -11,6 +11,7 @@
 #include "sandbox/guest/bounded_output.h"
 #include "sandbox/guest/children.h"
 #include "sandbox/guest/files.h"
+#include "sandbox/guest/node_link.h"
 #include "sandbox/guest/process_table.h"
 #include "sandbox/guest/protocol.h"
 #include "sandbox/guest/shell.h"
@@ -22,30 +23,49 @@ constexpr int kNotFoundExitCode = 127;
 
 class Guest {
  public:
-  Guest(wire::Channel& node, UniqueFd oom_score, const Configure& setup)
+  Guest(NodeLink& node, UniqueFd oom_score, const Configure& setup)
       : node_(node),
         environment_(setup.environment),
         reported_{setup.folder, setup.variables},
-        children_(node.fd(), std::move(oom_score)),
+        children_(node, std::move(oom_score)),
         shell_(children_, bash_.get(), environment_, reported_) {}
 
-  // False if the request is malformed or the node is gone.
-  bool Handle(const wire::Frame& frame) {
-    if (const auto change = frame.As<ChangeFile>()) {
-      files_.Apply(*change);
-      return true;
+  // Returns at a malformed request.
+  void Serve() {
+    while (Handle(node_.Receive(alone_))) {
     }
-    if (const auto request = frame.As<RunScript>()) return node_.Send(Run(*request));
-    if (const auto request = frame.As<RunProgram>()) return node_.Send(Run(*request));
-    if (const auto request = frame.As<SetPaused>()) {
-      Resume(std::exchange(paused_, {}));
-      if (request->paused) paused_ = PauseAll();
-      return node_.Send(Done{});
-    }
-    return frame.As<Sync>() && node_.Send(Done{files_.TakeError()});
   }
 
  private:
+  bool Handle(const wire::Frame& frame) {
+    if (const auto change = frame.As<ChangeFile>()) {
+      EnterCall(change->call);
+      if (change->part < next_part_) return true;
+      next_part_ = change->part + 1;
+      files_.Apply(*change);
+    } else if (const auto script = frame.As<RunScript>()) {
+      EnterCall(script->call);
+      if (!outcome_) outcome_ = wire::Encode(Run(*script));
+      node_.Send(Outcome::kType, *outcome_);
+    } else if (const auto program = frame.As<RunProgram>()) {
+      node_.Send(Run(*program));
+    } else if (frame.As<Sync>()) {
+      node_.Send(Done{files_.TakeError()});
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void EnterCall(int64_t call) {
+    if (call == call_) return;
+    // An abandoned call may have left a file half written. A failure of the first files is still to be reported.
+    if (call_ != 0) files_ = {};
+    call_ = call;
+    next_part_ = 0;
+    outcome_.reset();
+  }
+
   // The outcome's output is set only if the program could not start.
   Outcome RunToEnd(const Launch& launch, std::span<const OutputPipe* const> pipes, int64_t timeout_millis) {
     const Pids earlier = has_run_ ? LivingProcesses(0) : Pids{};
@@ -54,7 +74,7 @@ class Guest {
       return {.exit_code = errno == ENOENT ? kNotFoundExitCode : kCannotRunExitCode,
               .output = DescribeErrno("baton: cannot run " + launch.argv.front()) + '\n'};
     }
-    const Deadline deadline = After(timeout_millis);
+    const Instant deadline = children_.After(timeout_millis);
     ChildEvent event;
     do {
       event = children_.Await(*pid, pipes, deadline);
@@ -91,9 +111,12 @@ class Guest {
     if (const std::string error = files_.TakeError(); !error.empty()) {
       return {.exit_code = kCannotRunExitCode, .output = "baton: " + error + '\n', .crashed = true, .background = true};
     }
+    const Instant start = node_.Now();
     Outcome outcome = request.fresh_shell ? RunInFreshShell(request) : shell_.Run(request);
+    outcome.nanos = (node_.Now() - start).count();
     has_run_ = true;
     outcome.background = !LivingProcesses(shell_.pid()).empty();
+    alone_ = !outcome.background;
     if (request.report_shell && shell_.state() != reported_) {
       reported_ = shell_.state();
       outcome.shell_changed = true;
@@ -123,7 +146,7 @@ class Guest {
     return outcome;
   }
 
-  wire::Channel& node_;
+  NodeLink& node_;
   // Opened before any file is changed, so that deleting or replacing /bin/bash does not change what runs commands.
   UniqueFd bash_{::open("/bin/bash", O_PATH | O_CLOEXEC)};
   std::vector<std::string> environment_;
@@ -131,20 +154,21 @@ class Guest {
   Children children_;
   Shell shell_;
   FileChanger files_;
-  Pids paused_;
+  int64_t call_ = 0;
+  int64_t next_part_ = 0;
+  std::optional<std::string> outcome_;  // Of `call_`, encoded.
+  bool alone_ = true;
   bool has_run_ = false;
 };
 
 }  // namespace
 
-void Serve(wire::Channel& node, UniqueFd oom_score) {
+void Serve(wire::Channel node, UniqueFd oom_score, UniqueFd layer) {
   std::optional<wire::Frame> frame = node.Receive();
   const std::optional<Configure> setup = frame ? frame->As<Configure>() : std::nullopt;
   if (!setup) return;
-  Guest guest(node, std::move(oom_score), *setup);
-  do {
-    frame = node.Receive();
-  } while (frame && guest.Handle(*frame));
+  NodeLink link(std::move(node), *setup, std::move(frame->fds), std::move(layer));
+  Guest(link, std::move(oom_score), *setup).Serve();
 }
 
 }  // namespace baton::guest

@@ -6,8 +6,8 @@
 
 namespace baton::guest {
 
-// Answers the requests of protocol.h until the node hangs up. The caller is PID 1 and is already confined.
-// `oom_score` is its /proc/self/oom_score_adj, open for writing.
-void Serve(wire::Channel& node, UniqueFd oom_score);
+// Answers the requests of protocol.h until the sandbox is to end. The caller is PID 1 and is already confined.
+// `oom_score` is its /proc/self/oom_score_adj, open for writing, and `layer` the sandbox's writable layer.
+void Serve(wire::Channel node, UniqueFd oom_score, UniqueFd layer);
 
 }  // namespace baton::guest

@@ -1,5 +1,7 @@
-// What the node and a guest say to each other. The guest handles one request at a time, in order, and exits when the
-// stream ends.
+// What the node and a guest say to each other. The guest handles one request at a time, in order.
+//
+// A node that has adopted a sandbox sends the whole of an unanswered call again, and the guest skips what it has done.
+// Guests outlive nodes, so a change to this file or to lease.h needs a new kStateVersion in sandbox/state_folder.h.
 #pragma once
 
 #include <cstdint>
@@ -19,13 +21,17 @@ struct Done {
   auto Fields() { return std::tie(error); }
 };
 
-// The first request. No reply.
+// The first request. No reply. It carries the file of LeaseWords; a listening socket, if `has_listener`; the file by
+// which a thread joins the freezer, if `has_freezer`; and the cgroup's memory counters, if there are any.
 struct Configure {
   static constexpr uint32_t kType = 2;
   std::vector<std::string> environment;  // NAME=value
   std::string folder;                    // With `variables`, the state that the shell starts from.
   std::string variables;
-  auto Fields() { return std::tie(environment, folder, variables); }
+  int64_t time_to_live_millis = 0;  // The longest that the guest goes on without a node, whatever the lease says.
+  bool has_listener = false;
+  bool has_freezer = false;
+  auto Fields() { return std::tie(environment, folder, variables, time_to_live_millis, has_listener, has_freezer); }
 };
 
 // Replaces whatever is at `path`, except that a folder stays a folder. No reply: the first failure is reported by the
@@ -39,7 +45,9 @@ struct ChangeFile {
   int64_t mtime_nanos = 0;  // 0: now.
   std::string content;
   bool continued = false;  // The next ChangeFile holds more of this file's content.
-  auto Fields() { return std::tie(kind, path, mode, mtime_nanos, content, continued); }
+  int64_t call = 0;        // That of the RunScript which follows, or 0 for the sandbox's first files.
+  int64_t part = 0;        // Counts from 0 in each call.
+  auto Fields() { return std::tie(kind, path, mode, mtime_nanos, content, continued, call, part); }
 };
 
 // Answered by Done.
@@ -48,9 +56,10 @@ struct Sync {
   auto Fields() { return std::tie(); }
 };
 
-// Answered by Outcome.
+// Answered by Outcome. If `call` is that of the last script, nothing runs and the same outcome is sent.
 struct RunScript {
   static constexpr uint32_t kType = 5;
+  int64_t call = 0;  // Counts from 1.
   std::string script;
   int64_t timeout_millis = 0;
   int64_t max_output_bytes = 0;
@@ -59,7 +68,7 @@ struct RunScript {
   std::vector<std::string> environment;  // The whole environment of a fresh shell.
   std::vector<std::string> read_files;
   auto Fields() {
-    return std::tie(script, timeout_millis, max_output_bytes, report_shell, fresh_shell, environment, read_files);
+    return std::tie(call, script, timeout_millis, max_output_bytes, report_shell, fresh_shell, environment, read_files);
   }
 };
 
@@ -83,6 +92,7 @@ struct Outcome {
   int64_t exit_code = 0;
   std::string output;
   int64_t omitted_bytes = 0;
+  int64_t nanos = 0;  // By the sandbox's clock.
   bool timed_out = false;
   bool crashed = false;     // No shell can start, or the command's files could not be written.
   bool background = false;  // False: no process exists but the guest and a stopped shell.
@@ -92,16 +102,19 @@ struct Outcome {
   std::vector<std::string> file_paths;  // Those of RunScript::read_files that exist.
   std::vector<std::string> file_contents;
   auto Fields() {
-    return std::tie(exit_code, output, omitted_bytes, timed_out, crashed, background, shell_changed, folder, variables,
-                    file_paths, file_contents);
+    return std::tie(exit_code, output, omitted_bytes, nanos, timed_out, crashed, background, shell_changed, folder,
+                    variables, file_paths, file_contents);
   }
 };
 
-// Stops or continues every process by signals, for machines with no freezer. Answered by Done.
-struct SetPaused {
+// The first request of a later node, on a connection to the listening socket. Once the guest has ended what it was
+// doing, it answers by Done, which carries the writable layer.
+//
+// A connection that says nothing is a nudge. A guest with no freezer then stops or continues every process by signals,
+// as the lease's clock says, and hangs up.
+struct Attach {
   static constexpr uint32_t kType = 9;
-  bool paused = false;
-  auto Fields() { return std::tie(paused); }
+  auto Fields() { return std::tie(); }
 };
 
 }  // namespace baton::guest

@@ -64,7 +64,7 @@ bool Shell::Start(bool restore) {
                       .fds = {{script_.get(), kScriptFd}, {report_.get(), kReportFd}, {pipe_.writer(), kOutputFd}}};
   pid_ = children_.Start(launch).value_or(0);
   if (pid_ == 0) return false;
-  const Deadline deadline = After(kStartMillis);
+  const Instant deadline = children_.After(kStartMillis);
   ChildEvent event = children_.Await(pid_, {}, deadline);
   if (event.kind == kStopped && restore) event = Evaluate(RestoreScript(state_), deadline);
   if (event.kind == kStopped) return true;
@@ -81,7 +81,7 @@ bool Shell::Restart() {
   return Start(true) || Start(false);
 }
 
-ChildEvent Shell::AwaitReport(Deadline deadline) {
+ChildEvent Shell::AwaitReport(Instant deadline) {
   while (true) {
     ::kill(pid_, SIGCONT);
     const ChildEvent event = children_.Await(pid_, std::array{&std::as_const(pipe_)}, deadline);
@@ -90,7 +90,7 @@ ChildEvent Shell::AwaitReport(Deadline deadline) {
   }
 }
 
-ChildEvent Shell::Evaluate(const std::string& script, Deadline deadline) {
+ChildEvent Shell::Evaluate(const std::string& script, Instant deadline) {
   // The shell shares the file offset with us.
   const bool written = ::ftruncate(report_.get(), 0) == 0 && ::ftruncate(script_.get(), 0) == 0 &&
                        ::pwrite(script_.get(), script.c_str(), script.size() + 1, 0) > std::ssize(script) &&
@@ -108,7 +108,7 @@ int Shell::TakeReport() {
 // SIGTERM makes bash run its EXIT trap, which reports what the script had done to the shell so far.
 void Shell::Interrupt() {
   ::kill(pid_, SIGTERM);
-  AwaitReport(After(kLastReportMillis));
+  AwaitReport(children_.After(kLastReportMillis));
 }
 
 Outcome Shell::Run(const RunScript& request) {
@@ -119,7 +119,7 @@ Outcome Shell::Run(const RunScript& request) {
   }
   output_ = BoundedOutput(request.max_output_bytes);
   const Pids earlier = LivingProcesses(pid_);
-  const ChildEvent event = Evaluate(request.script, After(request.timeout_millis));
+  const ChildEvent event = Evaluate(request.script, children_.After(request.timeout_millis));
   if (event.kind == kDeadline) {
     Interrupt();
     KillAllExcept(earlier);

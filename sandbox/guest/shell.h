@@ -35,8 +35,8 @@ class Shell {
   pid_t pid() const { return pid_; }  // 0 while there is no process.
 
  private:
-  ChildEvent Evaluate(const std::string& script, Deadline deadline);
-  ChildEvent AwaitReport(Deadline deadline);
+  ChildEvent Evaluate(const std::string& script, Instant deadline);
+  ChildEvent AwaitReport(Instant deadline);
   int TakeReport();
   void Interrupt();
   bool Start(bool restore);

@@ -83,6 +83,13 @@ bool Take(std::string_view& body, std::vector<std::string>& values) {
   return true;
 }
 
+UniqueFd TakeFirst(std::vector<UniqueFd>& fds) {
+  if (fds.empty()) return {};
+  UniqueFd first = std::move(fds.front());
+  fds.erase(fds.begin());
+  return first;
+}
+
 bool Channel::SendFrame(uint32_t type, std::string_view body, std::span<const int> fds, const Waiter& wait) {
   if (body.size() > kMaxFrameBytes || fds.size() > kMaxFds) return false;
   const Header header{static_cast<uint32_t>(body.size()), type};

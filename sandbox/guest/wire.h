@@ -1,8 +1,8 @@
 // Messages over a byte stream, with the standard library alone.
 //
 // A frame is a 4-byte body length, a 4-byte message type and the body: the message's fields in order. An integer takes
-// 8 bytes; a string or a list is its length and then its content. Integers are little-endian. Both ends are always of
-// one build, so frames carry no version.
+// 8 bytes; a string or a list is its length and then its content. Integers are little-endian. Frames carry no
+// version: that of the node's state folder covers them.
 #pragma once
 
 #include <cstdint>
@@ -64,6 +64,9 @@ struct Frame {
   }
 };
 
+// Invalid if there is none.
+UniqueFd TakeFirst(std::vector<UniqueFd>& fds);
+
 template <typename Message>
 std::string Encode(Message message) {
   std::string body;
@@ -88,11 +91,12 @@ class Channel {
     return SendFrame(Message::kType, Encode(std::move(message)), fds, wait);
   }
 
+  bool SendFrame(uint32_t type, std::string_view body, std::span<const int> fds, const Waiter& wait);
+
   // Empty at the end of the stream, or for a frame beyond kMaxFrameBytes.
   std::optional<Frame> Receive(const Waiter& wait = {});
 
  private:
-  bool SendFrame(uint32_t type, std::string_view body, std::span<const int> fds, const Waiter& wait);
   bool ReceiveBytes(void* bytes, size_t size, std::vector<UniqueFd>& fds, const Waiter& wait);
 
   UniqueFd socket_;

@@ -21,13 +21,23 @@ cc_library(
         "//base:status",
         "//base:subprocess",
         "//proto:sandbox_grpc",
+        "//sandbox/container:host",
     ],
+)
+
+cc_library(
+    name = "host_view",
+    srcs = ["host_view.cc"],
+    hdrs = ["host_view.h"],
+    copts = ["-O0"],
+    deps = ["//base:files"],
 )
 
 cc_library(
     name = "fixture",
     hdrs = ["fixture.h"],
     deps = [
+        ":host_view",
         ":node_process",
         "//base:testing",
     ],

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/testing.h"
+#include "sandbox/testing/host_view.h"
 #include "sandbox/testing/node_process.h"
 
 namespace baton::sandbox {
@@ -32,7 +33,31 @@ class NodeFixture : public ::testing::TestWithParam<User> {
   proto::ExecResult Run(const std::string& script) { return Run(Script(script)); }
   std::string Output(const std::string& script) { return Run(script).output(); }
 
+  // A command that never ends, and that the host can see.
+  std::string Sleep() const { return "sleep " + seconds_; }
+  bool IsSleeping() const { return !ProcessesWith("cmdline", std::string("sleep") + '\0' + seconds_ + '\0').empty(); }
+
+  // Those of sandboxes with an id, which map their leases.
+  std::vector<pid_t> Guests() const { return ProcessesWith("maps", node_.state().string()); }
+
+  // The node's folders in each hierarchy, as its state folder lists them.
+  std::vector<std::string> Cgroups() const { return Lines(node_.state() / "cgroups"); }
+
+  void ExpectNothingLeft(const std::vector<std::string>& cgroups) {
+    EXPECT_TRUE(Eventually([&] { return !IsSleeping() && Guests().empty(); }));
+    for (const std::string& cgroup : cgroups) EXPECT_FALSE(fs::exists(cgroup)) << cgroup;
+  }
+
+  void ShutDownAndExpectNothingLeft() {
+    const std::vector<std::string> cgroups = Cgroups();
+    ASSERT_OK(node_.Claim(100, {}, /*shut_down=*/true));
+    EXPECT_EQ(node_.process().Wait(), 0);
+    ExpectNothingLeft(cgroups);
+    for (const auto& entry : fs::directory_iterator(node_.state())) ADD_FAILURE() << entry << " is left";
+  }
+
   NodeProcess node_{GetParam()};
+  const std::string seconds_ = std::to_string(1'000'000 + node_.process().pid());
   int calls_ = 0;
 };
 

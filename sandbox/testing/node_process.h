@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "base/files.h"
 #include "base/subprocess.h"
 #include "proto/sandbox.pb.h"
@@ -19,6 +20,7 @@ namespace baton::sandbox {
 
 enum class User { kCurrent, kOrdinary };  // Only root can choose kOrdinary.
 
+// Calls may be made from any thread, also while the node is being replaced.
 class NodeProcess {
  public:
   // Returns once the node answers.
@@ -27,10 +29,15 @@ class NodeProcess {
 
   // Starts another node on the same folders.
   Subprocess Spawn() const;
-  // Replaces a process that has ended.
+  // Replaces a process that has ended, and any that dies at a fault point before it answers.
   void Restart();
+  // Sends SIGKILL, and waits for the end.
+  void Kill();
+  // The node kills itself when it next reaches this fault point.
+  void Arm(const std::string& fault_point) const;
 
   Subprocess& process() { return *process_; }
+  fs::path state() const { return folder_.path() / "state"; }
   fs::path blobs() const { return folder_.path() / "blobs"; }
 
   absl::Status Create(const std::string& id, const proto::SandboxSpec& spec = {}, uint64_t epoch = 1) const;
@@ -39,15 +46,20 @@ class NodeProcess {
   absl::Status Destroy(const std::string& id, uint64_t epoch = 1) const;
   absl::StatusOr<proto::ExecResult> RunOnce(const proto::SandboxSpec& spec, const proto::Command& command,
                                             absl::Duration deadline = absl::Minutes(5)) const;
+  // No ids: all.
+  absl::StatusOr<proto::PauseReply> Pause(const std::vector<std::string>& ids = {}) const;
   absl::StatusOr<proto::ClaimReply> Claim(uint64_t epoch, const std::vector<std::string>& keep = {},
                                           bool shut_down = false) const;
 
  private:
+  std::shared_ptr<grpc::Channel> channel() const;
+
   User user_;
   std::vector<std::string> flags_;
   ScratchFolder folder_;
   std::optional<Subprocess> process_;
-  std::shared_ptr<grpc::Channel> channel_;
+  mutable absl::Mutex mutex_;
+  std::shared_ptr<grpc::Channel> channel_ ABSL_GUARDED_BY(mutex_);
 };
 
 // A command whose changes are recorded.
