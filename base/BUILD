@@ -67,6 +67,15 @@ cc_library(
 )
 
 cc_library(
+    name = "process_handle",
+    hdrs = ["process_handle.h"],
+    deps = [
+        ":unique_fd",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
     name = "random",
     hdrs = ["random.h"],
 )
@@ -168,6 +177,16 @@ cc_test(
         ":files",
         ":memory",
         ":testing",
+    ],
+)
+
+cc_library(
+    name = "blocking_call",
+    hdrs = ["blocking_call.h"],
+    deps = [
+        ":rpc",
+        "@deps//:absl",
+        "@deps//:grpc",
     ],
 )
 

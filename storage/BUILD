@@ -23,6 +23,7 @@ cc_library(
         "//base:files",
         "//base:sha256",
         "//base:status",
+        "//base:unique_fd",
     ],
 )
 
@@ -35,8 +36,11 @@ cc_library(
         "//tools:__subpackages__",
     ],
     deps = [
+        "//base:clock",
+        "//base:fault_point",
         "//base:files",
         "//base:status",
+        "//base:unique_fd",
         "//proto:ledger",
         "@deps//:rocksdb",
     ],

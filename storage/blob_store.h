@@ -6,7 +6,9 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace baton {
 
@@ -20,6 +22,10 @@ class BlobStore {
 
   // NotFound if there is no such blob; DataLoss if its bytes do not match its id.
   absl::StatusOr<std::string> Get(std::string_view id) const;
+
+  // Deletes the blobs that are not in `keep` and were last Put before `before`, which spares those whose ids are still
+  // on their way to a record. It does nothing while a Put is in progress.
+  absl::Status Collect(const absl::flat_hash_set<std::string>& keep, absl::Time before) const;
 
  private:
   std::filesystem::path PathOf(std::string_view id) const;

@@ -67,7 +67,37 @@ TEST_F(LedgerTest, ATornLastWriteIsForgotten) {
   CommitRollouts(3);
   fs::resize_file(NewestLog(), fs::file_size(NewestLog()) - 5);
   EXPECT_THAT(OpenRollouts(), testing::ElementsAre(0, 1));
-  EXPECT_OK(Ledger::OpenToWrite(folder_));
+  ASSERT_OK_AND_ASSIGN(writer_, Ledger::OpenToWrite(folder_));
+  EXPECT_TRUE(writer_->lost_commits());
+}
+
+TEST_F(LedgerTest, AGarbledWriteIsHarmlessOnlyIfItWasNeverAcknowledged) {
+  writer_->Append(7, 0, {});
+  ASSERT_OK(writer_->Commit());
+  ASSERT_OK_AND_ASSIGN(const std::string earlier_mark, ReadFile(folder_ / "COMMITTED"));
+  CommitRollouts(1);
+  ASSERT_OK_AND_ASSIGN(std::string log, ReadFile(NewestLog()));
+  log[log.size() - 3] ^= 1;
+  ASSERT_OK(WriteFileAtomically(NewestLog(), log));
+  EXPECT_THAT(Ledger::OpenToWrite(folder_), StatusIs(absl::StatusCode::kDataLoss));
+
+  ASSERT_OK(WriteFileAtomically(folder_ / "COMMITTED", earlier_mark));
+  EXPECT_THAT(OpenRollouts(), testing::ElementsAre(7));
+  ASSERT_OK_AND_ASSIGN(writer_, Ledger::OpenToWrite(folder_));
+  EXPECT_FALSE(writer_->lost_commits());
+  CommitRollouts(2);
+  EXPECT_THAT(OpenRollouts(), testing::ElementsAre(0, 1, 7));
+}
+
+TEST_F(LedgerTest, KnowsWhichBlobsItsRolloutsName) {
+  proto::RolloutEvent event;
+  event.mutable_setup()->add_changes()->set_blob("old");
+  writer_->Append(9, 1, event);
+  event.mutable_result()->add_changes()->set_blob("new");
+  writer_->Append(10, 2, event);
+  ASSERT_OK(writer_->Commit());
+  EXPECT_THAT(writer_->ReadBlobIds(0), IsOkAndHolds(testing::UnorderedElementsAre("old", "new")));
+  EXPECT_THAT(writer_->ReadBlobIds(10), IsOkAndHolds(testing::ElementsAre("new")));
 }
 
 TEST_F(LedgerTest, DamageBeforeLaterCommitsIsReported) {

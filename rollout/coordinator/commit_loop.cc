@@ -2,9 +2,15 @@
 
 #include <utility>
 
+#include "base/clock.h"
 #include "base/status.h"
 
 namespace baton {
+namespace {
+
+constexpr absl::Duration kLongestGathering = absl::Milliseconds(50);
+
+}  // namespace
 
 void CommitLoop::Post(Work work) {
   const absl::MutexLock lock(mutex_);
@@ -19,7 +25,9 @@ absl::Status CommitLoop::Turn(absl::Duration idle) {
     posted.swap(posted_);
   }
   for (Work& work : posted) work();
+  if (effects_.empty() && MonotonicNow() - last_commit_ < kLongestGathering) return absl::OkStatus();
   RETURN_IF_ERROR(ledger_.Commit());
+  last_commit_ = MonotonicNow();
   for (Work& effect : std::exchange(effects_, {})) effect();
   return absl::OkStatus();
 }

@@ -26,7 +26,8 @@ class CommitLoop {
   // Runs `effect` once everything staged so far is durable. Loop thread only.
   void AfterCommit(Work effect) { effects_.push_back(std::move(effect)); }
 
-  // Waits up to `idle` if there is nothing to do, runs the posted work, commits, and runs the effects.
+  // Waits up to `idle` if there is nothing to do, runs the posted work, commits, and runs the effects. Writes that no
+  // effect waits for, such as the tokens of an unfinished reply, gather for a few turns and share a commit.
   absl::Status Turn(absl::Duration idle);
 
  private:
@@ -34,6 +35,7 @@ class CommitLoop {
 
   Ledger& ledger_;
   std::vector<Work> effects_;
+  absl::Time last_commit_;
   absl::Mutex mutex_;
   std::vector<Work> posted_ ABSL_GUARDED_BY(mutex_);
 };

@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "absl/log/check.h"
+#include "base/clock.h"
 #include "base/status.h"
+#include "rollout/episode/commands.h"
 #include "rollout/episode/sandbox_specs.h"
 #include "rollout/episode/tools.h"
 #include "rollout/episode/verifier.h"
@@ -14,20 +16,27 @@ namespace {
 
 using Event = proto::RolloutEvent;
 
-constexpr int kMaxSandboxesLost = 3;
 constexpr uint64_t kMaxResultBytes = 256 << 20;  // A running rollout's record is held in memory.
-constexpr double kSetupSeconds = 600;
-constexpr int64_t kMaxSetupOutput = 2048;
 constexpr int kMalformedCallExitCode = 2;
 
 }  // namespace
 
-std::string Episode::SandboxId(uint64_t rollout) { return absl::StrCat("rollout-", rollout); }
+Episode::Episode(const EpisodeServices& services, proto::RunTask task, Rollout rollout, bool sandbox_alive)
+    : services_(services),
+      task_(std::move(task)),
+      rollout_(std::move(rollout)),
+      sandbox_(std::make_shared<RolloutSandbox>(
+          services.sandboxes,
+          RolloutSandbox::Owner{.job = services.job,
+                                .task = task_.task(),
+                                .rollout = rollout_,
+                                .record = [this](const Event& event) { CHECK_OK(TryRecord(event)); }},
+          sandbox_alive)) {}
 
 void Episode::Advance() {
   if (rollout_.verdict) {
-    ReleaseSandbox();
-    services_.loop.AfterCommit([this] { services_.on_verdict(rollout_); });
+    sandbox_->Release();
+    services_.loop.AfterCommit(WhileAlive([this] { services_.on_verdict(rollout_, task_.task()); }));
   } else if (rollout_.stopped) {
     Verify();
   } else if (!rollout_.setup && !task_.task().setup().empty()) {
@@ -39,10 +48,18 @@ void Episode::Advance() {
   } else if (AgentMove move = services_.agent.Next(rollout_, task_); std::holds_alternative<Event>(move)) {
     RecordAndAdvance(std::get<Event>(move));
   } else {
-    services_.loop.AfterCommit([this, request = std::get<proto::GenerateRequest>(std::move(move))]() mutable {
-      services_.inference.Submit(std::move(request), rollout_.dispatched.group(), *this);
-    });
+    Generate(std::get<proto::GenerateRequest>(std::move(move)));
   }
+}
+
+void Episode::PauseIfWaitingSince(absl::Time time) {
+  if (waiting_for_token_since_ < time) sandbox_->Pause();
+}
+
+void Episode::Cancel() {
+  services_.inference.Cancel(*this);
+  sandbox_->Release();
+  if (!rollout_.verdict) CHECK_OK(TryRecord(FailureEvent(proto::CANCELLED, "the job finished first")));
 }
 
 absl::Status Episode::TryRecord(const Event& event) {
@@ -64,12 +81,14 @@ void Episode::Fail(const absl::Status& status) {
 }
 
 absl::Status Episode::OnTokens(const proto::SampledTokens& sampled) {
+  waiting_for_token_since_ = MonotonicNow();
   Event event;
   *event.mutable_sampled() = sampled;
   return TryRecord(event);
 }
 
 void Episode::OnRequestEnded(const absl::Status& status) {
+  waiting_for_token_since_ = absl::InfiniteFuture();
   status.ok() ? Advance() : Fail(WithContext(status, "inference"));
 }
 
@@ -85,15 +104,16 @@ std::optional<Event> Episode::ForcedEnding() const {
   return std::nullopt;
 }
 
+void Episode::Generate(proto::GenerateRequest request) {
+  waiting_for_token_since_ = MonotonicNow();
+  services_.loop.AfterCommit(WhileAlive([this, request = std::move(request)]() mutable {
+    services_.inference.Submit(std::move(request), rollout_.dispatched.group(), *this);
+  }));
+  sandbox_->Prepare();
+}
+
 void Episode::RunSetup() {
-  proto::Command command;
-  command.set_script(task_.task().setup());
-  command.set_timeout_seconds(kSetupSeconds);
-  command.set_max_output_bytes(kMaxSetupOutput);
-  command.set_record_changes(true);
-  // A shell of its own, so that a `set -e` or a `cd` in it does not reach the agent.
-  command.set_fresh_shell(true);
-  Exec("setup", std::move(command), [this](proto::ExecResult result) {
+  Exec("setup", SetupCommand(task_.task()), [this](proto::ExecResult result) {
     Event event;
     *event.mutable_setup() = std::move(result);
     RecordAndAdvance(event);
@@ -101,55 +121,25 @@ void Episode::RunSetup() {
 }
 
 void Episode::RunCall(const proto::Call& call) {
-  const proto::Job::Agent& limits = services_.job.agent();
   auto record = [this](proto::ExecResult result) {
     Event event;
     *event.mutable_result() = std::move(result);
     RecordAndAdvance(event);
   };
-  absl::StatusOr<proto::Command> command = CommandFor(call, /*from_model=*/limits.kind() == "shell");
-  if (!command.ok()) {
-    proto::ExecResult refusal;
-    refusal.set_exit_code(kMalformedCallExitCode);
-    refusal.set_output(command.status().message());
-    // Not a direct call: a reply may hold any number of malformed calls, and each would deepen the stack.
-    services_.loop.AfterCommit([record, refusal] { record(refusal); });
-    return;
-  }
-  command->set_timeout_seconds(std::min(limits.command_timeout(), limits.max_seconds() - rollout_.CommandSeconds()));
-  command->set_max_output_bytes(limits.max_output_bytes());
-  command->set_record_changes(true);
-  Exec(absl::StrCat("call-", rollout_.events), *std::move(command), record);
+  absl::StatusOr<proto::Command> command = CallCommand(services_.job, call, rollout_.CommandSeconds());
+  if (command.ok()) return Exec(absl::StrCat("call-", rollout_.Results().size()), *std::move(command), record);
+  proto::ExecResult refusal;
+  refusal.set_exit_code(kMalformedCallExitCode);
+  refusal.set_output(command.status().message());
+  // Not a direct call: a reply may hold any number of malformed calls, and each would deepen the stack.
+  services_.loop.AfterCommit(WhileAlive([record, refusal] { record(refusal); }));
 }
 
-// If the sandbox must first be built, this drops `command`: Advance then derives the same call from the record.
-void Episode::Exec(const std::string& call_id, proto::Command command, OnResult done) {
-  if (!sandbox_alive_) return RebuildSandbox();
-  services_.sandboxes.Exec(SandboxId(rollout_.id), call_id, std::move(command),
-                           [this, done = std::move(done)](absl::StatusOr<proto::ExecResult> result) mutable {
-                             if (result.ok()) return done(*std::move(result));
-                             if (!absl::IsNotFound(result.status()) || ++sandboxes_lost_ > kMaxSandboxesLost) {
-                               return Fail(result.status());
-                             }
-                             sandbox_alive_ = false;
-                             Advance();
-                           });
-}
-
-void Episode::RebuildSandbox() {
-  const std::vector<const proto::ExecResult*> results = rollout_.Results();
-  if (!results.empty() && results.back()->background_processes()) {
-    return Fail(absl::AbortedError("the sandbox is gone, and its background processes cannot be brought back"));
-  }
-  services_.sandboxes.Create(SandboxId(rollout_.id), AgentSandbox(services_.job, task_.task(), rollout_),
-                             [this](const absl::Status& status) {
-                               sandbox_alive_ = status.ok();
-                               status.ok() ? Advance() : Fail(status);
-                             });
-}
-
-void Episode::ReleaseSandbox() {
-  if (std::exchange(sandbox_alive_, false)) services_.sandboxes.Destroy(SandboxId(rollout_.id));
+void Episode::Exec(std::string call_id, proto::Command command, std::function<void(proto::ExecResult)> done) {
+  sandbox_->Exec(std::move(call_id), std::move(command),
+                 [this, done = std::move(done)](absl::StatusOr<proto::ExecResult> result) {
+                   result.ok() ? done(*std::move(result)) : Fail(result.status());
+                 });
 }
 
 void Episode::Verify() {
@@ -163,7 +153,7 @@ void Episode::Verify() {
   if (task_.task().shared_verifier()) {
     return Exec("verify", std::move(command), [this](proto::ExecResult result) { Judge(std::move(result)); });
   }
-  ReleaseSandbox();
+  sandbox_->Release();
   auto on_result = [this](absl::StatusOr<proto::ExecResult> result) {
     if (result.ok()) return Judge(*std::move(result));
     if (!absl::IsInvalidArgument(result.status())) return Fail(result.status());
@@ -173,7 +163,7 @@ void Episode::Verify() {
     refusal.set_output(result.status().message());
     Judge(std::move(refusal));
   };
-  services_.sandboxes.RunOnce(VerifierSandbox(job, task_.task(), rollout_), std::move(command), on_result);
+  services_.sandboxes.RunOnce(VerifierSandbox(job, task_.task(), rollout_), std::move(command), WhileAlive(on_result));
 }
 
 // A verifier that gives no verdict runs again on the untouched task, which shows whose fault it was.
@@ -200,7 +190,7 @@ void Episode::Judge(proto::ExecResult result) {
   };
   services_.sandboxes.RunOnce(UntouchedSandbox(services_.job, task_.task(), rollout_),
                               VerifyCommand(services_.job, task_.task(), rollout_, /*untouched=*/true),
-                              std::move(on_control));
+                              WhileAlive(std::move(on_control)));
 }
 
 }  // namespace baton

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "proto/ledger.pb.h"
 #include "rollout/coordinator/commit_loop.h"
 #include "rollout/coordinator/inference_pool.h"
+#include "rollout/coordinator/rollout_sandbox.h"
 #include "rollout/coordinator/sandbox_link.h"
 #include "rollout/episode/agent.h"
 #include "rollout/record/rollout.h"
@@ -22,45 +24,56 @@ struct EpisodeServices {
   InferencePool& inference;
   SandboxLink& sandboxes;
   // Called once the verdict is durable. It may destroy the episode.
-  std::function<void(const Rollout&)> on_verdict;
+  std::function<void(const Rollout&, const proto::Task&)> on_verdict;
 };
 
-// Loop thread only. An episode waits for one thing at a time, and must not be destroyed while it does, unless the loop
-// has stopped for good.
+// Loop thread only. An episode waits for one thing at a time. It may be destroyed only after its verdict or Cancel, or
+// once the loop has stopped for good.
 class Episode : private TokenSink {
  public:
   // `sandbox_alive`: the node still has this rollout's sandbox from before a restart.
-  Episode(const EpisodeServices& services, const proto::RunTask& task, Rollout rollout, bool sandbox_alive)
-      : services_(services), task_(task), rollout_(std::move(rollout)), sandbox_alive_(sandbox_alive) {}
+  Episode(const EpisodeServices& services, proto::RunTask task, Rollout rollout, bool sandbox_alive);
 
   // Does what comes next, until it must wait. Call it once; the episode then drives itself.
   void Advance();
 
-  static std::string SandboxId(uint64_t rollout);
+  // Pauses the sandbox if the rollout has been waiting for its next token since before `time`.
+  void PauseIfWaitingSince(absl::Time time);
+
+  // Ends the rollout without a reward, unless it has its verdict. Destroy the episode next; nothing is called back.
+  void Cancel();
+
+  const Rollout& rollout() const { return rollout_; }
 
  private:
-  using OnResult = absl::AnyInvocable<void(proto::ExecResult)>;
-
   absl::Status OnTokens(const proto::SampledTokens& sampled) override;
   void OnRequestEnded(const absl::Status& status) override;
+
+  // Makes `callback` do nothing once this episode is gone.
+  template <typename Callback>
+  auto WhileAlive(Callback callback) const {
+    return [alive = std::weak_ptr(alive_), callback = std::move(callback)](auto... arguments) mutable {
+      if (!alive.expired()) callback(std::move(arguments)...);
+    };
+  }
 
   absl::Status TryRecord(const proto::RolloutEvent& event);
   void RecordAndAdvance(const proto::RolloutEvent& event);
   void Fail(const absl::Status& status);
   std::optional<proto::RolloutEvent> ForcedEnding() const;
+  void Generate(proto::GenerateRequest request);
   void RunSetup();
   void RunCall(const proto::Call& call);
-  void Exec(const std::string& call_id, proto::Command command, OnResult done);
-  void RebuildSandbox();
-  void ReleaseSandbox();
+  void Exec(std::string call_id, proto::Command command, std::function<void(proto::ExecResult)> done);
   void Verify();
   void Judge(proto::ExecResult result);
 
   const EpisodeServices& services_;
-  const proto::RunTask& task_;
+  const proto::RunTask task_;
   Rollout rollout_;
-  bool sandbox_alive_;
-  int sandboxes_lost_ = 0;
+  const std::shared_ptr<RolloutSandbox> sandbox_;
+  const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  absl::Time waiting_for_token_since_ = absl::InfiniteFuture();
 };
 
 }  // namespace baton

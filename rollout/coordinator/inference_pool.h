@@ -33,7 +33,8 @@ class InferencePool {
     std::function<void(const absl::Status&)> end;
   };
 
-  void AddWorker(uint64_t epoch, Stream stream);
+  // `has_trainer`: it can serve weights that a trainer has published without writing them anywhere.
+  void AddWorker(uint64_t epoch, bool has_trainer, Stream stream);
 
   // Tells the worker that it has been given up on, and hands its requests back.
   void RemoveWorker(uint64_t epoch);
@@ -43,18 +44,27 @@ class InferencePool {
 
   // Makes every worker load `weights`, which must already be in the ledger. With a checksum of 0, that of the first
   // worker to load them is taken.
-  void Serve(const proto::WeightVersion& weights);
+  void Serve(const proto::WeightVersion& weights, bool from_trainer);
+
+  // The current weights can no longer be loaded. Workers that hold them go on serving.
+  void Withdraw() { withdrawn_ = true; }
 
   const proto::WeightVersion& weights() const { return weights_; }
 
   // Requests of one `group` go to the same worker, which computes their prompt once. `sink` must outlive the request.
   void Submit(proto::GenerateRequest request, uint64_t group, TokenSink& sink);
 
-  // An error means that the worker holds other weights than it should, or broke the protocol.
+  // Ends the sink's request, if it has one, without telling it.
+  void Cancel(const TokenSink& sink);
+
+  // DataLoss if the worker could not load the current weights. Any other error means that it broke the protocol.
   absl::Status OnReport(uint64_t epoch, const proto::InferenceReport& report);
 
-  // Sends the waiting requests, if some worker has confirmed weights that hold exactly `updates` batches.
+  // Sends waiting requests to the workers that have confirmed weights that hold exactly `updates` batches.
   void Flush(int64_t updates);
+
+  // Whether the worker is connected, and has no request and no weights to load.
+  bool IsIdle(uint64_t epoch) const;
 
  private:
   struct Waiting {
@@ -64,14 +74,18 @@ class InferencePool {
   };
   struct Worker {
     Stream stream;
+    bool has_trainer = false;
     uint64_t loaded_version = 0;
-    absl::flat_hash_map<uint64_t, TokenSink*> requests;
+    absl::flat_hash_map<uint64_t, TokenSink*> requests;  // Null once cancelled.
   };
 
+  bool CanLoad(const Worker& worker) const;
   void SendLoad(const Worker& worker) const;
   absl::Status OnLoaded(const proto::WeightVersion& loaded, Worker& worker);
 
   proto::WeightVersion weights_;
+  bool withdrawn_ = false;
+  bool held_by_trainer_ = false;
   std::map<uint64_t, Worker> workers_;
   std::deque<Waiting> waiting_;
   uint64_t last_request_ = 0;

@@ -1,43 +1,66 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <string>
 #include <vector>
 
-#include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "proto/worker.pb.h"
 
 namespace baton {
 
-// Which workers are alive, by their epochs. One that falls silent is refused from then on, even if it comes back.
+// Which workers are alive, by their epochs. One whose lease has ended is refused from then on, even if it comes back.
+// Not thread-safe.
 class Leases {
  public:
-  static constexpr absl::Duration kTimeToLive = absl::Seconds(60);
+  using OnReply = std::function<void(absl::StatusOr<proto::HeartbeatReply>)>;
 
-  void Grant(uint64_t epoch, absl::Time now) { expiry_[epoch] = now + kTimeToLive; }
+  struct Lapse {
+    uint64_t epoch = 0;
+    std::string cause;
+  };
 
-  // FailedPrecondition if the lease is gone.
-  absl::Status Renew(uint64_t epoch, absl::Time now) {
-    if (!expiry_.contains(epoch)) return absl::FailedPreconditionError(absl::StrCat("lease ", epoch, " has ended"));
-    Grant(epoch, now);
-    return absl::OkStatus();
-  }
+  // A lease lapses after `time_to_live` of silence, or after `longest_stall` of work that shows no result.
+  Leases(absl::Duration time_to_live, absl::Duration longest_stall)
+      : time_to_live_(time_to_live), longest_stall_(longest_stall) {}
 
-  bool empty() const { return expiry_.empty(); }
+  void Grant(uint64_t epoch, proto::JoinRequest worker, absl::Time now);
+  void End(uint64_t epoch);
 
-  // Ends the leases that have run out, and returns their epochs.
-  std::vector<uint64_t> Expire(absl::Time now) {
-    std::vector<uint64_t> expired;
-    for (const auto& [epoch, expiry] : expiry_) {
-      if (expiry <= now) expired.push_back(epoch);
-    }
-    for (const uint64_t epoch : expired) expiry_.erase(epoch);
-    return expired;
-  }
+  // For any call but a heartbeat. FailedPrecondition if the lease is gone.
+  absl::Status OnWork(uint64_t epoch, absl::Time now);
+
+  // Keeps `on_reply` until Advance or End answers it.
+  void OnHeartbeat(uint64_t epoch, OnReply on_reply, absl::Time now);
+
+  // Gives every worker notice. From now on a moment's silence ends a lease.
+  void Preempt();
+
+  // Answers the heartbeats that are due, and returns the leases that the caller must end.
+  std::vector<Lapse> Advance(absl::FunctionRef<bool(uint64_t epoch)> is_idle, absl::Time now);
+
+  const proto::JoinRequest& worker(uint64_t epoch) const { return leases_.at(epoch).worker; }
+  bool Any(absl::FunctionRef<bool(const proto::JoinRequest&)> matches) const;
+  bool empty() const { return leases_.empty(); }
 
  private:
-  std::map<uint64_t, absl::Time> expiry_;
+  struct Lease {
+    proto::JoinRequest worker;
+    absl::Time last_heard;
+    absl::Time last_work;  // Or when it was last idle.
+    OnReply heartbeat;
+    absl::Time heartbeat_since;
+    bool has_notice = false;
+  };
+
+  absl::Duration time_to_live_;
+  absl::Duration longest_stall_;
+  std::map<uint64_t, Lease> leases_;
+  bool preempted_ = false;
 };
 
 }  // namespace baton

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "base/blocking_call.h"
 #include "base/rpc.h"
 #include "base/status.h"
 
@@ -14,7 +15,9 @@ namespace {
 
 // What the node gets for its own work, such as writing a sandbox's files, on top of a command's time limit.
 constexpr absl::Duration kNodeAllowance = absl::Minutes(10);
-constexpr absl::Duration kNodeStartAllowance = absl::Seconds(30);
+constexpr absl::Duration kNodeStartAllowance = absl::Seconds(60);
+constexpr absl::Duration kPauseAllowance = absl::Seconds(10);
+constexpr int kMaxAttempts = 100;
 
 }  // namespace
 
@@ -24,7 +27,9 @@ SandboxLink::SandboxLink(CommitLoop& loop, const std::string& address, uint64_t 
       epoch_(epoch),
       free_command_slots_(max_commands) {}
 
-SandboxLink::~SandboxLink() {
+SandboxLink::~SandboxLink() { AbandonCalls(); }
+
+void SandboxLink::AbandonCalls() {
   mutex_.lock();
   const auto calls = calls_;
   mutex_.unlock();
@@ -33,46 +38,55 @@ SandboxLink::~SandboxLink() {
   const absl::MutexLock lock(mutex_, absl::Condition(this, &SandboxLink::Idle));
 }
 
-absl::StatusOr<proto::ClaimReply> SandboxLink::Claim(const std::vector<std::string>& keep, bool shut_down) {
+absl::StatusOr<proto::ClaimReply> SandboxLink::Claim(const std::vector<std::string>& keep) {
   proto::ClaimRequest request;
   request.set_epoch(epoch_);
   request.mutable_keep()->Assign(keep.begin(), keep.end());
-  request.set_shut_down(shut_down);
-  grpc::ClientContext context;
-  context.set_wait_for_ready(!shut_down);
-  context.set_deadline(absl::ToChronoTime(absl::Now() + kNodeStartAllowance));
-  proto::ClaimReply reply;
-  RETURN_IF_ERROR(WithContext(FromGrpc(stub_->Claim(&context, request, &reply)), "cannot reach the sandbox node"));
-  return reply;
+  return WithContext(CallAndWait(*stub_, &proto::SandboxNode::Stub::Claim, request, kNodeStartAllowance),
+                     "cannot reach the sandbox node");
+}
+
+absl::Status SandboxLink::Suspend() {
+  suspended_ = true;
+  AbandonCalls();
+  proto::PauseRequest request;
+  request.set_epoch(epoch_);
+  request.set_all(true);
+  return CallAndWait(*stub_, &proto::SandboxNode::Stub::Pause, request, kPauseAllowance).status();
 }
 
 template <typename Request, typename Reply>
 void SandboxLink::Call(Method<Request, Reply> method, Request request, double command_seconds,
-                       absl::AnyInvocable<void(absl::StatusOr<Reply>)> done) {
+                       absl::AnyInvocable<void(absl::StatusOr<Reply>)> done, int attempt) {
   struct State {
     grpc::ClientContext context;
     Request request;
     Reply reply;
     absl::AnyInvocable<void(absl::StatusOr<Reply>)> done;
   };
+  if (suspended_) return;
   auto call = std::make_shared<State>();
   call->request = std::move(request);
   call->done = std::move(done);
+  call->context.set_wait_for_ready(true);
   call->context.set_deadline(absl::ToChronoTime(absl::Now() + absl::Seconds(command_seconds) + kNodeAllowance));
   const std::shared_ptr<grpc::ClientContext> context(call, &call->context);
   {
     const absl::MutexLock lock(mutex_);
     calls_.insert(context);
   }
+  const auto on_loop = [this, call, method, command_seconds, attempt](const absl::Status& status) {
+    if (status.ok()) {
+      call->done(std::move(call->reply));
+    } else if (suspended_ || (IsUnanswered(status) && attempt < kMaxAttempts)) {
+      Call(method, std::move(call->request), command_seconds, std::move(call->done), attempt + 1);
+    } else {
+      call->done(status);
+    }
+  };
   (stub_->async()->*method)(&call->context, &call->request, &call->reply,
-                            [this, call, context](const grpc::Status& reply) {
-                              loop_.Post([this, call, status = FromGrpc(reply)] {
-                                if (absl::IsUnavailable(status) || absl::IsCancelled(status)) {
-                                  health_.Update(WithContext(status, "lost the sandbox node"));
-                                } else {
-                                  call->done(status.ok() ? absl::StatusOr<Reply>(std::move(call->reply)) : status);
-                                }
-                              });
+                            [this, on_loop, context](const grpc::Status& reply) {
+                              loop_.Post([on_loop, status = FromGrpc(reply)] { on_loop(status); });
                               const absl::MutexLock lock(mutex_);
                               calls_.erase(context);
                             });
@@ -132,6 +146,15 @@ void SandboxLink::RunOnce(proto::SandboxSpec spec, proto::Command command, OnRes
   *request.mutable_spec() = std::move(spec);
   *request.mutable_command() = std::move(command);
   CallCommand<proto::RunOnceRequest>(&Async::RunOnce, std::move(request), std::move(done));
+}
+
+// A sandbox that this fails to pause only keeps its memory.
+void SandboxLink::Pause(const std::string& id, absl::AnyInvocable<void()> done) {
+  proto::PauseRequest request;
+  request.set_epoch(epoch_);
+  request.add_ids(id);
+  Call<proto::PauseRequest, proto::PauseReply>(&Async::Pause, std::move(request), 0,
+                                               [done = std::move(done)](const auto&) mutable { done(); });
 }
 
 // A sandbox that this fails to destroy goes at the next Claim, or when its time to live ends.

@@ -16,6 +16,7 @@
 namespace baton {
 
 // Loop thread only. No call leaves before the writes staged ahead of it are durable, and replies arrive on the loop.
+// Every call may be repeated, so one that a dying node leaves unanswered is sent again to its successor.
 class SandboxLink {
  public:
   using OnResult = absl::AnyInvocable<void(absl::StatusOr<proto::ExecResult>)>;
@@ -23,23 +24,23 @@ class SandboxLink {
   // At most `max_commands` run at once, so that a command's time limit measures the command and not the machine's load.
   SandboxLink(CommitLoop& loop, const std::string& address, uint64_t epoch, int max_commands);
 
-  // Abandons the calls in progress. Their commands run on, and a later coordinator can join them.
+  // Abandons the calls in progress. A later coordinator can join their commands.
   ~SandboxLink();
 
   // Blocks. See SandboxNode.Claim.
-  absl::StatusOr<proto::ClaimReply> Claim(const std::vector<std::string>& keep, bool shut_down);
+  absl::StatusOr<proto::ClaimReply> Claim(const std::vector<std::string>& keep);
+
+  // Abandons the calls in progress, sends no more, and pauses every sandbox. Blocks.
+  absl::Status Suspend();
 
   void Create(const std::string& id, proto::SandboxSpec spec, absl::AnyInvocable<void(absl::Status)> done);
   void Exec(const std::string& id, const std::string& call_id, proto::Command command, OnResult done);
   void RunOnce(proto::SandboxSpec spec, proto::Command command, OnResult done);
+  void Pause(const std::string& id, absl::AnyInvocable<void()> done);
   void Destroy(const std::string& id);
 
   // Tells the node that it is still wanted, during a long stretch with no sandboxes.
   void Ping();
-
-  // An error once the node has become unreachable. Calls that fail that way get no reply: their rollouts stay as they
-  // are, and go on when the run is resumed.
-  const absl::Status& health() const { return health_; }
 
  private:
   using Async = class proto::SandboxNode::Stub::async;
@@ -48,10 +49,11 @@ class SandboxLink {
 
   template <typename Request, typename Reply>
   void Call(Method<Request, Reply> method, Request request, double command_seconds,
-            absl::AnyInvocable<void(absl::StatusOr<Reply>)> done);
+            absl::AnyInvocable<void(absl::StatusOr<Reply>)> done, int attempt = 1);
   template <typename Request>
   void CallCommand(Method<Request, proto::ExecResult> method, Request request, OnResult done);
   void StartQueuedCommands();
+  void AbandonCalls();
   proto::SandboxRef Ref(const std::string& id) const;
   bool Idle() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return calls_.empty(); }
 
@@ -60,7 +62,7 @@ class SandboxLink {
   uint64_t epoch_;
   int free_command_slots_;
   std::deque<CommitLoop::Work> queued_commands_;
-  absl::Status health_;
+  bool suspended_ = false;
   absl::Mutex mutex_;
   absl::flat_hash_set<std::shared_ptr<grpc::ClientContext>> calls_ ABSL_GUARDED_BY(mutex_);
 };

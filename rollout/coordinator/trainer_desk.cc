@@ -1,5 +1,6 @@
 #include "rollout/coordinator/trainer_desk.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
@@ -8,10 +9,21 @@
 
 namespace baton {
 
-void TrainerDesk::Rewind(uint64_t epoch, int64_t checkpoint_updates) {
-  if (waiting_) std::exchange(waiting_, nullptr)(absl::FailedPreconditionError("the trainer has been rewound"));
+void TrainerDesk::Rewind(uint64_t epoch, int64_t checkpoint_updates, absl::Time now) {
+  OnLeaseEnded(epoch_);
   epoch_ = epoch;
   updates_ = checkpoint_updates;
+  last_checkpoint_ = now;
+  // A job whose trainers die younger than the checkpoint interval would redo the same steps for ever. So after a loss
+  // the interval starts short and doubles, and each trainer keeps about half of its work or more.
+  const bool lost_steps = updates_ < scheduler_.position().updates();
+  checkpoint_interval_ = lost_steps ? absl::Milliseconds(500) : absl::InfiniteDuration();
+}
+
+void TrainerDesk::OnLeaseEnded(uint64_t epoch) {
+  if (epoch != epoch_) return;
+  if (waiting_) std::exchange(waiting_, nullptr)(absl::FailedPreconditionError("this worker is no longer the trainer"));
+  epoch_ = 0;
   leased_.reset();
 }
 
@@ -50,38 +62,41 @@ absl::StatusOr<std::optional<proto::Update>> TrainerDesk::Commit(const proto::Co
   return update;
 }
 
-absl::StatusOr<proto::Update> TrainerDesk::NewUpdate(const PlannedUpdate& plan, absl::Time now) {
-  ASSIGN_OR_RETURN(proto::Update update, DescribeUpdate(plan, inputs_, ledger_));
-  const proto::Job::Train& options = inputs_.run.job().train();
-  const int64_t step = StepAt(inputs_.run, plan.update);
+bool TrainerDesk::CheckpointsAfter(int64_t update, absl::Time now) {
+  const proto::Job::Train& options = run_.job().train();
+  const int64_t step = StepAt(run_, update);
+  const absl::Duration longest = absl::Seconds(options.checkpoint_seconds());
   const bool by_count = options.checkpoint_every() > 0 && step > 0 && step % options.checkpoint_every() == 0;
   const bool by_time =
-      options.checkpoint_seconds() > 0 && now - last_checkpoint_ >= absl::Seconds(options.checkpoint_seconds());
-  if (plan.ends_phase || by_count || by_time) {
-    update.mutable_batch()->set_checkpoint(true);
-    last_checkpoint_ = now;
-  }
-  return update;
+      longest > absl::ZeroDuration() && now - last_checkpoint_ >= std::min(checkpoint_interval_, longest);
+  if (!by_count && !by_time && !scheduler_.EndsPhase(update)) return false;
+  checkpoint_interval_ = 2 * std::max(checkpoint_interval_, now - last_checkpoint_);
+  last_checkpoint_ = now;
+  return true;
 }
 
-absl::Status TrainerDesk::Advance(const Scheduler& scheduler, absl::Time now) {
-  if (scheduler.evaluating()) step_start_ = now;
+absl::Status TrainerDesk::Advance(bool write_weights, absl::Time now) {
+  if (scheduler_.evaluating()) step_start_ = now;
   if (!waiting_) return absl::OkStatus();
   if (!leased_) {
-    redoing_ = updates_ < scheduler.position().updates();
+    redoing_ = updates_ < scheduler_.position().updates();
     leased_at_ = now;
     if (redoing_) {
       ASSIGN_OR_RETURN(leased_, ledger_.ReadUpdate(updates_ + 1));
-    } else if (scheduler.planned_update()) {
-      ASSIGN_OR_RETURN(leased_, NewUpdate(*scheduler.planned_update(), now));
-    } else if (!scheduler.done()) {
+    } else if (scheduler_.planned_update()) {
+      ASSIGN_OR_RETURN(leased_, DescribeUpdate(*scheduler_.planned_update(), run_, ledger_));
+    } else if (!scheduler_.done()) {
       return absl::OkStatus();
     }
+    checkpoint_ = leased_ && CheckpointsAfter(updates_ + 1, now);
   }
   proto::LeaseBatchReply reply;
   if (leased_) {
-    ASSIGN_OR_RETURN(*reply.mutable_batch(), BuildBatch(*leased_, inputs_, ledger_));
+    ASSIGN_OR_RETURN(*reply.mutable_batch(), BuildBatch(*leased_, ledger_));
   }
+  reply.set_checkpoint(checkpoint_);
+  // While steps are redone, only the last one's weights are served.
+  reply.set_write_weights(write_weights && updates_ + 1 >= scheduler_.position().updates());
   dismissed_ = !leased_;
   std::exchange(waiting_, nullptr)(std::move(reply));
   return absl::OkStatus();

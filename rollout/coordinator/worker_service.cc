@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/synchronization/notification.h"
+#include "base/clock.h"
 #include "base/rpc.h"
 #include "base/status.h"
 #include "proto/worker.grpc.pb.h"
@@ -41,21 +42,21 @@ class InferenceStream final : public grpc::ServerBidiReactor<proto::InferenceRep
   }
 
   void OnDone() override {
-    loop_.Post([self = std::move(self_)] { self->calls_.inference().RemoveWorker(self->epoch_); });
+    loop_.Post([self = std::move(self_)] { self->calls_.EndLease(self->epoch_); });
   }
 
  private:
   void OnReport(const proto::InferenceReport& report) {
     const bool first = epoch_ == 0;
-    if (const absl::Status lease = calls_.Renew(first ? report.epoch() : epoch_); !lease.ok()) return End(lease);
-    if (first) {
-      epoch_ = report.epoch();
-      // OnDone keeps this stream alive until it has removed the worker.
-      calls_.inference().AddWorker(epoch_, {.send = std::bind_front(&InferenceStream::Send, this),
-                                            .end = std::bind_front(&InferenceStream::End, this)});
-    } else if (const absl::Status status = calls_.inference().OnReport(epoch_, report); !status.ok()) {
-      calls_.OnBrokenWorker(WithContext(status, "inference worker"));
+    if (const absl::Status lease = calls_.leases().OnWork(first ? report.epoch() : epoch_, MonotonicNow());
+        !lease.ok()) {
+      return End(lease);
     }
+    if (!first) return calls_.OnReport(epoch_, report);
+    epoch_ = report.epoch();
+    // OnDone keeps this stream alive until it has ended the lease.
+    calls_.OnStreamOpened(epoch_, {.send = std::bind_front(&InferenceStream::Send, this),
+                                   .end = std::bind_front(&InferenceStream::End, this)});
   }
 
   void Send(proto::InferenceCommand command) {
@@ -99,12 +100,17 @@ class Service final : public WorkerService,
   }
 
   grpc::Status Heartbeat(grpc::ServerContext* context, const proto::LeaseRef* lease,
-                         proto::Acknowledged* reply) override {
-    return UnderLease(*context, lease->epoch(), *reply, [](auto respond) { respond(proto::Acknowledged()); });
+                         proto::HeartbeatReply* reply) override {
+    const uint64_t epoch = lease->epoch();
+    const grpc::Status status = OnLoop(
+        *context, *reply, [this, epoch](auto respond) { calls_.leases().OnHeartbeat(epoch, respond, MonotonicNow()); });
+    if (!status.ok()) loop_.Post([this, epoch] { calls_.EndLease(epoch); });
+    return status;
   }
 
-  grpc::Status Rewind(grpc::ServerContext* context, const proto::LeaseRef* lease, proto::RewindReply* reply) override {
-    return Forward(*context, *lease, *reply, &WorkerCalls::Rewind);
+  grpc::Status Rewind(grpc::ServerContext* context, const proto::RewindRequest* request,
+                      proto::RewindReply* reply) override {
+    return Forward(*context, *request, *reply, &WorkerCalls::Rewind);
   }
 
   grpc::Status LeaseBatch(grpc::ServerContext* context, const proto::LeaseRef* lease,
@@ -124,7 +130,7 @@ class Service final : public WorkerService,
   }
 
   grpc::Status ReportCheckpoint(grpc::ServerContext* context, const proto::ReportCheckpointRequest* request,
-                                proto::Acknowledged* reply) override {
+                                proto::KeptCheckpoints* reply) override {
     return Forward(*context, *request, *reply, &WorkerCalls::ReportCheckpoint);
   }
 
@@ -148,7 +154,7 @@ class Service final : public WorkerService,
       loop_.AfterCommit([pending] { pending->durable.Notify(); });
     };
     loop_.Post([work = std::move(work), respond] { work(respond); });
-    while (!pending->durable.WaitForNotificationWithTimeout(absl::Milliseconds(100))) {
+    while (!pending->durable.WaitForNotificationWithTimeout(absl::Milliseconds(25))) {
       if (context.IsCancelled()) return grpc::Status::CANCELLED;
     }
     if (pending->result.ok()) reply = *std::move(pending->result);
@@ -158,7 +164,7 @@ class Service final : public WorkerService,
   template <typename Reply, typename Work>
   grpc::Status UnderLease(grpc::ServerContext& context, uint64_t epoch, Reply& reply, Work work) {
     return OnLoop(context, reply, [this, epoch, work = std::move(work)](auto respond) {
-      const absl::Status lease = calls_.Renew(epoch);
+      const absl::Status lease = calls_.leases().OnWork(epoch, MonotonicNow());
       lease.ok() ? work(respond) : respond(lease);
     });
   }

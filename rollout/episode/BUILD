@@ -22,6 +22,19 @@ cc_library(
 )
 
 cc_library(
+    name = "commands",
+    srcs = ["commands.cc"],
+    hdrs = ["commands.h"],
+    deps = [
+        ":tools",
+        "//base:status",
+        "//proto:ledger",
+        "//rollout/record:rollout",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
     name = "file_changes",
     srcs = ["file_changes.cc"],
     hdrs = ["file_changes.h"],

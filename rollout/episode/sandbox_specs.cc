@@ -11,21 +11,6 @@
 namespace baton {
 namespace {
 
-proto::SandboxSpec TaskSandbox(const proto::Job& job, const proto::Task& task) {
-  proto::SandboxSpec spec;
-  spec.set_image(task.image());
-  spec.set_ttl_seconds(job.sandbox().ttl());
-  proto::SandboxLimits& limits = *spec.mutable_limits();
-  limits.set_memory_bytes(job.sandbox().memory_mb() << 20);
-  limits.set_disk_bytes(job.sandbox().disk_mb() << 20);
-  limits.set_pids(job.sandbox().pids());
-  limits.set_cpus(job.sandbox().cpus());
-  for (const proto::TaskFile& file : task.files()) {
-    *spec.add_files() = NewFile(absl::StrCat(kWorkspace, "/", file.path()), file.text());
-  }
-  return spec;
-}
-
 // Adds what `change` means for the tree at `root`.
 void Carry(const proto::FileChange& change, std::string_view root, NetChanges& carried) {
   const bool replaces_tree = change.kind() != proto::FileChange::FOLDER && IsWithin(root, change.path());
@@ -58,6 +43,21 @@ bool MayReachTests(const proto::FileChange& link) {
 }
 
 }  // namespace
+
+proto::SandboxSpec TaskSandbox(const proto::Job& job, const proto::Task& task) {
+  proto::SandboxSpec spec;
+  spec.set_image(task.image());
+  spec.set_ttl_seconds(job.sandbox().ttl());
+  proto::SandboxLimits& limits = *spec.mutable_limits();
+  limits.set_memory_bytes(job.sandbox().memory_mb() << 20);
+  limits.set_disk_bytes(job.sandbox().disk_mb() << 20);
+  limits.set_pids(job.sandbox().pids());
+  limits.set_cpus(job.sandbox().cpus());
+  for (const proto::TaskFile& file : task.files()) {
+    *spec.add_files() = NewFile(absl::StrCat(kWorkspace, "/", file.path()), file.text());
+  }
+  return spec;
+}
 
 proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout) {
   proto::SandboxSpec spec = TaskSandbox(job, task);

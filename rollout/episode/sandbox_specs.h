@@ -1,10 +1,13 @@
-// What a rollout's sandboxes hold. Both are functions of the record, so either can be built again at any time.
+// What a rollout's sandboxes hold. All are functions of the record, so any can be built again at any time.
 #pragma once
 
 #include "proto/ledger.pb.h"
 #include "rollout/record/rollout.h"
 
 namespace baton {
+
+// The task's files, before its setup has run.
+proto::SandboxSpec TaskSandbox(const proto::Job& job, const proto::Task& task);
 
 // The agent's sandbox, as its last committed command left it.
 proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout);

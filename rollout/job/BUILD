@@ -6,6 +6,19 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "changes",
+    srcs = ["changes.cc"],
+    hdrs = ["changes.h"],
+    deps = [
+        ":job",
+        "//base:status",
+        "//proto:ledger",
+        "@deps//:absl",
+        "@deps//:protobuf",
+    ],
+)
+
+cc_library(
     name = "inputs",
     srcs = ["inputs.cc"],
     hdrs = ["inputs.h"],

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <iterator>
+#include <ranges>
+#include <utility>
 
 #include "base/files.h"
 #include "base/status.h"
@@ -17,6 +19,7 @@ namespace baton {
 namespace {
 
 using DataSets = google::protobuf::RepeatedPtrField<proto::Job::DataSet>;
+using TaskList = std::vector<proto::RunTask>;
 
 std::string OutputName(const std::string& command) { return absl::StrCat("the output of `", command, "`"); }
 
@@ -33,33 +36,49 @@ absl::StatusOr<std::vector<proto::Task>> LoadDataSet(const proto::Job::DataSet& 
   return ParseTasks(text, OutputName(set.command()), set.limit());
 }
 
-absl::StatusOr<std::vector<proto::RunTask>> LoadDataSets(const DataSets& sets) {
-  std::vector<proto::RunTask> all;
+absl::StatusOr<std::vector<TaskList>> LoadDataSets(const DataSets& sets) {
+  std::vector<TaskList> lists;
   for (const proto::Job::DataSet& set : sets) {
     ASSIGN_OR_RETURN(std::vector<proto::Task> tasks, LoadDataSet(set));
     const std::string unnamed = set.command().empty() ? fs::path(set.path()).stem().string() : "generated";
+    TaskList& list = lists.emplace_back();
     for (proto::Task& task : tasks) {
-      proto::RunTask& entry = all.emplace_back();
+      proto::RunTask& entry = list.emplace_back();
       *entry.mutable_task() = std::move(task);
       entry.set_data_set(set.name().empty() ? unnamed : set.name());
     }
   }
-  return all;
+  return lists;
 }
 
-// Moves `count` tasks to `held_out`. The choice ignores the job's seed, so that runs with different seeds compare.
-absl::Status HoldOut(int64_t count, std::vector<proto::RunTask>& tasks, std::vector<proto::RunTask>& held_out) {
-  if (count == 0) return absl::OkStatus();
-  if (count >= std::ssize(tasks)) {
-    return BadInput("eval.holdout is ", count, ", which leaves none of the ", tasks.size(), " tasks to train on");
-  }
-  EpochOrder order(std::ssize(tasks), /*seed=*/0);
-  std::vector<bool> chosen(tasks.size());
+// Takes `count` tasks out of `lists`, and returns those of each. The choice ignores the job's seed, so that runs with
+// different seeds compare.
+absl::StatusOr<std::vector<TaskList>> HoldOut(int64_t count, std::vector<TaskList>& lists) {
+  std::vector<TaskList> held_out(lists.size());
+  if (count == 0) return held_out;
+  const int64_t total = std::ranges::distance(std::views::join(lists));
+  if (count >= total)
+    return BadInput("eval.holdout is ", count, ", which leaves none of the ", total, " tasks to train on");
+  EpochOrder order(total, /*seed=*/0);
+  std::vector<bool> chosen(total);
   for (int64_t i = 0; i < count; ++i) chosen[order.At(i)] = true;
-  std::vector<proto::RunTask> kept;
-  for (size_t i = 0; i < tasks.size(); ++i) (chosen[i] ? held_out : kept).push_back(std::move(tasks[i]));
-  tasks = std::move(kept);
-  return absl::OkStatus();
+  int64_t index = 0;
+  for (size_t i = 0; i < lists.size(); ++i) {
+    for (proto::RunTask& task : std::exchange(lists[i], {})) {
+      (chosen[index++] ? held_out : lists)[i].push_back(std::move(task));
+    }
+  }
+  return held_out;
+}
+
+// Returns how many tasks were added.
+int64_t AddTasks(std::vector<TaskList> lists, TaskList& tasks, google::protobuf::RepeatedField<int64_t>& sizes) {
+  const int64_t before = std::ssize(tasks);
+  for (TaskList& list : lists) {
+    sizes.Add(std::ssize(list));
+    std::ranges::move(list, std::back_inserter(tasks));
+  }
+  return std::ssize(tasks) - before;
 }
 
 absl::Status AttachScripts(const std::string& path, std::vector<proto::RunTask>& tasks) {
@@ -125,16 +144,17 @@ absl::StatusOr<std::vector<proto::TrainingSequence>> LoadWarmStart(const proto::
 absl::StatusOr<RunInputs> LoadTasks(proto::Run run) {
   const proto::Job& job = run.job();
   RunInputs inputs;
-  ASSIGN_OR_RETURN(inputs.tasks, LoadDataSets(job.tasks()));
-  ASSIGN_OR_RETURN(std::vector<proto::RunTask> held_out, LoadDataSets(job.eval().tasks()));
-  RETURN_IF_ERROR(HoldOut(job.eval().holdout(), inputs.tasks, held_out));
+  ASSIGN_OR_RETURN(std::vector<TaskList> train, LoadDataSets(job.tasks()));
+  ASSIGN_OR_RETURN(std::vector<TaskList> eval, LoadDataSets(job.eval().tasks()));
+  ASSIGN_OR_RETURN(std::vector<TaskList> held_out, HoldOut(job.eval().holdout(), train));
   if (run.kind() == proto::Run::EVAL) {
-    if (held_out.empty()) held_out = std::move(inputs.tasks);
-    inputs.tasks.clear();
+    if (eval.empty() && job.eval().holdout() == 0) held_out = std::move(train);
+    train.clear();
   }
-  run.set_train_tasks(std::ssize(inputs.tasks));
-  run.set_eval_tasks(std::ssize(held_out));
-  std::ranges::move(held_out, std::back_inserter(inputs.tasks));
+  std::ranges::move(held_out, std::back_inserter(eval));
+  run.set_train_tasks(AddTasks(std::move(train), inputs.tasks, *run.mutable_train_set_sizes()));
+  run.set_eval_tasks(AddTasks(std::move(eval), inputs.tasks, *run.mutable_eval_set_sizes()));
+  RETURN_IF_ERROR(CheckWeights(run));
 
   if (job.agent().kind() == "script") RETURN_IF_ERROR(AttachScripts(job.agent().script(), inputs.tasks));
   inputs.run = std::move(run);

@@ -72,6 +72,9 @@ absl::Status CheckJob(const proto::Job& job, proto::Run::Kind kind) {
   if (job.tasks().empty()) return BadInput("there are no tasks; add a [[tasks]] table with a path");
   RETURN_IF_ERROR(CheckSources(job.tasks(), "tasks"));
   RETURN_IF_ERROR(CheckSources(job.eval().tasks(), "eval.tasks"));
+  if (std::ranges::any_of(job.eval().tasks(), &proto::Job::DataSet::has_weight)) {
+    return BadInput("[[eval.tasks]] takes no weight: every held-out task is evaluated");
+  }
   if (!job.warm_start().path().empty() && !job.warm_start().command().empty()) {
     return BadInput("[warm_start] takes either path or command");
   }
@@ -116,6 +119,12 @@ absl::StatusOr<proto::Job> LoadJob(const fs::path& path, const std::vector<std::
   proto::Job job;
   RETURN_IF_ERROR(MergeToml(text, path, folder, job));
   Anchor(folder).Apply({}, job);
+  RETURN_IF_ERROR(OverrideJob(overrides, kind, path.string(), job));
+  return job;
+}
+
+absl::Status OverrideJob(const std::vector<std::string>& overrides, proto::Run::Kind kind, const std::string& source,
+                         proto::Job& job) {
   for (const std::string& assignment : overrides) {
     const proto::Job before = job;
     RETURN_IF_ERROR(ApplyOverride(assignment, fs::current_path(), job));
@@ -123,8 +132,15 @@ absl::StatusOr<proto::Job> LoadJob(const fs::path& path, const std::vector<std::
   }
   if (NeedsModel(job) && job.model().path().empty()) job.mutable_model()->set_path(kDefaultModel);
   FillDefaults(job);
-  RETURN_IF_ERROR(WithContext(CheckJob(job, kind), path.string()));
-  return job;
+  return WithContext(CheckJob(job, kind), source);
+}
+
+absl::Status CheckWeights(const proto::Run& run) {
+  for (int i = 0; i < run.train_set_sizes_size(); ++i) {
+    const proto::Job::DataSet& set = run.job().tasks(i);
+    if (run.train_set_sizes(i) > 0 && (!set.has_weight() || set.weight() > 0)) return absl::OkStatus();
+  }
+  return run.train_set_sizes().empty() ? absl::OkStatus() : BadInput("every data set with training tasks has weight 0");
 }
 
 bool NeedsModel(const proto::Job& job) { return job.agent().kind() == "shell" || job.agent().kind() == "code"; }
@@ -153,6 +169,7 @@ proto::WorkerSpec WorkerSpecFor(const proto::Run& run, const fs::path& checkpoin
   const proto::Job& job = run.job();
   proto::WorkerSpec spec;
   spec.set_threads(job.worker().threads());
+  spec.set_grace_seconds(job.worker().grace_seconds());
 
   proto::ModelSpec& model = *spec.mutable_model();
   model.set_folder(run.model_folder());

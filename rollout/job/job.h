@@ -18,6 +18,13 @@ namespace baton {
 absl::StatusOr<proto::Job> LoadJob(const std::filesystem::path& path, const std::vector<std::string>& overrides,
                                    proto::Run::Kind kind);
 
+// Applies overrides to a job that has been loaded, and checks it again. `source` names it in errors.
+absl::Status OverrideJob(const std::vector<std::string>& overrides, proto::Run::Kind kind, const std::string& source,
+                         proto::Job& job);
+
+// Checks that the data sets' weights leave something to train on.
+absl::Status CheckWeights(const proto::Run& run);
+
 bool NeedsModel(const proto::Job& job);
 bool HasWarmStart(const proto::Job& job);
 

@@ -6,6 +6,18 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "staleness",
+    srcs = ["staleness.cc"],
+    hdrs = ["staleness.h"],
+    deps = [
+        ":rollout",
+        "//base:status",
+        "//storage:ledger",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
     name = "rollout",
     srcs = ["rollout.cc"],
     hdrs = ["rollout.h"],
@@ -14,6 +26,18 @@ cc_library(
         "//proto:ledger",
         "//storage:ledger",
         "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "checkpoints",
+    srcs = ["checkpoints.cc"],
+    hdrs = ["checkpoints.h"],
+    deps = [
+        ":run_folder",
+        "//base:files",
+        "//base:status",
+        "//proto:ledger",
     ],
 )
 
@@ -28,7 +52,6 @@ cc_library(
     hdrs = ["statistics.h"],
     deps = [
         ":rollout",
-        "//base:status",
         "@deps//:absl",
     ],
 )

@@ -45,6 +45,7 @@ bool CanComeNext(const Rollout& rollout, const Event& event) {
   if (event.has_dispatched() || rollout.events == 0) return event.has_dispatched() && rollout.events == 0;
   if (event.has_settled() || rollout.verdict) return event.has_settled() && rollout.verdict && !rollout.settled;
   if (event.has_verdict()) return rollout.stopped || !event.verdict().has_reward();
+  if (event.has_rebuilt()) return rollout.setup || !rollout.turns.empty();
   if (rollout.stopped) return false;
   switch (event.event_case()) {
     case Event::kSetup:
@@ -101,6 +102,9 @@ absl::Status Rollout::Apply(const Event& event) {
       break;
     case Event::kSettled:
       settled = event.settled();
+      break;
+    case Event::kRebuilt:
+      ++rebuilds;
       break;
     case Event::EVENT_NOT_SET:
       break;

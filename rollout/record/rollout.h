@@ -38,6 +38,7 @@ struct Rollout {
   std::optional<int32_t> reply_start;  // Where the reply being sampled begins; empty between replies.
   std::vector<Turn> turns;
   uint64_t result_bytes = 0;  // Of all the calls' results, as stored.
+  int rebuilds = 0;           // Of its sandbox.
   std::optional<proto::Stopped> stopped;
   std::optional<proto::Verdict> verdict;
   std::optional<proto::Settled> settled;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 
 namespace baton {
 
@@ -17,8 +18,9 @@ struct RunFolder {
   std::filesystem::path warm_start_metrics() const { return root / "warm_start.jsonl"; }
   std::filesystem::path lock() const { return root / "lock"; }
   std::filesystem::path processes() const { return root / "processes.json"; }
-  std::filesystem::path worker_log() const { return root / "worker.log"; }
-  std::filesystem::path sandbox_log() const { return root / "sandbox.log"; }
+  std::filesystem::path worker_log(int index) const {
+    return root / (index == 0 ? "worker.log" : "worker-" + std::to_string(index) + ".log");
+  }
 };
 
 }  // namespace baton

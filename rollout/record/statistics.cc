@@ -5,7 +5,7 @@
 #include <functional>
 #include <numeric>
 
-#include "base/status.h"
+#include "absl/strings/str_cat.h"
 
 namespace baton {
 
@@ -25,19 +25,11 @@ double PassAtK(int samples, int passes, int k) {
   return 1 - all_fail;
 }
 
-absl::StatusOr<std::vector<double>> RolloutStatistics::AddGroup(const Ledger& ledger,
-                                                                const std::vector<uint64_t>& rollouts) {
-  std::vector<double>& rewards = group_rewards_.emplace_back();
-  for (const uint64_t id : rollouts) {
-    ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, id));
-    Add(rollout);
-    if (rollout.reward()) rewards.push_back(*rollout.reward());
-  }
-  return rewards;
-}
-
 void RolloutStatistics::Add(const Rollout& rollout) {
+  std::vector<double>& rewards = group_rewards_[rollout.dispatched.group()];
+  if (rollout.reward()) rewards.push_back(*rollout.reward());
   ++rollouts_;
+  rebuilds_ += rollout.rebuilds;
   ++end_reasons_[rollout.end_reason()];
   retries_ += rollout.dispatched.attempt();
   turns_ += std::ssize(rollout.turns);
@@ -60,12 +52,13 @@ Metrics RolloutStatistics::Common() const {
                      {"tool_seconds_mean", tool_seconds_ / rollouts},
                      {"verifier_seconds_mean", verifier_seconds_ / rollouts},
                      {"infra_failures", retries_ + ended(proto::INFRA_FAILURE)},
+                     {"sandboxes_rebuilt", rebuilds_},
                      {"task_errors", ended(proto::TASK_ERROR)}};
   for (int reason = proto::FINISHED; reason <= proto::ENVIRONMENT_CRASH; ++reason) {
     metrics["end_reason/" + EndReasonName(proto::EndReason(reason))] = ended(proto::EndReason(reason)) / rollouts;
   }
   std::vector<double> rewards;
-  for (const std::vector<double>& group : group_rewards_) rewards.insert(rewards.end(), group.begin(), group.end());
+  for (const auto& [id, group] : group_rewards_) rewards.insert(rewards.end(), group.begin(), group.end());
   if (!rewards.empty()) {
     metrics["reward_mean"] = Mean(rewards);
     metrics["reward_std"] = StandardDeviation(rewards);
@@ -76,7 +69,7 @@ Metrics RolloutStatistics::Common() const {
 Metrics RolloutStatistics::ForStep() const {
   Metrics metrics = Common();
   const double no_signal =
-      std::ranges::count_if(group_rewards_, [](const auto& group) { return StandardDeviation(group) == 0; });
+      std::ranges::count_if(group_rewards_, [](const auto& group) { return StandardDeviation(group.second) == 0; });
   metrics["frac_reward_zero_std"] = no_signal / group_rewards_.size();
   return metrics;
 }
@@ -87,7 +80,7 @@ Metrics RolloutStatistics::ForEvaluation() const {
   for (int power = 1; power < 2 * samples; power *= 2) {
     const int k = std::min(power, samples);
     std::vector<double> chances;
-    for (const std::vector<double>& group : group_rewards_) {
+    for (const auto& [id, group] : group_rewards_) {
       const int passes = std::ranges::count_if(group, [](double reward) { return reward >= kPassingReward; });
       if (std::ssize(group) >= k) chances.push_back(PassAtK(group.size(), passes, k));
     }

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "rollout/record/rollout.h"
 
 namespace baton {
@@ -27,21 +26,20 @@ double PassAtK(int samples, int passes, int k);
 
 class RolloutStatistics {
  public:
-  // Returns the rewards of those that have one.
-  absl::StatusOr<std::vector<double>> AddGroup(const Ledger& ledger, const std::vector<uint64_t>& rollouts);
+  void Add(const Rollout& rollout);
 
   // A metric that is undefined, such as the mean of no rewards, is left out.
   Metrics ForStep() const;
   Metrics ForEvaluation() const;
 
  private:
-  void Add(const Rollout& rollout);
   Metrics Common() const;
 
-  std::vector<std::vector<double>> group_rewards_;
+  std::map<uint64_t, std::vector<double>> group_rewards_;
   std::map<proto::EndReason, int64_t> end_reasons_;
   int64_t rollouts_ = 0;
   int64_t retries_ = 0;
+  int64_t rebuilds_ = 0;
   int64_t turns_ = 0;
   int64_t unparsed_calls_ = 0;
   int64_t sampled_tokens_ = 0;

@@ -33,6 +33,7 @@ cc_library(
         "//proto:ledger",
         "//rollout/episode:tools",
         "//rollout/job",
+        "//rollout/record:checkpoints",
         "//rollout/record:rollout",
         "//rollout/record:run_folder",
         "//rollout/record:statistics",

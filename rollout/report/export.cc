@@ -1,8 +1,12 @@
 #include "rollout/report/export.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "base/json.h"
 #include "base/status.h"
 #include "rollout/episode/tools.h"
+#include "rollout/job/job.h"
 #include "rollout/record/rollout.h"
 
 namespace baton {
@@ -62,7 +66,30 @@ void AddTokens(const TokenSequence& sequence, Json& object) {
   object["weight_versions"] = std::move(versions);
 }
 
-Json RolloutJson(const Rollout& rollout, const proto::RunTask& task) {
+// How many of a rollout's sampled tokens were too stale to be trained on.
+class MaskedTokens {
+ public:
+  MaskedTokens(const Ledger& ledger, const proto::Run& run) : ledger_(ledger), run_(run) {}
+
+  absl::StatusOr<int64_t> Count(const Rollout& rollout) {
+    if (!rollout.settled || !rollout.settled->has_trained_at_step() || run_.job().train().max_staleness() == 0)
+      return 0;
+    const int64_t number = WarmStartSteps(run_) + rollout.settled->trained_at_step();
+    if (update_.batch().update() != number) {
+      ASSIGN_OR_RETURN(update_, ledger_.ReadUpdate(number));
+    }
+    const int index = std::ranges::find(update_.rollouts(), rollout.id) - update_.rollouts().begin();
+    const int prefix = index < update_.stale_prefixes_size() ? update_.stale_prefixes(index) : 0;
+    return std::ranges::count_if(rollout.sequence.weight_versions | std::views::take(prefix), std::identity());
+  }
+
+ private:
+  const Ledger& ledger_;
+  const proto::Run& run_;
+  proto::Update update_;
+};
+
+Json RolloutJson(const Rollout& rollout, const proto::RunTask& task, int64_t masked_tokens) {
   const proto::Settled settled = rollout.settled.value_or(proto::Settled());
   const proto::Verdict verdict = rollout.verdict.value_or(proto::Verdict());
   Json object = {
@@ -81,6 +108,8 @@ Json RolloutJson(const Rollout& rollout, const proto::RunTask& task) {
       {"trained_at_step", If(settled.has_trained_at_step(), settled.trained_at_step())},
       {"drop_reason",
        settled.has_evaluated_at_step() ? "evaluation" : If(settled.has_drop_reason(), settled.drop_reason())},
+      {"masked_tokens", masked_tokens},
+      {"sandbox_rebuilds", rollout.rebuilds},
       {"prompt", task.task().prompt()},
       {"turns", TurnsJson(rollout)},
       {"answer", rollout.stopped ? Json(rollout.stopped->answer()) : Json()},
@@ -93,13 +122,16 @@ Json RolloutJson(const Rollout& rollout, const proto::RunTask& task) {
 }  // namespace
 
 absl::Status ExportRollouts(const Ledger& ledger, bool as_array, std::FILE* out) {
-  ASSIGN_OR_RETURN(const RunInputs inputs, ledger.ReadInputs());
+  ASSIGN_OR_RETURN(const proto::Run run, ledger.ReadRun());
+  MaskedTokens masked_tokens(ledger, run);
   ASSIGN_OR_RETURN(const proto::Progress progress, ledger.ReadProgress());
   const uint64_t count = progress.position().next_rollout();
   if (as_array) std::fputs("[\n", out);
   for (uint64_t id = 0; id < count && std::ferror(out) == 0; ++id) {
     ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, id));
-    const std::string line = DumpJson(RolloutJson(rollout, inputs.tasks.at(rollout.dispatched.task())));
+    ASSIGN_OR_RETURN(const proto::RunTask task, ledger.ReadTask(rollout.dispatched.task()));
+    ASSIGN_OR_RETURN(const int64_t masked, masked_tokens.Count(rollout));
+    const std::string line = DumpJson(RolloutJson(rollout, task, masked));
     std::fprintf(out, "%s%s\n", line.c_str(), as_array && id + 1 < count ? "," : "");
   }
   if (as_array) std::fputs("]\n", out);

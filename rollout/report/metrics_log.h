@@ -16,8 +16,11 @@ class MetricsLog {
  public:
   MetricsLog(RunFolder folder, const proto::Run& run) : folder_(std::move(folder)), run_(run) {}
 
-  // Writes both files afresh, so that a crash leaves no line missing, torn or doubled.
-  absl::Status Rebuild(const Ledger& ledger, bool evaluation_follows);
+  // Brings the files level with the ledger, so that a crash leaves no line missing, torn or doubled. Only their ends
+  // are read.
+  absl::Status CatchUp(const Ledger& ledger, bool evaluation_follows);
+
+  absl::Status Sync() const;
 
   absl::Status OnUpdate(const proto::Update& update, bool evaluation_follows);
   absl::Status OnEvaluation(const proto::Evaluation& evaluation);

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/clock.h"
+#include "base/shell_word.h"
 #include "base/text.h"
 #include "rollout/job/job.h"
 
@@ -44,6 +46,7 @@ ProgressDisplay::ProgressDisplay(const proto::Run& run)
 std::string ProgressDisplay::Activity(const Scheduler& scheduler) const {
   const int64_t updates = scheduler.position().updates();
   const std::string rollouts = absl::StrCat(scheduler.ended(), "/", scheduler.wanted(), " rollouts");
+  if (!missing_roles_.empty()) return "waiting for a worker";
   if (scheduler.evaluating()) return "evaluating: " + rollouts;
   if (scheduler.done()) return "finishing";
   if (updates < WarmStartSteps(run_)) return absl::StrCat("warm start ", updates + 1, "/", WarmStartSteps(run_));
@@ -84,6 +87,11 @@ void ProgressDisplay::OnEvaluation(const proto::Evaluation& evaluation) {
 void ProgressDisplay::OnRewind(int64_t updates_to_redo) {
   if (updates_to_redo > 0)
     Print(absl::StrCat("redoing ", updates_to_redo, " recorded steps since the last checkpoint"));
+}
+
+void ProgressDisplay::SetMissingRoles(const std::string& roles, const std::string& run_folder) {
+  if (std::exchange(missing_roles_, roles) == roles || roles.empty()) return;
+  Print(absl::StrCat("waiting for a worker; start one with: baton worker ", ShellWord(run_folder), " --roles ", roles));
 }
 
 void ProgressDisplay::Warn(const std::string& text) {

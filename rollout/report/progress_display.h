@@ -23,6 +23,9 @@ class ProgressDisplay {
   void OnEvaluation(const proto::Evaluation& evaluation);
   void OnRewind(int64_t updates_to_redo);
 
+  // The roles that the job is waiting for a worker to take, or "".
+  void SetMissingRoles(const std::string& roles, const std::string& run_folder);
+
   // Each distinct warning is printed once, up to a limit.
   void Warn(const std::string& text);
 
@@ -37,6 +40,7 @@ class ProgressDisplay {
   const bool terminal_;
   const absl::Time start_;
   absl::Time last_shown_;
+  std::string missing_roles_;
   absl::flat_hash_set<std::string> warnings_;
 };
 

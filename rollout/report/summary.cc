@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "rollout/job/job.h"
+#include "rollout/record/checkpoints.h"
 #include "rollout/record/rollout.h"
 #include "rollout/report/metrics_json.h"
 
@@ -47,11 +48,22 @@ Json StatusJson(const RunSummary& summary) {
   if (trains) {
     json["eval_before"] = MetricOf(first, "reward_mean");
     json["eval_after"] = MetricOf(summary.state() == "finished" ? last : nullptr, "reward_mean");
-    json["model"] = summary.progress.has_checkpoint() ? Json(summary.folder.model().string()) : Json();
+    json["checkpoints"] = Json::array();
+    for (const proto::Checkpoint& checkpoint : KeptCheckpoints(summary.run, summary.progress)) {
+      json["checkpoints"].push_back({{"step", StepAt(summary.run, checkpoint.updates())},
+                                     {"path", (summary.folder.checkpoints() / checkpoint.name()).string()}});
+    }
+    json["model"] = json["checkpoints"].empty() ? Json() : Json(summary.folder.model().string());
+    json["branched_from"] = summary.run.has_branch() ? Json(summary.run.branch().parent()) : Json();
   } else {
     json["mean_reward"] = MetricOf(last, "reward_mean");
     json["infra_failures"] = MetricOf(last, "infra_failures");
     json["task_errors"] = MetricOf(last, "task_errors");
+  }
+  json["incidents"] = std::vector(summary.progress.incidents().begin(), summary.progress.incidents().end());
+  json["adjustments"] = Json::array();
+  for (const proto::Adjustment& adjustment : summary.run.adjustments()) {
+    json["adjustments"].push_back({{"step", adjustment.step()}, {"set", adjustment.assignment()}});
   }
   json["evaluations"] = Json::array();
   for (const proto::Evaluation& evaluation : summary.evaluations) {
@@ -66,11 +78,11 @@ absl::StatusOr<Json> ResultJson(const RunSummary& summary, const Ledger& ledger)
   Json json = StatusJson(summary);
   if (summary.run.kind() != proto::Run::EVAL) return json;
   json["results"] = Json::array();
-  if (summary.evaluations.empty()) return json;
-  ASSIGN_OR_RETURN(const RunInputs inputs, ledger.ReadInputs());
+  if (summary.state() != "finished") return json;
   for (const uint64_t id : summary.evaluations.back().rollouts()) {
     ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, id));
-    json["results"].push_back({{"task", inputs.tasks.at(rollout.dispatched.task()).task().id()},
+    ASSIGN_OR_RETURN(const proto::RunTask task, ledger.ReadTask(rollout.dispatched.task()));
+    json["results"].push_back({{"task", task.task().id()},
                                {"reward", rollout.reward() ? Json(*rollout.reward()) : Json()},
                                {"end_reason", EndReasonName(rollout.end_reason())},
                                {"note", rollout.verdict->note().empty() ? Json() : Json(rollout.verdict->note())},

@@ -75,8 +75,8 @@ absl::StatusOr<std::string> SolvedEpisodeText(const RunSummary& summary, const L
     if (rollout.reward() >= kPassingReward && (!best || merit(rollout) > merit(*best))) best = std::move(rollout);
   }
   if (!best) return "";
-  ASSIGN_OR_RETURN(const RunInputs inputs, ledger.ReadInputs());
-  return EpisodeText(*best, inputs.tasks.at(best->dispatched.task()).task());
+  ASSIGN_OR_RETURN(const proto::RunTask task, ledger.ReadTask(best->dispatched.task()));
+  return EpisodeText(*best, task.task());
 }
 
 absl::StatusOr<std::string> RewardCurveText(const RunSummary& summary, const Ledger& ledger) {
@@ -130,6 +130,7 @@ std::string StatusText(const RunSummary& summary) {
   if (summary.progress.position().reached_target()) text += ", having reached eval.stop_at";
   text += "\n";
   if (state == "failed") absl::StrAppend(&text, summary.progress.error(), "\n");
+  for (const std::string& incident : summary.progress.incidents()) absl::StrAppend(&text, "incident: ", incident, "\n");
   if (!summary.evaluations.empty()) {
     if (trains) absl::StrAppend(&text, "held out at step ", summary.evaluations.back().step(), ": ");
     absl::StrAppend(&text, EvaluationText(summary.evaluations.back()), "\n");

@@ -17,6 +17,7 @@ cc_library(
         "//proto:ledger",
         "//rollout/job",
         "//rollout/record:rollout",
+        "//rollout/record:staleness",
         "//rollout/record:statistics",
         "//storage:ledger",
         "@deps//:absl",
@@ -31,8 +32,14 @@ cc_library(
 
 cc_library(
     name = "scheduler",
-    srcs = ["scheduler.cc"],
-    hdrs = ["scheduler.h"],
+    srcs = [
+        "scheduler.cc",
+        "task_mix.cc",
+    ],
+    hdrs = [
+        "scheduler.h",
+        "task_mix.h",
+    ],
     deps = [
         ":epoch_order",
         "//base:random",
@@ -41,9 +48,22 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "simulation",
+    testonly = True,
+    srcs = ["simulation.cc"],
+    hdrs = ["simulation.h"],
+    deps = [
+        ":scheduler",
+        "//base:random",
+        "//base:status",
+        "@deps//:absl",
+    ],
+)
+
 cc_test(
     name = "scheduler_test",
-    size = "small",
+    size = "medium",
     srcs = [
         "batches_test.cc",
         "scheduler_test.cc",
@@ -51,8 +71,10 @@ cc_test(
     deps = [
         ":batches",
         ":scheduler",
+        ":simulation",
         "//base:files",
         "//base:testing",
+        "//rollout/record:staleness",
         "//rollout/record:statistics",
         "@deps//:protobuf",
     ],

@@ -4,26 +4,28 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <ranges>
 #include <span>
 
 #include "base/random.h"
 #include "base/status.h"
 #include "rollout/job/job.h"
 #include "rollout/record/rollout.h"
+#include "rollout/record/staleness.h"
 #include "rollout/record/statistics.h"
 #include "rollout/scheduler/epoch_order.h"
 
 namespace baton {
 namespace {
 
-void DescribeWarmStart(const RunInputs& inputs, proto::Update& update) {
-  const proto::Job::WarmStart& options = inputs.run.job().warm_start();
+void DescribeWarmStart(const proto::Run& run, proto::Update& update) {
+  const proto::Job::WarmStart& options = run.job().warm_start();
   proto::Batch& batch = *update.mutable_batch();
   batch.set_objective(proto::Batch::SUPERVISED);
   batch.set_first_of_phase(batch.update() == 1);
   batch.set_learning_rate(LearningRate(options.learning_rate(), batch.update(), options.steps(), options.warmup_steps(),
                                        options.schedule()));
-  EpochOrder order(std::ssize(inputs.demonstrations), Scramble(inputs.run.job().seed()));
+  EpochOrder order(run.demonstrations(), Scramble(run.job().seed()));
   for (int i = 0; i < options.batch_size(); ++i) {
     update.add_demonstrations(order.At((batch.update() - 1) * options.batch_size() + i));
   }
@@ -48,14 +50,24 @@ absl::Status DescribeStep(const PlannedUpdate& plan, const proto::Run& run, cons
   *batch.mutable_sampling() = SamplingFor(run.job(), /*held_out=*/false);
 
   RolloutStatistics statistics;
+  StalenessMeter meter(ledger, plan.update, options.max_staleness());
   std::vector<double> rewards;
-  for (const std::vector<uint64_t>& group : plan.groups) {
-    ASSIGN_OR_RETURN(const std::vector<double> group_rewards, statistics.AddGroup(ledger, group));
-    rewards.insert(rewards.end(), group_rewards.begin(), group_rewards.end());
-    update.mutable_rollouts()->Add(group.begin(), group.end());
+  for (const uint64_t id : std::views::join(plan.groups)) {
+    ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, id));
+    ASSIGN_OR_RETURN(const int32_t stale_prefix, meter.Add(rollout.sequence));
+    statistics.Add(rollout);
+    rewards.push_back(*rollout.reward());
+    update.add_rollouts(id);
+    update.add_stale_prefixes(stale_prefix);
   }
-  for (const std::vector<uint64_t>& group : plan.filtered) RETURN_IF_ERROR(statistics.AddGroup(ledger, group).status());
+  for (const uint64_t id : std::views::join(plan.filtered)) {
+    ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, id));
+    statistics.Add(rollout);
+  }
   Metrics metrics = statistics.ForStep();
+  metrics["staleness_mean"] = meter.mean();
+  metrics["staleness_max"] = meter.max();
+  metrics["stale_token_fraction"] = meter.masked_fraction();
   metrics["groups_replaced"] = plan.filtered.size();
   metrics["infra_failures"] += plan.infra_failures;
   metrics["task_errors"] += plan.task_errors;
@@ -68,7 +80,7 @@ absl::Status DescribeStep(const PlannedUpdate& plan, const proto::Run& run, cons
 }
 
 // Tokens after the last sampled one predict nothing that is trained.
-proto::TrainingSequence ToTraining(const TokenSequence& from, float advantage, bool has_top_p) {
+proto::TrainingSequence ToTraining(const TokenSequence& from, float advantage, int stale_prefix, bool has_top_p) {
   int size = from.size();
   while (size > 1 && from.weight_versions[size - 1] == 0) --size;
   proto::TrainingSequence sequence;
@@ -76,23 +88,51 @@ proto::TrainingSequence ToTraining(const TokenSequence& from, float advantage, b
   sequence.mutable_tokens()->Assign(from.tokens.begin(), from.tokens.begin() + size);
   sequence.mutable_logprobs()->Assign(from.logprobs.begin(), from.logprobs.begin() + size);
   if (has_top_p) sequence.mutable_top_p_sizes()->Assign(from.top_p_sizes.begin(), from.top_p_sizes.begin() + size);
-  for (int i = 0; i < size; ++i) sequence.add_loss_weights(from.weight_versions[i] != 0 ? 1 : 0);
+  for (int i = 0; i < size; ++i) sequence.add_loss_weights(from.weight_versions[i] != 0 && i >= stale_prefix ? 1 : 0);
   *sequence.mutable_routing() = from.routing;
   return sequence;
+}
+
+// Unless some data set has a weight, each counts by its size, so that an epoch holds every task once.
+std::vector<DataSet> TrainSets(const proto::Run& run) {
+  const bool weighted = std::ranges::any_of(run.job().tasks(), &proto::Job::DataSet::has_weight);
+  std::vector<DataSet> sets;
+  for (const int64_t size : run.train_set_sizes()) {
+    const proto::Job::DataSet& source = run.job().tasks(sets.size());
+    const double default_weight = weighted ? 1 : size;
+    sets.push_back({.tasks = size,
+                    .weight = source.has_weight() ? source.weight() : default_weight,
+                    .max_in_flight = source.max_in_flight()});
+  }
+  return sets;
+}
+
+std::vector<DataSet> EvalSets(const proto::Run& run) {
+  std::vector<DataSet> sets;
+  for (const auto* sources : {&run.job().eval().tasks(), &run.job().tasks()}) {
+    for (const proto::Job::DataSet& source : *sources) {
+      sets.push_back({.tasks = run.eval_set_sizes(sets.size()), .max_in_flight = source.max_in_flight()});
+    }
+  }
+  return sets;
 }
 
 }  // namespace
 
 SchedulerConfig SchedulerConfigFor(const proto::Run& run) {
   const proto::Job& job = run.job();
+  const proto::Job::Train& train = job.train();
   return {.seed = static_cast<uint64_t>(job.seed()),
           .warm_start_steps = WarmStartSteps(run),
+          .first_step = StepAt(run, run.branch().checkpoint().updates()),
           .steps = TrainSteps(run),
-          .train_tasks = run.train_tasks(),
-          .prompts_per_step = job.train().prompts_per_step(),
-          .group_size = job.train().group_size(),
-          .refill_groups = job.train().refill_groups(),
-          .eval_tasks = run.eval_tasks(),
+          .train_sets = TrainSets(run),
+          .prompts_per_step = train.prompts_per_step(),
+          .group_size = train.group_size(),
+          .refill_groups = train.refill_groups(),
+          .max_staleness = train.max_staleness(),
+          .max_stragglers = static_cast<int64_t>(train.straggler_share() * train.prompts_per_step()),
+          .eval_sets = EvalSets(run),
           .eval_samples = job.eval().samples(),
           .eval_every = job.eval().every(),
           .stop_at = job.eval().has_stop_at() ? std::optional(job.eval().stop_at()) : std::nullopt,
@@ -123,24 +163,27 @@ double LearningRate(double peak, int64_t step, int64_t steps, int64_t warmup_ste
   return peak * (kFloor + (1 - kFloor) * left);
 }
 
-absl::StatusOr<proto::Update> DescribeUpdate(const PlannedUpdate& plan, const RunInputs& inputs, const Ledger& ledger) {
+absl::StatusOr<proto::Update> DescribeUpdate(const PlannedUpdate& plan, const proto::Run& run, const Ledger& ledger) {
   proto::Update update;
   update.mutable_batch()->set_update(plan.update);
   if (plan.groups.empty()) {
-    DescribeWarmStart(inputs, update);
+    DescribeWarmStart(run, update);
   } else {
-    RETURN_IF_ERROR(DescribeStep(plan, inputs.run, ledger, update));
+    RETURN_IF_ERROR(DescribeStep(plan, run, ledger, update));
   }
   (*update.mutable_metrics())["learning_rate"] = update.batch().learning_rate();
   return update;
 }
 
-absl::StatusOr<proto::Batch> BuildBatch(const proto::Update& update, const RunInputs& inputs, const Ledger& ledger) {
+absl::StatusOr<proto::Batch> BuildBatch(const proto::Update& update, const Ledger& ledger) {
   proto::Batch batch = update.batch();
-  for (const int64_t index : update.demonstrations()) *batch.add_sequences() = inputs.demonstrations.at(index);
+  for (const int64_t index : update.demonstrations()) {
+    ASSIGN_OR_RETURN(*batch.add_sequences(), ledger.ReadDemonstration(index));
+  }
   for (int i = 0; i < update.rollouts_size(); ++i) {
     ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, update.rollouts(i)));
-    *batch.add_sequences() = ToTraining(rollout.sequence, update.advantages(i), batch.sampling().top_p() < 1);
+    *batch.add_sequences() =
+        ToTraining(rollout.sequence, update.advantages(i), update.stale_prefixes(i), batch.sampling().top_p() < 1);
   }
   return batch;
 }

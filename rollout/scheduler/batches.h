@@ -21,10 +21,10 @@ std::vector<float> Advantages(const std::vector<double>& rewards, int group_size
 double LearningRate(double peak, int64_t step, int64_t steps, int64_t warmup_steps, std::string_view schedule);
 
 // The record of `plan`, with the metrics of its rollouts, whose verdicts must be committed.
-absl::StatusOr<proto::Update> DescribeUpdate(const PlannedUpdate& plan, const RunInputs& inputs, const Ledger& ledger);
+absl::StatusOr<proto::Update> DescribeUpdate(const PlannedUpdate& plan, const proto::Run& run, const Ledger& ledger);
 
 // The batch of an update, the first time and whenever it is redone. Token ids go from the ledger to the trainer as they
 // were sampled.
-absl::StatusOr<proto::Batch> BuildBatch(const proto::Update& update, const RunInputs& inputs, const Ledger& ledger);
+absl::StatusOr<proto::Batch> BuildBatch(const proto::Update& update, const Ledger& ledger);
 
 }  // namespace baton

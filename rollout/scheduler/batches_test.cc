@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/testing.h"
 #include "google/protobuf/text_format.h"
+#include "rollout/record/staleness.h"
 #include "rollout/record/statistics.h"
 
 namespace baton {
@@ -67,7 +68,8 @@ TEST(BuildBatchTest, TrainsTheSampledIdsWithOneRoutingRowForEachPosition) {
   update.mutable_batch()->mutable_sampling()->set_top_p(0.9);
   update.add_rollouts(7);
   update.add_advantages(0.5);
-  ASSERT_OK_AND_ASSIGN(const proto::Batch batch, BuildBatch(update, {}, *ledger));
+  update.add_stale_prefixes(0);
+  ASSERT_OK_AND_ASSIGN(const proto::Batch batch, BuildBatch(update, *ledger));
   const proto::TrainingSequence& sequence = batch.sequences(0);
   EXPECT_THAT(sequence.tokens(), ElementsAre(10, 11, 12, 13, 14, 15));
   EXPECT_THAT(sequence.loss_weights(), ElementsAre(0, 0, 1, 1, 0, 1));
@@ -75,6 +77,26 @@ TEST(BuildBatchTest, TrainsTheSampledIdsWithOneRoutingRowForEachPosition) {
   EXPECT_THAT(sequence.top_p_sizes(), ElementsAre(0, 0, 3, 4, 0, 5));
   EXPECT_THAT(sequence.routing().experts(), ElementsAre(0, 1, 2, 3, 4));
   EXPECT_EQ(sequence.advantage(), 0.5);
+
+  // Version 1 holds 3 updates and version 2 holds 4, so for update 6 their tokens are 2 steps and 1 step stale.
+  for (const int version : {1, 2}) {
+    proto::WeightVersion weights;
+    weights.set_version(version);
+    weights.set_updates(version + 2);
+    ledger->Put(weights);
+  }
+  ASSERT_OK(ledger->Commit());
+  const auto mask = [&](int max_staleness) {
+    StalenessMeter meter(*ledger, /*update=*/6, max_staleness);
+    update.set_stale_prefixes(0, *meter.Add(ReadRollout(*ledger, 7)->sequence));
+    EXPECT_EQ(meter.max(), 2);
+    EXPECT_DOUBLE_EQ(meter.mean(), 4.0 / 3);
+    EXPECT_DOUBLE_EQ(meter.masked_fraction(), max_staleness == 0 ? 1 : (2 - max_staleness) / 3.0);
+    return BuildBatch(update, *ledger)->sequences(0).loss_weights();
+  };
+  EXPECT_THAT(mask(2), ElementsAre(0, 0, 1, 1, 0, 1));
+  EXPECT_THAT(mask(1), ElementsAre(0, 0, 0, 1, 0, 1));
+  EXPECT_THAT(mask(0), ElementsAre(0, 0, 0, 0, 0, 0));
 
   // A worker that repeats a position's routing is refused, and the rollout stays as it was.
   ASSERT_OK_AND_ASSIGN(Rollout rollout, ReadRollout(*ledger, 7));

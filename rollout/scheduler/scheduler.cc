@@ -13,41 +13,36 @@ constexpr absl::Duration kFirstRetryDelay = absl::Milliseconds(250);
 constexpr absl::Duration kLongestRetryDelay = absl::Seconds(30);
 constexpr int64_t kMaxBrokenGroupsInARow = 100;
 
-template <typename Group>
-bool HasEnded(const Group& group) {
-  return std::ranges::all_of(group, [](const auto& sample) { return sample.outcome.has_value(); });
-}
+}  // namespace
 
-// These two are for groups that have ended.
-template <typename Group>
-bool IsScored(const Group& group) {
-  return std::ranges::all_of(group, [](const auto& sample) { return sample.outcome->reward.has_value(); });
-}
-
-template <typename Group>
-bool HasSignal(const Group& group) {
-  return std::ranges::any_of(group,
-                             [&](const auto& sample) { return sample.outcome->reward != group[0].outcome->reward; });
-}
-
-template <typename Group>
-std::vector<uint64_t> RolloutsOf(const Group& group) {
-  std::vector<uint64_t> rollouts(group.size());
-  std::ranges::transform(group, rollouts.begin(), [](const auto& sample) { return sample.dispatch.rollout; });
+std::vector<uint64_t> Scheduler::Group::Rollouts() const {
+  std::vector<uint64_t> rollouts(samples.size());
+  std::ranges::transform(samples, rollouts.begin(), [](const Sample& sample) { return sample.dispatch.rollout; });
   return rollouts;
 }
 
-}  // namespace
-
 Scheduler::Scheduler(const SchedulerConfig& config, proto::Position position)
-    : config_(config), position_(std::move(position)), task_order_(config.train_tasks, config.seed) {}
+    : config_(config), position_(std::move(position)), mix_(config.train_sets, config.seed) {
+  const auto add_loads = [&](const std::vector<DataSet>& sets, int64_t& tasks) {
+    for (const DataSet& set : sets) {
+      tasks += set.tasks;
+      loads_.push_back({.end_task = train_tasks_ + eval_tasks_,
+                        .cap = set.max_in_flight > 0 ? set.max_in_flight : config.max_in_flight});
+    }
+  };
+  add_loads(config.train_sets, train_tasks_);
+  add_loads(config.eval_sets, eval_tasks_);
+}
 
 void Scheduler::Restore(const Dispatch& dispatch) {
-  Group& group = groups_[dispatch.dispatched.group()];
-  group.resize(std::max<size_t>(group.size(), dispatch.dispatched.sample() + 1));
-  group[dispatch.dispatched.sample()] = {.dispatch = dispatch};
-  ++open_;
+  const proto::Dispatched& dispatched = dispatch.dispatched;
+  Group& group = groups_[dispatched.group()];
+  if (group.samples.empty()) group.step = dispatched.step();
+  group.samples.resize(std::max<size_t>(group.samples.size(), dispatched.sample() + 1));
+  group.samples[dispatched.sample()] = {.dispatch = dispatch};
+  ++group.running;
   ++in_flight_;
+  ++LoadOf(dispatched.task()).in_flight;
 }
 
 void Scheduler::OnEnded(const proto::Dispatched& dispatched, const Outcome& outcome, absl::Time now) {
@@ -57,61 +52,94 @@ void Scheduler::OnEnded(const proto::Dispatched& dispatched, const Outcome& outc
     return;
   }
   Group& group = groups_.at(dispatched.group());
-  group.at(dispatched.sample()).outcome = outcome;
+  group.samples.at(dispatched.sample()).outcome = outcome;
   --in_flight_;
-  if (HasEnded(group) && !dispatched.held_out()) broken_in_a_row_ = IsScored(group) ? 0 : broken_in_a_row_ + 1;
+  --LoadOf(dispatched.task()).in_flight;
+  if (--group.running > 0) return;
+  group.scored = std::ranges::all_of(group.samples, [](const Sample& one) { return one.outcome->reward.has_value(); });
+  group.has_signal =
+      std::ranges::any_of(group.samples, [&](const Sample& one) { return one.outcome->reward != outcome.reward; });
+  if (!dispatched.held_out()) broken_in_a_row_ = group.scored ? 0 : broken_in_a_row_ + 1;
 }
 
 void Scheduler::OnUpdateCommitted() {
   position_.set_updates(position_.updates() + 1);
-  position_.clear_infra_failures();
-  position_.clear_task_errors();
+  position_.set_infra_failures(position_.infra_failures() - planned_->infra_failures);
+  position_.set_task_errors(position_.task_errors() - planned_->task_errors);
   planned_.reset();
-  CloseGroups();
 }
 
 Decisions Scheduler::Advance(absl::Time now) {
   Decisions decisions;
-  StartRetries(now, decisions);
+  DropBrokenGroups(decisions);
   if (evaluating()) AdvanceEvaluation(decisions);
-  if (evaluating() || planned_ || !WantsUpdate()) return decisions;
-  if (position_.updates() < config_.warm_start_steps) {
-    Plan({}, {});
-  } else {
-    AdvanceStep(decisions);
+  if (!evaluating() && !WantsUpdate()) DropSurplusGroups(decisions);
+  StartRetries(now, decisions);
+  if (evaluating() || !WantsUpdate() || !health().ok()) return decisions;
+  if (step() < 0) {
+    if (!planned_) planned_ = {.update = position_.updates() + 1};
+    return decisions;
   }
+  if (!planned_) TryToPlan();
+  StartTrainingGroups(decisions);
   return decisions;
 }
 
 bool Scheduler::evaluating() const {
   const bool evaluated = position_.has_evaluated_updates() && position_.evaluated_updates() == position_.updates();
-  return !evaluated && EvaluatesAt(position_.updates());
+  return position_.has_evaluation() || (!evaluated && EvaluatesAt(position_.updates()));
+}
+
+bool Scheduler::EndsPhase(int64_t updates) const {
+  const int64_t step = updates - config_.warm_start_steps;
+  const bool evaluated = position_.evaluated_updates() == updates || position_.has_evaluation();
+  return step == 0 || step == config_.steps || EvaluatesAt(updates) || (updates == position_.updates() && evaluated);
+}
+
+proto::DataPosition Scheduler::UntrainedData() const {
+  proto::DataPosition data = position_.data();
+  for (const auto& [id, group] : groups_) {
+    if (!group.any().held_out()) data.add_returned_tasks(group.any().task());
+  }
+  return data;
 }
 
 absl::Status Scheduler::health() const {
   // Two passes over a small set always include a whole epoch, and so any task that works.
-  const int64_t limit = std::min(kMaxBrokenGroupsInARow, 2 * config_.train_tasks + config_.prompts_per_step);
-  if (broken_in_a_row_ < limit) return absl::OkStatus();
+  const int64_t open_groups = int64_t{config_.prompts_per_step} * (config_.max_staleness + 1);
+  if (broken_in_a_row_ < std::min(kMaxBrokenGroupsInARow, 2 * train_tasks_ + open_groups)) return absl::OkStatus();
   return absl::AbortedError(absl::StrCat(broken_in_a_row_, " groups in a row could not be scored"));
 }
 
-int64_t Scheduler::wanted() const {
-  if (evaluating()) return config_.eval_tasks * config_.eval_samples;
-  return std::max(open_, int64_t{config_.prompts_per_step} * config_.group_size);
+int64_t Scheduler::ended() const {
+  int64_t ended = position_.evaluation().settled_rollouts();
+  for (const auto& [id, group] : groups_) {
+    if (group.any().held_out() == evaluating()) ended += std::ssize(group.samples) - group.running;
+  }
+  return std::min(ended, wanted());
 }
 
-int64_t Scheduler::step() const { return position_.updates() - config_.warm_start_steps; }
+int64_t Scheduler::wanted() const {
+  if (evaluating()) return eval_tasks_ * config_.eval_samples;
+  return (config_.prompts_per_step + std::ssize(FilteredGroups())) * config_.group_size;
+}
 
 bool Scheduler::WantsUpdate() const { return step() < config_.steps && !position_.reached_target(); }
 
 bool Scheduler::EvaluatesAt(int64_t updates) const {
   const int64_t step = updates - config_.warm_start_steps;
-  if (config_.eval_tasks == 0 || step < 0) return false;
-  return step == 0 || step == config_.steps || (config_.eval_every > 0 && step % config_.eval_every == 0);
+  if (eval_tasks_ == 0 || step < 0) return false;
+  return step == config_.first_step || step == config_.steps ||
+         (config_.eval_every > 0 && step % config_.eval_every == 0);
 }
 
-bool Scheduler::HasRoomFor(int samples) const {
-  return in_flight_ == 0 || in_flight_ + samples <= config_.max_in_flight;
+Scheduler::Load& Scheduler::LoadOf(int64_t task) {
+  return *std::ranges::upper_bound(loads_, task, {}, &Load::end_task);
+}
+
+bool Scheduler::HasRoomFor(int64_t task, int samples) {
+  const auto fits = [&](int64_t in_flight, int64_t cap) { return in_flight == 0 || in_flight + samples <= cap; };
+  return fits(in_flight_, config_.max_in_flight) && fits(LoadOf(task).in_flight, LoadOf(task).cap);
 }
 
 Dispatch Scheduler::NewRollout(proto::Dispatched dispatched) {
@@ -123,9 +151,9 @@ Dispatch Scheduler::NewRollout(proto::Dispatched dispatched) {
   return {.rollout = rollout, .dispatched = std::move(dispatched)};
 }
 
-void Scheduler::StartGroup(int64_t task, bool held_out, int size, Decisions& decisions) {
+void Scheduler::StartGroup(int64_t task, int size, Decisions& decisions) {
   proto::Dispatched dispatched;
-  dispatched.set_held_out(held_out);
+  dispatched.set_held_out(task >= train_tasks_);
   dispatched.set_task(task);
   dispatched.set_group(position_.next_group());
   position_.set_next_group(dispatched.group() + 1);
@@ -139,7 +167,7 @@ void Scheduler::StartGroup(int64_t task, bool held_out, int size, Decisions& dec
 void Scheduler::StartRetries(absl::Time now, Decisions& decisions) {
   while (!retries_.empty() && retries_.begin()->first <= now) {
     const Retry retry = retries_.extract(retries_.begin()).mapped();
-    Dispatch& dispatch = groups_.at(retry.group).at(retry.sample).dispatch;
+    Dispatch& dispatch = groups_.at(retry.group).samples.at(retry.sample).dispatch;
     decisions.drops.push_back({dispatch.rollout, "retried"});
     dispatch.dispatched.set_attempt(dispatch.dispatched.attempt() + 1);
     dispatch = NewRollout(dispatch.dispatched);
@@ -148,25 +176,31 @@ void Scheduler::StartRetries(absl::Time now, Decisions& decisions) {
 }
 
 void Scheduler::AdvanceEvaluation(Decisions& decisions) {
-  while (std::ssize(groups_) < config_.eval_tasks && HasRoomFor(config_.eval_samples)) {
-    StartGroup(config_.train_tasks + std::ssize(groups_), /*held_out=*/true, config_.eval_samples, decisions);
-  }
-  if (in_flight_ > 0) return;
-
-  FinishedEvaluation& evaluation = decisions.evaluation.emplace(FinishedEvaluation{.step = step()});
-  double total = 0;
-  int64_t scored = 0;
-  for (const auto& [id, group] : groups_) {
-    evaluation.groups.push_back(RolloutsOf(group));
-    for (const Sample& sample : group) {
-      total += sample.outcome->reward.value_or(0);
-      scored += sample.outcome->reward.has_value();
+  if (!position_.has_evaluation()) position_.mutable_evaluation()->set_first_rollout(position_.next_rollout());
+  proto::EvaluationPosition& at = *position_.mutable_evaluation();
+  std::erase_if(groups_, [&](const auto& entry) {
+    const Group& group = entry.second;
+    if (!group.any().held_out() || group.running > 0) return false;
+    for (const Sample& sample : group.samples) {
+      decisions.evaluated.push_back(sample.dispatch.rollout);
+      at.set_settled_rollouts(at.settled_rollouts() + 1);
+      at.set_scored_rollouts(at.scored_rollouts() + sample.outcome->reward.has_value());
+      at.set_reward_sum(at.reward_sum() + sample.outcome->reward.value_or(0));
     }
+    return true;
+  });
+  while (at.started_tasks() < eval_tasks_ && HasRoomFor(train_tasks_ + at.started_tasks(), config_.eval_samples)) {
+    StartGroup(train_tasks_ + at.started_tasks(), config_.eval_samples, decisions);
+    at.set_started_tasks(at.started_tasks() + 1);
   }
-  position_.set_evaluated_updates(position_.updates());
+  if (at.settled_rollouts() < eval_tasks_ * config_.eval_samples) return;
+
+  decisions.evaluation = {.step = step(), .first_rollout = at.first_rollout()};
   // A mean over the few rollouts that survived an outage says little.
-  position_.set_reached_target(config_.stop_at && 2 * scored > open_ && total / scored >= *config_.stop_at);
-  CloseGroups();
+  position_.set_reached_target(config_.stop_at && 2 * at.scored_rollouts() > at.settled_rollouts() &&
+                               at.reward_sum() / at.scored_rollouts() >= *config_.stop_at);
+  position_.set_evaluated_updates(position_.updates());
+  position_.clear_evaluation();
 }
 
 // A group that lacks a reward is replaced whole, so that every step has the same number of rollouts and every baseline
@@ -174,56 +208,79 @@ void Scheduler::AdvanceEvaluation(Decisions& decisions) {
 void Scheduler::DropBrokenGroups(Decisions& decisions) {
   std::erase_if(groups_, [&](const auto& entry) {
     const Group& group = entry.second;
-    if (!HasEnded(group) || IsScored(group)) return false;
-    for (const Sample& sample : group) {
+    if (group.running > 0 || group.scored || group.any().held_out()) return false;
+    for (const Sample& sample : group.samples) {
       decisions.drops.push_back({sample.dispatch.rollout, sample.outcome->reward ? "group_incomplete" : "no_reward"});
       const bool failed = !sample.outcome->reward;
       position_.set_infra_failures(position_.infra_failures() + sample.dispatch.dispatched.attempt() +
                                    (failed && sample.outcome->retryable));
       position_.set_task_errors(position_.task_errors() + (failed && !sample.outcome->retryable));
     }
-    open_ -= std::ssize(group);
     return true;
   });
 }
 
-void Scheduler::AdvanceStep(Decisions& decisions) {
-  DropBrokenGroups(decisions);
-  if (!health().ok()) return;
-
-  int64_t promising = std::ranges::count_if(
-      groups_, [](const auto& entry) { return !HasEnded(entry.second) || HasSignal(entry.second); });
-  for (; promising < config_.prompts_per_step && HasRoomFor(config_.group_size) &&
-         std::ssize(groups_) < config_.prompts_per_step + config_.refill_groups;
-       ++promising) {
-    StartGroup(task_order_.At(position_.next_prompt()), /*held_out=*/false, config_.group_size, decisions);
-    position_.set_next_prompt(position_.next_prompt() + 1);
+// Groups are left over only when the job ends early. Their tasks come first if it is ever extended.
+void Scheduler::DropSurplusGroups(Decisions& decisions) {
+  if (groups_.empty()) return;
+  *position_.mutable_data() = UntrainedData();
+  for (const auto& [id, group] : std::exchange(groups_, {})) {
+    for (const uint64_t rollout : group.Rollouts()) decisions.drops.push_back({rollout, "job_finished"});
   }
-  if (in_flight_ > 0) return;
+  retries_.clear();
+}
 
-  // If the refills ran out, groups with no signal make up the number.
-  int64_t fillers = config_.prompts_per_step - promising;
-  RolloutGroups groups;
-  RolloutGroups filtered;
+std::vector<uint64_t> Scheduler::FilteredGroups() const {
+  std::vector<uint64_t> filtered;
   for (const auto& [id, group] : groups_) {
-    (HasSignal(group) || fillers-- > 0 ? groups : filtered).push_back(RolloutsOf(group));
+    if (std::ssize(filtered) == config_.refill_groups) break;
+    if (group.running == 0 && !group.has_signal) filtered.push_back(id);
   }
-  Plan(std::move(groups), std::move(filtered));
+  return filtered;
 }
 
-void Scheduler::Plan(RolloutGroups groups, RolloutGroups filtered) {
-  const int64_t update = position_.updates() + 1;
-  planned_ = {.update = update,
-              .groups = std::move(groups),
-              .filtered = std::move(filtered),
+// Supposes that `left`, oldest first, will fill the steps after the next one.
+bool Scheduler::LeavesFewStragglers(std::span<const uint64_t> left) const {
+  int64_t ahead = 0;
+  return std::ranges::all_of(left, [&](uint64_t id) {
+    const int64_t steps_in_time = std::max<int64_t>(0, groups_.at(id).step + config_.max_staleness - step());
+    return ++ahead - steps_in_time * config_.prompts_per_step <= config_.max_stragglers;
+  });
+}
+
+void Scheduler::TryToPlan() {
+  const std::vector<uint64_t> filtered = FilteredGroups();
+  std::vector<uint64_t> chosen;
+  std::vector<uint64_t> left;
+  for (const auto& [id, group] : groups_) {
+    if (std::ranges::binary_search(filtered, id)) continue;
+    (group.running == 0 && std::ssize(chosen) < config_.prompts_per_step ? chosen : left).push_back(id);
+  }
+  if (std::ssize(chosen) < config_.prompts_per_step) return;
+  const bool overtakes = !left.empty() && left.front() < chosen.back();
+  if (overtakes && !LeavesFewStragglers(left)) return;
+  planned_ = {.update = position_.updates() + 1,
+              .groups = TakeGroups(chosen),
+              .filtered = TakeGroups(filtered),
               .infra_failures = position_.infra_failures(),
-              .task_errors = position_.task_errors(),
-              .ends_phase = step() + 1 == 0 || step() + 1 == config_.steps || EvaluatesAt(update)};
+              .task_errors = position_.task_errors()};
 }
 
-void Scheduler::CloseGroups() {
-  groups_.clear();
-  open_ = 0;
+RolloutGroups Scheduler::TakeGroups(const std::vector<uint64_t>& ids) {
+  RolloutGroups taken(ids.size());
+  std::ranges::transform(ids, taken.begin(), [&](uint64_t id) { return groups_.extract(id).mapped().Rollouts(); });
+  return taken;
+}
+
+void Scheduler::StartTrainingGroups(Decisions& decisions) {
+  const int64_t steps_ahead = std::min<int64_t>(config_.max_staleness + 1, config_.steps - step()) - (planned_ ? 1 : 0);
+  const int64_t limit = steps_ahead * config_.prompts_per_step + std::ssize(FilteredGroups());
+  while (std::ssize(groups_) < limit) {
+    const int64_t task = mix_.Peek(position_.data());
+    if (!HasRoomFor(task, config_.group_size)) return;
+    mix_.Skip(*position_.mutable_data());
+    StartGroup(task, config_.group_size, decisions);
+  }
 }
 
 }  // namespace baton

@@ -4,29 +4,33 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "proto/ledger.pb.h"
-#include "rollout/scheduler/epoch_order.h"
+#include "rollout/scheduler/task_mix.h"
 
 namespace baton {
 
 struct SchedulerConfig {
   uint64_t seed = 0;
   int64_t warm_start_steps = 0;
+  int64_t first_step = 0;  // Above 0 in a branched run.
   int64_t steps = 0;
-  int64_t train_tasks = 0;
+  std::vector<DataSet> train_sets;
   int prompts_per_step = 1;
   int group_size = 1;
   int refill_groups = 0;  // Extra groups that a step may sample in place of those with no signal.
-  int64_t eval_tasks = 0;
+  int max_staleness = 0;
+  int64_t max_stragglers = 0;  // Groups that may be left to pass the staleness bound, at any one time.
+  std::vector<DataSet> eval_sets;
   int eval_samples = 1;
   int eval_every = 0;
   std::optional<double> stop_at;
-  int max_in_flight = 1;  // A group always starts whole, even if it alone is larger.
+  int max_in_flight = 1;  // Under this cap or a data set's, a group always starts whole, even if it alone is larger.
   int max_retries = 0;
 };
 
@@ -51,29 +55,33 @@ using RolloutGroups = std::vector<std::vector<uint64_t>>;
 struct PlannedUpdate {
   int64_t update = 0;
   RolloutGroups groups;        // To train on.
-  RolloutGroups filtered;      // Sampled for this step and scored, but replaced for lack of signal.
-  int64_t infra_failures = 0;  // These two are of the groups dropped on the way.
+  RolloutGroups filtered;      // Scored, but replaced for lack of signal.
+  int64_t infra_failures = 0;  // These two are of the groups dropped since the last update.
   int64_t task_errors = 0;
-  bool ends_phase = false;  // An evaluation or the end of the job follows, so these weights must be kept.
 };
 
+// Its rollouts are the held-out ones from `first_rollout` on that were not dropped.
 struct FinishedEvaluation {
   int64_t step = 0;
-  RolloutGroups groups;  // One for each task.
+  uint64_t first_rollout = 0;
 };
 
 // The caller must commit these together with position(), and settle every rollout that they drop or evaluate.
 struct Decisions {
-  std::vector<Drop> drops;
-  std::vector<Dispatch> dispatches;
+  std::vector<Drop> drops;  // One that is still running must be cancelled, and gets no OnEnded.
+  std::vector<uint64_t> evaluated;
   std::optional<FinishedEvaluation> evaluation;
+  std::vector<Dispatch> dispatches;
+
+  bool empty() const { return drops.empty() && evaluated.empty() && !evaluation && dispatches.empty(); }
 };
 
 // A pure state machine: no I/O, no threads, and the time is passed in. Its lasting state is position() and the open
 // rollouts, so a scheduler built from those after a crash carries on as the old one would have.
 //
-// It is synchronous: a step's rollouts are all sampled from the weights of the step before. Whether those weights are
-// being served yet is the inference pool's concern.
+// Two rules bound staleness. Dispatch: no more groups are open than the next `max_staleness` + 1 steps will train.
+// Wait: a step takes the oldest groups that have ended, but not if that leaves more than `max_stragglers` others too
+// late for the bound. With a bound of 0 this is synchronous RL. No step is planned during an evaluation.
 class Scheduler {
  public:
   Scheduler(const SchedulerConfig& config, proto::Position position);
@@ -91,14 +99,21 @@ class Scheduler {
 
   const proto::Position& position() const { return position_; }
   const std::optional<PlannedUpdate>& planned_update() const { return planned_; }
+  int64_t step() const { return position_.updates() - config_.warm_start_steps; }
   bool evaluating() const;
-  bool done() const { return !evaluating() && !WantsUpdate(); }
+  bool done() const { return !evaluating() && !WantsUpdate() && groups_.empty(); }
+
+  // Whether the warm start or the job ends, or an evaluation follows, after so many updates.
+  bool EndsPhase(int64_t updates) const;
+
+  // The data position with the open groups' tasks put back: where a run that has none of them goes on.
+  proto::DataPosition UntrainedData() const;
 
   // An error once so many groups in a row have failed that going on is pointless.
   absl::Status health() const;
 
-  // Rollouts that have ended, and that are needed, in the current step or evaluation.
-  int64_t ended() const { return open_ - in_flight_; }
+  // Rollouts that have ended, and that are needed, for the next step or the current evaluation.
+  int64_t ended() const;
   int64_t wanted() const;
 
  private:
@@ -106,33 +121,55 @@ class Scheduler {
     Dispatch dispatch;
     std::optional<Outcome> outcome;  // Empty while it runs, or waits to be retried.
   };
-  using Group = std::vector<Sample>;
+
+  struct Group {
+    std::vector<Sample> samples;
+    int running = 0;
+    int64_t step = 0;  // When its oldest rollout started.
+    // These two are set once it has ended.
+    bool scored = false;
+    bool has_signal = false;
+
+    const proto::Dispatched& any() const { return samples.back().dispatch.dispatched; }
+    std::vector<uint64_t> Rollouts() const;
+  };
 
   struct Retry {
     uint64_t group = 0;
     int sample = 0;
   };
 
-  int64_t step() const;
+  struct Load {
+    int64_t end_task = 0;
+    int64_t cap = 0;
+    int64_t in_flight = 0;
+  };
+
   bool WantsUpdate() const;
   bool EvaluatesAt(int64_t updates) const;
-  bool HasRoomFor(int samples) const;
+  Load& LoadOf(int64_t task);
+  bool HasRoomFor(int64_t task, int samples);
   Dispatch NewRollout(proto::Dispatched dispatched);
-  void StartGroup(int64_t task, bool held_out, int size, Decisions& decisions);
+  void StartGroup(int64_t task, int size, Decisions& decisions);
   void StartRetries(absl::Time now, Decisions& decisions);
   void AdvanceEvaluation(Decisions& decisions);
   void DropBrokenGroups(Decisions& decisions);
-  void AdvanceStep(Decisions& decisions);
-  void Plan(RolloutGroups groups, RolloutGroups filtered);
-  void CloseGroups();
+  void DropSurplusGroups(Decisions& decisions);
+  std::vector<uint64_t> FilteredGroups() const;
+  bool LeavesFewStragglers(std::span<const uint64_t> left) const;
+  void TryToPlan();
+  RolloutGroups TakeGroups(const std::vector<uint64_t>& ids);
+  void StartTrainingGroups(Decisions& decisions);
 
   SchedulerConfig config_;
   proto::Position position_;
-  EpochOrder task_order_;
-  std::map<uint64_t, Group> groups_;  // All for one step, or all for one evaluation.
+  TaskMix mix_;
+  int64_t train_tasks_ = 0;
+  int64_t eval_tasks_ = 0;
+  std::vector<Load> loads_;           // For each data set: those for training, then the held-out ones.
+  std::map<uint64_t, Group> groups_;  // The open ones that are in no plan, oldest first.
   std::multimap<absl::Time, Retry> retries_;
   std::optional<PlannedUpdate> planned_;
-  int64_t open_ = 0;
   int64_t in_flight_ = 0;
   int64_t broken_in_a_row_ = 0;
 };

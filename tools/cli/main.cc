@@ -8,6 +8,8 @@
 #include "base/exceptions.h"
 #include "base/layout.h"
 #include "base/status.h"
+#include "tools/cli/record_commands.h"
+#include "tools/cli/replay_command.h"
 #include "tools/cli/run_commands.h"
 
 namespace baton {
@@ -27,30 +29,82 @@ constexpr HandedOn kHandedOn[] = {
     {"bench", "baton-bench", "Time Baton beside a peer"},
 };
 
-absl::StatusOr<int> Main(int argc, char** argv) {
-  CLI::App app("Baton trains tool-using language models by reinforcement learning.", "baton");
-  app.require_subcommand(0, 1);
-  bool json = false;
-  StartOptions start;
+struct Arguments {
+  std::string job_file;
   std::string run;
-  const auto add_command = [&](const char* name, const char* description) {
+  std::string rollout;
+  std::string roles = "inference";
+  std::optional<int64_t> step;
+  bool only_workers = false;
+  StartOptions start;
+};
+
+void AddCommands(CLI::App& app, Arguments& arguments) {
+  const auto add = [&](const char* name, const char* description) {
     CLI::App* command = app.add_subcommand(name, description);
-    command->add_flag("--json", json, "Print one JSON document");
+    command->add_flag("--json", arguments.start.json, "Print one JSON document");
     return command;
   };
-  for (CLI::App* command : {add_command("run", "Train"), add_command("eval", "Roll out and score, without training")}) {
-    command->add_option("JOB", start.job_file, "The job file")->required();
-    command->add_option("--out", start.out, "A new folder for the run (default: runs/JOB)")->type_name("RUN");
-    command->add_option("--set", start.overrides, "Override a key of the job file")
+  const auto add_for_run = [&](const char* name, const char* description) {
+    CLI::App* command = add(name, description);
+    command->add_option("RUN", arguments.run, "The run's folder")->required();
+    return command;
+  };
+  CLI::App* run = add("run", "Train");
+  CLI::App* eval = add("eval", "Roll out and score, without training");
+  CLI::App* resume = add_for_run("resume", "Continue a run");
+  CLI::App* branch = add_for_run("branch", "Start a new run from another's checkpoint");
+  for (CLI::App* command : {run, eval}) command->add_option("JOB", arguments.job_file, "The job file")->required();
+  for (CLI::App* command : {run, eval, branch}) {
+    command->add_option("--out", arguments.start.out, "A new folder for the run (default: under runs/)")
+        ->type_name("RUN");
+  }
+  for (CLI::App* command : {run, eval, resume, branch}) {
+    command->add_option("--set", arguments.start.overrides, "Override a key of the job file")
         ->type_name("a.b=value")
         ->allow_extra_args(false);
   }
-  for (CLI::App* command : {add_command("resume", "Continue a run"), add_command("status", "Show a live or dead run"),
-                            add_command("export", "Print a run's rollouts, unfinished ones too")}) {
-    command->add_option("RUN", run, "The run's folder")->required();
-  }
-  app.get_subcommand("export")->add_option("--format", "One rollout a line")->check(CLI::IsMember({"jsonl"}));
+  branch->add_option("--step", arguments.step, "Of a kept checkpoint (default: the latest)");
+  add_for_run("preempt", "Take a run's devices away, and pause its sandboxes")
+      ->add_flag("--workers", arguments.only_workers, "Only the workers: the job waits for new ones");
+  add_for_run("stop", "Preempt a run and free its sandboxes; it can still be resumed");
+  add_for_run("worker", "Join a running job as a worker")
+      ->add_option("--roles", arguments.roles, "inference, trainer or inference,trainer")
+      ->capture_default_str();
+  add_for_run("status", "Show a live or dead run");
+  add_for_run("export", "Print a run's rollouts, unfinished ones too")
+      ->add_option("--format", "One rollout a line")
+      ->check(CLI::IsMember({"jsonl"}));
+  add_for_run("verify", "Check a run's record against the promises");
+  add_for_run("replay", "Run a rollout's commands again in a new sandbox")
+      ->add_option("ROLLOUT", arguments.rollout, "Its id, as exported")
+      ->required();
+}
 
+absl::StatusOr<int> Execute(const std::string& command, const Arguments& arguments) {
+  if (command == "run" || command == "eval") return StartCommand(arguments.job_file, command == "run", arguments.start);
+  const RunFolder folder{arguments.run};
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(folder.ledger(), ignored)) {
+    return BadInput(arguments.run, " is not a run: it has no ledger folder");
+  }
+  const bool json = arguments.start.json;
+  if (command == "resume") return ResumeCommand(folder, arguments.start);
+  if (command == "branch") return BranchCommand(folder, arguments.step, arguments.start);
+  if (command == "preempt") return PreemptCommand(folder, arguments.only_workers, json);
+  if (command == "stop") return StopCommand(folder, json);
+  if (command == "worker") return WorkerCommand(folder, arguments.roles);
+  if (command == "status") return StatusCommand(folder, json);
+  if (command == "export") return ExportCommand(folder, json);
+  if (command == "verify") return VerifyCommand(folder, json);
+  return ReplayCommand(folder, arguments.rollout, json);
+}
+
+absl::StatusOr<int> Main(int argc, char** argv) {
+  CLI::App app("Baton trains tool-using language models by reinforcement learning.", "baton");
+  app.require_subcommand(0, 1);
+  Arguments arguments;
+  AddCommands(app, arguments);
   for (const HandedOn& other : kHandedOn) {
     app.add_subcommand(other.command, other.description);
     if (argc < 2 || std::string_view(argv[1]) != other.command) continue;
@@ -65,11 +119,7 @@ absl::StatusOr<int> Main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitBadInput;
   }
-  start.train = app.got_subcommand("run");
-  if (start.train || app.got_subcommand("eval")) return StartCommand(start, json);
-  if (app.got_subcommand("resume")) return ResumeCommand(run, json);
-  if (app.got_subcommand("status")) return StatusCommand(run, json);
-  if (app.got_subcommand("export")) return ExportCommand(run, json);
+  if (!app.get_subcommands().empty()) return Execute(app.get_subcommands().front()->get_name(), arguments);
   std::fputs(app.help().c_str(), stderr);
   return kExitBadInput;
 }

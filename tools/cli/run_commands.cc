@@ -1,28 +1,26 @@
 #include "tools/cli/run_commands.h"
 
+#include <unistd.h>
+
 #include <cstdio>
 
-#include "absl/strings/str_format.h"
 #include "base/files.h"
+#include "base/layout.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "rollout/job/job.h"
-#include "rollout/report/export.h"
 #include "rollout/report/summary.h"
 #include "rollout/report/summary_text.h"
+#include "tools/cli/record_commands.h"
+#include "tools/launcher/changed_run.h"
 #include "tools/launcher/local_launcher.h"
 #include "tools/launcher/new_run.h"
+#include "tools/launcher/run_control.h"
 #include "tools/launcher/run_lock.h"
+#include "tools/launcher/signal_queue.h"
 
 namespace baton {
 namespace {
-
-absl::StatusOr<RunFolder> ExistingRun(const std::string& path) {
-  const RunFolder folder{path};
-  std::error_code ignored;
-  if (!fs::is_directory(folder.ledger(), ignored)) return BadInput(path, " is not a run: it has no ledger folder");
-  return folder;
-}
 
 absl::Status PrintResult(const RunFolder& folder, bool json) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::OpenToRead(folder.ledger()));
@@ -35,15 +33,13 @@ absl::Status PrintResult(const RunFolder& folder, bool json) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<RunSummary> ReadSummary(const RunFolder& folder, bool live) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::OpenToRead(folder.ledger()));
-  return Summarize(folder, *ledger, live);
-}
-
 absl::StatusOr<int> Continue(const RunFolder& folder, const RunLock& lock, bool json) {
   ASSIGN_OR_RETURN(const RunSummary summary, ReadSummary(folder, /*live=*/false));
   int exit_code = 0;
-  if (summary.progress.state() != proto::Progress::FINISHED) {
+  if (summary.progress.state() == proto::Progress::FINISHED) {
+    RETURN_IF_ERROR(FreeSandboxes(folder));  // Its launcher may have been killed before it could.
+  } else {
+    QueueSignals();
     ASSIGN_OR_RETURN(exit_code, LaunchLocally({fs::canonical(folder.root)}, summary.run, lock));
   }
   RETURN_IF_ERROR(PrintResult(folder, json));
@@ -63,43 +59,54 @@ void Announce(const RunFolder& folder, const proto::Run& run) {
 
 }  // namespace
 
-absl::StatusOr<int> StartCommand(const StartOptions& options, bool json) {
-  const proto::Run::Kind kind = options.train ? proto::Run::TRAIN : proto::Run::EVAL;
-  ASSIGN_OR_RETURN(proto::Job job, LoadJob(options.job_file, options.overrides, kind));
-  const RunFolder folder = options.out.empty() ? DefaultRunFolder(options.job_file) : RunFolder{options.out};
+absl::StatusOr<int> StartCommand(const std::string& job_file, bool train, const StartOptions& options) {
+  const proto::Run::Kind kind = train ? proto::Run::TRAIN : proto::Run::EVAL;
+  ASSIGN_OR_RETURN(proto::Job job, LoadJob(job_file, options.overrides, kind));
+  const RunFolder folder = options.out.empty() ? DefaultRunFolder(job_file) : RunFolder{options.out};
   RETURN_IF_ERROR(CheckUnused(folder));
   ASSIGN_OR_RETURN(RunInputs inputs, PrepareRun(std::move(job), kind));
-  ASSIGN_OR_RETURN(const RunLock lock, CreateRun(folder, inputs));
+  QueueSignals();
+  ASSIGN_OR_RETURN(const RunLock lock, LockNewRun(folder));
+  RETURN_IF_ERROR(Ledger::Create(folder.ledger(), inputs));
   Announce(folder, inputs.run);
-  inputs = {};  // The coordinator reads its own copy, and this process lives as long as the job.
-  return Continue(folder, lock, json);
+  inputs = {};  // The coordinator reads them from the ledger, and this process lives as long as the job.
+  return Continue(folder, lock, options.json);
 }
 
-absl::StatusOr<int> ResumeCommand(const std::string& run, bool json) {
-  ASSIGN_OR_RETURN(const RunFolder folder, ExistingRun(run));
+absl::StatusOr<int> BranchCommand(const RunFolder& parent, std::optional<int64_t> step, const StartOptions& options) {
+  const RunFolder folder = options.out.empty() ? DefaultRunFolder(fs::canonical(parent.root)) : RunFolder{options.out};
+  RETURN_IF_ERROR(CheckUnused(folder));
+  ASSIGN_OR_RETURN(const RunLock lock, BranchRun(parent, step, options.overrides, folder));
+  return Continue(folder, lock, options.json);
+}
+
+absl::StatusOr<int> ResumeCommand(const RunFolder& folder, const StartOptions& options) {
+  QueueSignals();
   ASSIGN_OR_RETURN(const RunLock lock, RunLock::Acquire(folder));
-  return Continue(folder, lock, json);
+  if (!options.overrides.empty()) RETURN_IF_ERROR(AdjustRun(folder, options.overrides));
+  return Continue(folder, lock, options.json);
 }
 
-absl::StatusOr<int> StatusCommand(const std::string& run, bool json) {
-  ASSIGN_OR_RETURN(const RunFolder folder, ExistingRun(run));
-  ASSIGN_OR_RETURN(const RunSummary summary, ReadSummary(folder, RunLock::IsHeld(folder)));
-  Json status = StatusJson(summary);
-  std::string text = StatusText(summary);
-  status["processes"] = Json::array();
-  for (const JobProcess& process : RunLock::Processes(folder)) {
-    status["processes"].push_back(ToJson(process));
-    absl::StrAppendFormat(&text, "  %-12s pid %d on %s\n", process.role, process.pid, process.host);
+absl::StatusOr<int> PreemptCommand(const RunFolder& folder, bool only_workers, bool json) {
+  RETURN_IF_ERROR(PreemptRun(folder, only_workers));
+  return StatusCommand(folder, json);
+}
+
+absl::StatusOr<int> StopCommand(const RunFolder& folder, bool json) {
+  RETURN_IF_ERROR(PreemptRun(folder, /*only_workers=*/false));
+  {
+    ASSIGN_OR_RETURN(const RunLock lock, RunLock::Acquire(folder));
+    RETURN_IF_ERROR(FreeSandboxes(folder));
   }
-  std::fputs((json ? DumpJson(status) + "\n" : text).c_str(), stdout);
-  return 0;
+  return StatusCommand(folder, json);
 }
 
-absl::StatusOr<int> ExportCommand(const std::string& run, bool json) {
-  ASSIGN_OR_RETURN(const RunFolder folder, ExistingRun(run));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::OpenToRead(folder.ledger()));
-  RETURN_IF_ERROR(ExportRollouts(*ledger, /*as_array=*/json, stdout));
-  return 0;
+absl::StatusOr<int> WorkerCommand(const RunFolder& folder, const std::string& roles) {
+  if (!RunLock::IsHeld(folder)) return BadInput(folder.root.string(), " is not running; `baton resume` continues it");
+  ASSIGN_OR_RETURN(const std::string address, CoordinatorAddress(folder));
+  const std::string program = SiblingProgram("baton-worker");
+  ::execl(program.c_str(), program.c_str(), "--coordinator", address.c_str(), "--roles", roles.c_str(), nullptr);
+  return ErrnoError("cannot run " + program);
 }
 
 }  // namespace baton

@@ -8,5 +8,7 @@ cc_binary(
     deps = [
         "//base:status",
         "//rollout/coordinator",
+        "//tools/launcher:run_lock",
+        "//tools/launcher:signal_queue",
     ],
 )

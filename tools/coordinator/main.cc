@@ -1,32 +1,39 @@
-// baton-coordinator RUN ADDRESS NODE_ADDRESS. The launcher starts it, and sends SIGTERM to preempt the job or SIGUSR1
-// when it has given up on the worker. SIGUSR1 in the other direction says that the worker is stuck.
+// baton-coordinator RUN ADDRESS NODE_ADDRESS [--preempted]. The launcher starts it, and sends SIGTERM to preempt the
+// job. With the flag, that notice has already been given.
 #include <unistd.h>
 
 #include <atomic>
 #include <csignal>
+#include <string_view>
 
 #include "base/status.h"
 #include "rollout/coordinator/coordinator.h"
+#include "tools/launcher/run_lock.h"
+#include "tools/launcher/signal_queue.h"
 
 namespace {
 
-using Interruption = baton::Coordinator::Interruption;
-
-std::atomic<Interruption> interruption = Interruption::kNone;
+std::atomic<bool> preempted = false;
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 4) return baton::ReportAndExitCode(baton::BadInput("usage: baton-coordinator RUN ADDRESS NODE_ADDRESS"));
-  std::signal(SIGTERM, [](int) { interruption = Interruption::kPreempted; });
-  std::signal(SIGUSR1, [](int) { interruption = Interruption::kNoWorker; });
+  preempted = argc == 5 && std::string_view(argv[4]) == "--preempted";
+  if (argc != 4 && !preempted) {
+    return baton::ReportAndExitCode(baton::BadInput("usage: baton-coordinator RUN ADDRESS NODE_ADDRESS [--preempted]"));
+  }
+  std::signal(SIGTERM, [](int) { preempted = true; });
   std::signal(SIGPIPE, SIG_IGN);  // A closed progress pipe must not end the job.
+  const auto tell_launcher = [launcher = ::getppid()](const baton::proto::JoinRequest& worker) {
+    if (worker.host() != baton::HostName()) return;
+    ::sigqueue(launcher, baton::StuckWorkerSignal(), {.sival_int = static_cast<int>(worker.pid())});
+  };
   const absl::StatusOr<baton::proto::Progress::State> state =
       baton::Coordinator::Run({.folder = {argv[1]},
                                .address = argv[2],
                                .node_address = argv[3],
-                               .interruption = interruption,
-                               .on_last_worker_silent = [launcher = ::getppid()] { ::kill(launcher, SIGUSR1); }});
+                               .preempted = preempted,
+                               .on_stuck_worker = tell_launcher});
   if (!state.ok()) return baton::ReportAndExitCode(state.status());
   return *state == baton::proto::Progress::PREEMPTED ? baton::kExitPreempted : 0;
 }

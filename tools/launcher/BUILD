@@ -5,22 +5,31 @@ package(default_visibility = ["//tools:__subpackages__"])
 cc_library(
     name = "launcher",
     srcs = [
+        "changed_run.cc",
         "local_launcher.cc",
         "local_node.cc",
         "new_run.cc",
-        "run_lock.cc",
+        "restart_budget.cc",
+        "run_control.cc",
     ],
     hdrs = [
+        "changed_run.h",
         "local_launcher.h",
         "local_node.h",
         "log_file.h",
         "new_run.h",
-        "run_lock.h",
+        "restart_budget.h",
+        "run_control.h",
     ],
     deps = [
+        ":run_lock",
+        ":signal_queue",
+        "//base:blocking_call",
+        "//base:clock",
         "//base:files",
         "//base:json",
         "//base:layout",
+        "//base:process_handle",
         "//base:sha256",
         "//base:status",
         "//base:subprocess",
@@ -28,12 +37,38 @@ cc_library(
         "//base:unique_fd",
         "//model/text:hub",
         "//proto:ledger",
+        "//proto:sandbox_grpc",
         "//rollout/job",
+        "//rollout/job:changes",
         "//rollout/job:inputs",
         "//rollout/job:toml_schema",
+        "//rollout/record:checkpoints",
         "//rollout/record:run_folder",
+        "//rollout/scheduler:batches",
         "//sandbox",
         "//storage:ledger",
+        "//trainer:checkpoint_files",
         "@deps//:absl",
     ],
+)
+
+cc_library(
+    name = "run_lock",
+    srcs = ["run_lock.cc"],
+    hdrs = ["run_lock.h"],
+    deps = [
+        "//base:files",
+        "//base:json",
+        "//base:status",
+        "//base:unique_fd",
+        "//rollout/record:run_folder",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "signal_queue",
+    srcs = ["signal_queue.cc"],
+    hdrs = ["signal_queue.h"],
+    deps = ["@deps//:absl"],
 )

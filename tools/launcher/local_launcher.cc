@@ -2,11 +2,12 @@
 
 #include <unistd.h>
 
-#include <atomic>
+#include <algorithm>
 #include <csignal>
-#include <cstdio>
+#include <deque>
 #include <optional>
 
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/layout.h"
 #include "base/status.h"
@@ -14,116 +15,205 @@
 #include "base/text.h"
 #include "rollout/job/job.h"
 #include "rollout/job/toml_schema.h"
+#include "storage/ledger.h"
 #include "tools/launcher/local_node.h"
 #include "tools/launcher/log_file.h"
+#include "tools/launcher/restart_budget.h"
+#include "tools/launcher/signal_queue.h"
 
 namespace baton {
 namespace {
 
 constexpr absl::Duration kPollInterval = absl::Milliseconds(50);
-constexpr int kKilledBySignal = 128;
-constexpr int kMaxWorkerRestarts = 3;
-
-std::atomic<bool> preempted = false;
-std::atomic<bool> worker_is_stuck = false;
-
-void CatchSignals() {
-  const auto preempt = [](int) { preempted = true; };
-  std::signal(SIGTERM, preempt);
-  std::signal(SIGINT, preempt);
-  if (std::signal(SIGHUP, preempt) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // As under nohup.
-  std::signal(SIGUSR1, [](int) { worker_is_stuck = true; });
-}
+// A worker keeps to the grace period by itself, unless it is stuck.
+constexpr absl::Duration kWorkerExitAllowance = absl::Milliseconds(500);
+constexpr absl::Duration kCoordinatorExitAllowance = absl::Seconds(60);
 
 // Standard output is kept for the result.
-absl::StatusOr<Subprocess> Start(std::vector<std::string> argv, int log_fd) {
+absl::Status Start(std::vector<std::string> argv, int log_fd, std::optional<Subprocess>& process) {
   argv.front() = SiblingProgram(argv.front());
-  return Subprocess::Spawn({.argv = std::move(argv), .stdout_fd = log_fd, .stderr_fd = log_fd});
+  ASSIGN_OR_RETURN(Subprocess started,
+                   Subprocess::Spawn({.argv = std::move(argv), .stdout_fd = log_fd, .stderr_fd = log_fd}));
+  process.emplace(std::move(started));
+  return absl::OkStatus();
 }
 
+struct Worker {
+  std::string roles;
+  std::optional<Subprocess> process;
+
+  std::string name() const { return roles == "trainer" ? "trainer" : "worker"; }
+};
+
+std::deque<Worker> WorkersFor(const proto::Run& run) {
+  std::deque<Worker> workers;
+  if (!NeedsModel(run.job())) return workers;
+  for (int i = 0; i < run.job().worker().count(); ++i) workers.push_back({.roles = "inference"});
+  if (run.kind() != proto::Run::TRAIN) return workers;
+  if (run.job().worker().placement() == "apart") {
+    workers.push_back({.roles = "trainer"});
+  } else {
+    workers.front().roles = "inference,trainer";
+  }
+  return workers;
+}
+
+// Destroying it kills the coordinator and the workers.
 class Job {
  public:
-  Job(const RunFolder& folder, const proto::Run& run, const RunLock& lock, const LocalNode& node, std::string address,
-      Subprocess coordinator)
+  Job(const RunFolder& folder, const proto::Run& run, const RunLock& lock, LocalNode& node, std::string address)
       : folder_(folder),
-        run_(run),
         lock_(lock),
         node_(node),
         address_(std::move(address)),
-        coordinator_(std::move(coordinator)) {}
+        grace_(absl::Seconds(run.job().worker().grace_seconds())),
+        budget_(folder, run.job().launcher().max_restarts()),
+        workers_(WorkersFor(run)) {}
 
+  // Returns the coordinator's exit code, or why the launcher gave up.
   absl::StatusOr<int> Supervise() {
-    RETURN_IF_ERROR(StartWorker());
-    while (!coordinator_.Wait(kPollInterval)) {
-      if (preempted) return Interrupt(SIGTERM);
-      const bool stuck = worker_is_stuck.exchange(false);
-      if (!worker_) continue;
-      if (stuck) worker_->Signal(SIGKILL);
-      // A worker exits 0 only when told that the job has ended, and may exit 1 because its coordinator is failing.
-      const int exit_code = worker_->Wait(stuck ? absl::InfiniteDuration() : absl::ZeroDuration()).value_or(0);
-      if (exit_code == 0 || coordinator_.Wait(absl::Seconds(1))) continue;
-      std::fputs(EscapeForTerminal(ReadFile(folder_.worker_log()).value_or("")).c_str(), stderr);
-      if (exit_code <= kKilledBySignal || restarts_++ == kMaxWorkerRestarts) {
-        const int coordinator_exit_code = Interrupt(SIGUSR1);
-        return exit_code == kExitBadInput ? kExitBadInput : coordinator_exit_code;
+    while (true) {
+      RETURN_IF_ERROR(StartMissing());
+      for (auto signal = NextSignal(kPollInterval); signal; signal = NextSignal(absl::ZeroDuration())) Handle(*signal);
+      if (const std::optional<int> exit_code = coordinator_->Wait(absl::ZeroDuration())) {
+        if (*exit_code <= kKilledBySignal) return *exit_code;
+        RETURN_IF_ERROR(OnCoordinatorKilled(*exit_code - kKilledBySignal));
+      } else if (preempted_ && MonotonicNow() > workers_deadline_ + kCoordinatorExitAllowance) {
+        return kExitPreempted;
       }
-      const std::string cause = stuck ? "stopped answering" : absl::StrCat("got signal ", exit_code - kKilledBySignal);
-      std::fprintf(stderr, "the worker %s; starting another\n", cause.c_str());
-      RETURN_IF_ERROR(StartWorker());
+      if (node_.HasEnded()) RETURN_IF_ERROR(budget_.Spend("the sandbox node ended"));
+      for (size_t i = 0; i < workers_.size(); ++i) RETURN_IF_ERROR(CheckWorker(i));
     }
-    return *coordinator_.Wait();
   }
 
  private:
-  absl::Status StartWorker() {
+  bool wants_workers() const { return workers_deadline_ == absl::InfiniteFuture(); }
+
+  absl::Status StartMissing() {
+    RETURN_IF_ERROR(node_.EnsureRunning());
+    if (!coordinator_) {
+      std::vector<std::string> argv = {"baton-coordinator", folder_.root, address_, node_.address()};
+      if (preempted_) argv.emplace_back("--preempted");
+      RETURN_IF_ERROR(Start(std::move(argv), STDERR_FILENO, coordinator_));
+    }
     const std::string host = HostName();
     std::vector<JobProcess> processes = {
-        {"launcher", host, ::getpid()}, {"coordinator", host, coordinator_.pid()}, {"sandbox", host, node_.pid()}};
-    if (NeedsModel(run_.job())) {
-      const char* roles = run_.kind() == proto::Run::TRAIN ? "inference,trainer" : "inference";
-      ASSIGN_OR_RETURN(const UniqueFd log, NewLog(folder_.worker_log()));
-      ASSIGN_OR_RETURN(Subprocess worker,
-                       Start({"baton-worker", "--coordinator", address_, "--roles", roles}, log.get()));
-      processes.push_back({"worker", host, worker.pid()});
-      worker_.emplace(std::move(worker));
+        {"launcher", host, ::getpid()}, {"coordinator", host, coordinator_->pid()}, {"sandbox", host, node_.pid()}};
+    for (size_t i = 0; i < workers_.size(); ++i) {
+      Worker& worker = workers_[i];
+      if (!worker.process && wants_workers()) {
+        ASSIGN_OR_RETURN(const UniqueFd log, NewLog(folder_.worker_log(i)));
+        RETURN_IF_ERROR(Start({"baton-worker", "--coordinator", address_, "--roles", worker.roles, "--cores-shared-by",
+                               absl::StrCat(workers_.size())},
+                              log.get(), worker.process));
+      }
+      if (worker.process) processes.push_back({worker.name(), host, worker.process->pid()});
     }
-    return lock_.Publish(processes);
+    if (processes == published_) return absl::OkStatus();
+    published_ = std::move(processes);
+    return lock_.Publish(published_);
   }
 
-  // The worker holds nothing that is not in the ledger, so it gets no notice.
-  int Interrupt(int signal) {
-    worker_.reset();
-    coordinator_.Signal(signal);
-    const int exit_code = *coordinator_.Wait();
-    return exit_code == kKilledBySignal + SIGTERM ? kExitPreempted : exit_code;
+  void Handle(const ReceivedSignal& signal) {
+    if (signal.number == SIGCHLD) return;
+    if (signal.number == StuckWorkerSignal()) {
+      for (Worker& worker : workers_) {
+        if (worker.process && worker.process->pid() == signal.value) worker.process->Signal(SIGKILL);
+      }
+      return;
+    }
+    if (wants_workers()) {
+      workers_deadline_ = MonotonicNow() + grace_ + kWorkerExitAllowance;
+      for (Worker& worker : workers_) {
+        if (worker.process) worker.process->Signal(SIGTERM);
+      }
+    }
+    if (signal.number == kPreemptWorkersSignal) return;
+    // A second Ctrl-C does not wait for the checkpoint.
+    if (preempted_ && signal.number == SIGINT) workers_deadline_ = MonotonicNow();
+    preempted_ = true;
+    coordinator_->Signal(SIGTERM);
+  }
+
+  // Leases end with their coordinator, so the workers start afresh too.
+  absl::Status OnCoordinatorKilled(int signal) {
+    coordinator_.reset();
+    for (Worker& worker : workers_) worker.process.reset();
+    // A notice that came before it could catch one is no failure.
+    if (preempted_ && signal == SIGTERM) return absl::OkStatus();
+    return budget_.Spend(absl::StrCat("the coordinator got signal ", signal));
+  }
+
+  absl::Status CheckWorker(size_t index) {
+    Worker& worker = workers_[index];
+    if (!worker.process) return absl::OkStatus();
+    const std::optional<int> exit_code = worker.process->Wait(absl::ZeroDuration());
+    if (!wants_workers() && (exit_code || MonotonicNow() >= workers_deadline_)) worker.process.reset();
+    // A worker exits 0 only when told that the job has ended, and may fail because its coordinator is ending.
+    if (!wants_workers() || exit_code.value_or(0) == 0) return absl::OkStatus();
+    if (*exit_code <= kKilledBySignal && coordinator_->Wait(absl::Milliseconds(500))) return absl::OkStatus();
+    worker.process.reset();
+    const std::string last_words = LastWords(folder_.worker_log(index));
+    if (*exit_code == kExitBadInput) return BadInput(last_words);
+    const std::string how = *exit_code > kKilledBySignal   ? absl::StrCat("got signal ", *exit_code - kKilledBySignal)
+                            : *exit_code == kExitPreempted ? "was preempted"
+                                                           : "failed";
+    return budget_.Spend(absl::StrCat("the ", worker.name(), " ", how, last_words.empty() ? "" : ": ", last_words));
   }
 
   const RunFolder& folder_;
-  const proto::Run& run_;
   const RunLock& lock_;
-  const LocalNode& node_;
+  LocalNode& node_;
   const std::string address_;
-  Subprocess coordinator_;
-  std::optional<Subprocess> worker_;
-  int restarts_ = 0;
+  const absl::Duration grace_;
+  RestartBudget budget_;
+  std::optional<Subprocess> coordinator_;
+  std::deque<Worker> workers_;
+  std::vector<JobProcess> published_;
+  absl::Time workers_deadline_ = absl::InfiniteFuture();  // Set by their notice, after which none is started.
+  bool preempted_ = false;
 };
+
+absl::Status RecordFailure(const RunFolder& folder, const absl::Status& cause) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::OpenToWrite(folder.ledger()));
+  ASSIGN_OR_RETURN(proto::Progress progress, ledger->ReadProgress());
+  if (progress.state() == proto::Progress::FINISHED) return absl::OkStatus();
+  progress.set_state(proto::Progress::FAILED);
+  progress.set_error(ToValidUtf8(cause.message()));
+  ledger->Put(progress);
+  return ledger->Commit();
+}
+
+uint64_t LatestEpoch(const RunFolder& folder) {
+  const absl::StatusOr<std::unique_ptr<Ledger>> ledger = Ledger::OpenToRead(folder.ledger());
+  return ledger.ok() ? (*ledger)->ReadProgress().value_or(proto::Progress()).epoch() : 0;
+}
 
 }  // namespace
 
 absl::StatusOr<int> LaunchLocally(const RunFolder& folder, const proto::Run& run, const RunLock& lock) {
-  CatchSignals();
   RETURN_IF_ERROR(WriteFileAtomically(folder.job(), FormatToml(run.job())));
-  ASSIGN_OR_RETURN(LocalNode node, LocalNode::FindOrStart(folder));
-  const std::string address = "unix:" + (node.runtime_folder() / "coordinator.sock").string();
-  ASSIGN_OR_RETURN(Subprocess coordinator,
-                   Start({"baton-coordinator", folder.root, address, node.address()}, STDERR_FILENO));
-  ASSIGN_OR_RETURN(const int exit_code, Job(folder, run, lock, node, address, std::move(coordinator)).Supervise());
-  if (exit_code > kKilledBySignal) {
-    std::fprintf(stderr, "baton: the coordinator was killed by signal %d\n", exit_code - kKilledBySignal);
-    return kExitFailure;
-  }
-  if (exit_code != kExitPreempted) node.CleanUpAfterShutdown();
-  return exit_code;
+  ASSIGN_OR_RETURN(const fs::path runtime, RuntimeFolder(folder));
+  ASSIGN_OR_RETURN(std::string address, CoordinatorAddress(folder));
+  LocalNode node(runtime, folder.blobs());
+  const absl::StatusOr<int> exit_code = Job(folder, run, lock, node, std::move(address)).Supervise();
+  if (exit_code.ok() && *exit_code == kExitPreempted) return kExitPreempted;
+  if (!exit_code.ok()) RecordFailure(folder, exit_code.status()).IgnoreError();
+  // A failed run that is resumed has its sandboxes rebuilt from the record.
+  const absl::Status freed = node.ShutDown(LatestEpoch(folder));
+  if (!exit_code.ok()) return ReportAndExitCode(exit_code.status());
+  RETURN_IF_ERROR(freed);
+  return *exit_code;
+}
+
+absl::Status FreeSandboxes(const RunFolder& folder) {
+  ASSIGN_OR_RETURN(const fs::path runtime, RuntimeFolder(folder));
+  return LocalNode(runtime, fs::absolute(folder.blobs())).ShutDown(LatestEpoch(folder));
+}
+
+absl::StatusOr<std::string> CoordinatorAddress(const RunFolder& folder) {
+  ASSIGN_OR_RETURN(const fs::path runtime, RuntimeFolder(folder));
+  return "unix:" + (runtime / "coordinator.sock").string();
 }
 
 }  // namespace baton

@@ -1,6 +1,8 @@
 // Runs a job's processes on this machine.
 #pragma once
 
+#include <string>
+
 #include "absl/status/statusor.h"
 #include "proto/ledger.pb.h"
 #include "rollout/record/run_folder.h"
@@ -8,9 +10,15 @@
 
 namespace baton {
 
-// Starts the sandbox node, the coordinator and, if the job has a model, one worker with every role. Returns the job's
-// exit code once the coordinator has ended. SIGTERM, SIGINT and SIGHUP preempt the job. The coordinator and the worker
-// die with this process. `folder` must be absolute.
+// Starts the sandbox node, the coordinator and the workers, replaces those that die, and returns the job's exit code.
+// QueueSignals must have been called: SIGTERM, SIGINT and SIGHUP preempt the job. The coordinator and the workers die
+// with this process. `folder` must be absolute.
 absl::StatusOr<int> LaunchLocally(const RunFolder& folder, const proto::Run& run, const RunLock& lock);
+
+// Ends the run's sandboxes and its node, if it has any on this machine. The caller holds the run's lock.
+absl::Status FreeSandboxes(const RunFolder& folder);
+
+// Where workers reach the run's coordinator.
+absl::StatusOr<std::string> CoordinatorAddress(const RunFolder& folder);
 
 }  // namespace baton

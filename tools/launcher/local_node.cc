@@ -1,58 +1,31 @@
 #include "tools/launcher/local_node.h"
 
 #include <fcntl.h>
+#include <grpcpp/channel.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/strip.h"
+#include <csignal>
+
 #include "absl/time/clock.h"
+#include "base/blocking_call.h"
 #include "base/files.h"
 #include "base/layout.h"
 #include "base/sha256.h"
 #include "base/status.h"
+#include "proto/sandbox.grpc.pb.h"
 #include "tools/launcher/log_file.h"
 
 namespace baton {
 namespace {
 
-constexpr absl::Duration kPollInterval = absl::Milliseconds(10);
-constexpr absl::Duration kStartAllowance = absl::Seconds(60);
-constexpr absl::Duration kExitAllowance = absl::Seconds(5);
+constexpr absl::Duration kPollInterval = absl::Milliseconds(5);
+constexpr absl::Duration kAllowance = absl::Seconds(60);
+constexpr int kMaxShutDownAttempts = 10;
 constexpr char kSocketName[] = "node.sock";
-
-// A socket's path is limited to 107 bytes, so this cannot be in the run's
-// folder. It is named after that folder, so that a resumed run finds its node again and a copied one does not.
-absl::StatusOr<fs::path> RuntimeFolder(const RunFolder& folder) {
-  const fs::path parent = absl::StrCat("/tmp/baton-runs-", ::geteuid());
-  ::mkdir(parent.c_str(), 0700);
-  struct stat info{};
-  if (::lstat(parent.c_str(), &info) != 0) return ErrnoError("cannot create " + parent.string());
-  if (!S_ISDIR(info.st_mode) || info.st_uid != ::geteuid() || (info.st_mode & 077) != 0) {
-    return absl::PermissionDeniedError(parent.string() + " must be a folder that only you can use");
-  }
-  struct statx ledger{};
-  ::statx(AT_FDCWD, folder.ledger().c_str(), 0, STATX_INO | STATX_BTIME, &ledger);
-  const std::string identity = absl::StrCat(folder.root.string(), ":", ledger.stx_ino, ":", ledger.stx_btime.tv_sec,
-                                            ":", ledger.stx_btime.tv_nsec);
-  const fs::path path = parent / Sha256Hex(identity).substr(0, 16);
-  RETURN_IF_ERROR(CreateFolders(path));
-  return path;
-}
-
-// If the run's node is still alive, the new one finds the state folder locked and exits.
-absl::StatusOr<Subprocess> Spawn(const RunFolder& folder, const fs::path& runtime) {
-  // The node must not hold our standard streams: whoever reads them would wait for it.
-  ASSIGN_OR_RETURN(const UniqueFd log, NewLog(folder.sandbox_log()));
-  return Subprocess::Spawn({.argv = {SiblingProgram("baton-sandbox"), "node", "--socket", runtime / kSocketName,
-                                     "--state", runtime / "sandboxes", "--blobs", folder.blobs()},
-                            .folder = "/",
-                            .stdout_fd = log.get(),
-                            .stderr_fd = log.get(),
-                            .outlives_parent = true});
-}
+constexpr char kLogName[] = "node.log";
 
 // The process that listens on a Unix socket, if any does.
 std::optional<pid_t> ListenerAt(const fs::path& socket) {
@@ -70,37 +43,84 @@ std::optional<pid_t> ListenerAt(const fs::path& socket) {
 
 }  // namespace
 
-absl::StatusOr<LocalNode> LocalNode::FindOrStart(const RunFolder& folder) {
-  ASSIGN_OR_RETURN(const fs::path runtime, RuntimeFolder(folder));
-  std::optional<Subprocess> child;
-  for (const absl::Time deadline = absl::Now() + kStartAllowance; absl::Now() < deadline;) {
-    if (const std::optional<pid_t> pid = ListenerAt(runtime / kSocketName)) {
-      return LocalNode(runtime, *pid, std::move(child));
-    }
-    const std::optional<int> exit_code = child ? child->Wait(kPollInterval) : 0;
-    if (!exit_code) continue;
-    if (*exit_code != 0) break;
-    ASSIGN_OR_RETURN(Subprocess started, Spawn(folder, runtime));
-    child.emplace(std::move(started));
+absl::StatusOr<fs::path> RuntimeFolder(const RunFolder& folder, std::string_view purpose) {
+  const fs::path parent = absl::StrCat("/tmp/baton-runs-", ::geteuid());
+  ::mkdir(parent.c_str(), 0700);
+  struct stat info{};
+  if (::lstat(parent.c_str(), &info) != 0) return ErrnoError("cannot create " + parent.string());
+  if (!S_ISDIR(info.st_mode) || info.st_uid != ::geteuid() || (info.st_mode & 077) != 0) {
+    return absl::PermissionDeniedError(parent.string() + " must be a folder that only you can use");
   }
-  const std::string log = ReadFile(folder.sandbox_log()).value_or("");
-  return absl::UnavailableError(absl::StrCat("the sandbox node did not start; `baton doctor` may say why. ",
-                                             absl::StripPrefix(absl::StripAsciiWhitespace(log), "baton: ")));
+  struct statx ledger{};
+  ::statx(AT_FDCWD, folder.ledger().c_str(), 0, STATX_INO | STATX_BTIME, &ledger);
+  const std::string identity = absl::StrCat(fs::canonical(folder.root).string(), ":", ledger.stx_ino, ":",
+                                            ledger.stx_btime.tv_sec, ":", ledger.stx_btime.tv_nsec, ":", purpose);
+  return parent / Sha256Hex(identity).substr(0, 16);
+}
+
+// If the run's node is still alive, the new one finds the state folder locked and exits.
+absl::Status LocalNode::Spawn() {
+  RETURN_IF_ERROR(CreateFolders(runtime_));
+  // The node must not hold our standard streams, since whoever reads them would wait for it, nor a file of the run,
+  // which could then not be unmounted.
+  ASSIGN_OR_RETURN(const UniqueFd log, NewLog(runtime_ / kLogName));
+  ASSIGN_OR_RETURN(Subprocess child, Subprocess::Spawn({.argv = {SiblingProgram("baton-sandbox"), "node", "--socket",
+                                                                 runtime_ / kSocketName, "--state",
+                                                                 runtime_ / "sandboxes", "--blobs", blobs_},
+                                                        .folder = "/",
+                                                        .stdout_fd = log.get(),
+                                                        .stderr_fd = log.get(),
+                                                        .outlives_parent = true}));
+  child_.emplace(std::move(child));
+  return absl::OkStatus();
+}
+
+absl::Status LocalNode::EnsureRunning() {
+  if (!HasEnded()) return absl::OkStatus();
+  if (child_ && child_->Wait(absl::ZeroDuration())) child_.reset();
+  for (const absl::Time deadline = absl::Now() + kAllowance; absl::Now() < deadline;) {
+    if (const std::optional<pid_t> pid = ListenerAt(runtime_ / kSocketName)) {
+      pid_ = *pid;
+      if (!process_.emplace(pid_).HasEnded()) return absl::OkStatus();
+    }
+    const std::optional<int> exit_code = child_ ? child_->Wait(kPollInterval) : 0;
+    if (!exit_code) continue;
+    if (*exit_code != 0 && *exit_code != kKilledBySignal + SIGKILL) break;
+    RETURN_IF_ERROR(Spawn());
+  }
+  return absl::UnavailableError("the sandbox node did not start; `baton doctor` may say why. " +
+                                LastWords(runtime_ / kLogName));
 }
 
 std::string LocalNode::address() const { return "unix:" + (runtime_ / kSocketName).string(); }
 
-void LocalNode::CleanUpAfterShutdown() {
-  if (child_) {
-    if (!child_->Wait(kExitAllowance)) return;
-  } else {
-    const absl::Time deadline = absl::Now() + kExitAllowance;
-    for (; ListenerAt(runtime_ / kSocketName); absl::SleepFor(kPollInterval)) {
-      if (absl::Now() > deadline) return;
-    }
-  }
+absl::Status LocalNode::AskToShutDown(uint64_t epoch) const {
+  proto::ClaimRequest request;
+  request.set_epoch(epoch);
+  request.set_shut_down(true);
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + kAllowance));
+  proto::ClaimReply reply;
+  return FromGrpc(proto::SandboxNode::NewStub(Dial(address()))->Claim(&context, request, &reply));
+}
+
+absl::Status LocalNode::ShutDown(uint64_t epoch) {
   std::error_code ignored;
+  if (!fs::exists(runtime_, ignored)) return absl::OkStatus();
+  for (int attempt = 1;; ++attempt) {
+    RETURN_IF_ERROR(EnsureRunning());
+    const absl::Status asked = AskToShutDown(epoch);
+    const absl::Time deadline = absl::Now() + (asked.ok() ? kAllowance : absl::Milliseconds(100));
+    while (!process_->HasEnded(kPollInterval) && absl::Now() < deadline) continue;
+    // A node that was killed on its way out has not cleaned up. Only our own child tells us how it ended.
+    if (asked.ok() && HasEnded() && child_ && child_->Wait(kAllowance) == 0 && child_->pid() == pid_) break;
+    if (attempt == kMaxShutDownAttempts) {
+      return absl::UnavailableError(absl::StrCat("the sandbox node did not shut down. ", asked.message()));
+    }
+    if (absl::IsFailedPrecondition(asked)) epoch = UINT64_MAX;  // The ledger has lost commits, or cannot be read.
+  }
   fs::remove_all(runtime_, ignored);
+  return absl::OkStatus();
 }
 
 }  // namespace baton

@@ -76,6 +76,7 @@ absl::StatusOr<RunInputs> PrepareRun(proto::Job job, proto::Run::Kind kind) {
   ASSIGN_OR_RETURN(const std::unique_ptr<ChatFormat> format, LoadChatFormat(inputs.run));
   if (WarmStartSteps(inputs.run) > 0) {
     ASSIGN_OR_RETURN(inputs.demonstrations, LoadWarmStart(inputs.run.job(), *format));
+    inputs.run.set_demonstrations(std::ssize(inputs.demonstrations));
   }
   return inputs;
 }
@@ -103,11 +104,10 @@ RunFolder DefaultRunFolder(const fs::path& job_file) {
   return {root};
 }
 
-absl::StatusOr<RunLock> CreateRun(const RunFolder& folder, const RunInputs& inputs) {
+absl::StatusOr<RunLock> LockNewRun(const RunFolder& folder) {
   if (const absl::Status created = CreateFolders(folder.root); !created.ok()) return BadInput(created.message());
   ASSIGN_OR_RETURN(RunLock lock, RunLock::Acquire(folder));
   RETURN_IF_ERROR(CheckUnused(folder));  // Again, now that no other launcher can be creating it.
-  RETURN_IF_ERROR(Ledger::Create(folder.ledger(), inputs));
   RETURN_IF_ERROR(SyncPath(fs::absolute(folder.root) / ".."));
   return lock;
 }

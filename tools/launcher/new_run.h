@@ -20,6 +20,7 @@ absl::Status CheckUnused(const RunFolder& folder);
 // "runs/NAME", or "runs/NAME-2" and so on if that is taken, where NAME is the job file's.
 RunFolder DefaultRunFolder(const std::filesystem::path& job_file);
 
-absl::StatusOr<RunLock> CreateRun(const RunFolder& folder, const RunInputs& inputs);
+// Makes the folder, which becomes a run once the caller has created its ledger.
+absl::StatusOr<RunLock> LockNewRun(const RunFolder& folder);
 
 }  // namespace baton

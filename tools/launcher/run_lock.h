@@ -17,6 +17,8 @@ struct JobProcess {
   std::string role;
   std::string host;
   pid_t pid = 0;
+
+  bool operator==(const JobProcess&) const = default;
 };
 
 Json ToJson(const JobProcess& process);
@@ -29,7 +31,7 @@ class RunLock {
 
   static bool IsHeld(const RunFolder& folder);
 
-  // What the holder last published. Empty if there is no holder.
+  // What the holder last published, itself first. Empty if there is no holder.
   static std::vector<JobProcess> Processes(const RunFolder& folder);
 
   absl::Status Publish(const std::vector<JobProcess>& processes) const;

@@ -1,0 +1,71 @@
+#include "rollout/episode/commands.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "rollout/episode/tools.h"
+
+namespace baton {
+namespace {
+
+constexpr double kSetupSeconds = 600;
+constexpr int64_t kMaxSetupOutput = 2048;
+
+}  // namespace
+
+proto::Command SetupCommand(const proto::Task& task) {
+  proto::Command command;
+  command.set_script(task.setup());
+  command.set_timeout_seconds(kSetupSeconds);
+  command.set_max_output_bytes(kMaxSetupOutput);
+  command.set_record_changes(true);
+  // A shell of its own, so that a `set -e` or a `cd` in it does not reach the agent.
+  command.set_fresh_shell(true);
+  return command;
+}
+
+absl::StatusOr<proto::Command> CallCommand(const proto::Job& job, const proto::Call& call, double seconds_used) {
+  const proto::Job::Agent& limits = job.agent();
+  ASSIGN_OR_RETURN(proto::Command command, CommandFor(call, /*from_model=*/limits.kind() == "shell"));
+  command.set_timeout_seconds(std::min(limits.command_timeout(), limits.max_seconds() - seconds_used));
+  command.set_max_output_bytes(limits.max_output_bytes());
+  command.set_record_changes(true);
+  return command;
+}
+
+std::vector<RecordedCommand> RecordedCommands(const proto::Job& job, const proto::Task& task, const Rollout& rollout) {
+  std::vector<RecordedCommand> commands;
+  if (rollout.setup) commands.push_back({.turn = -1, .command = SetupCommand(task), .result = &*rollout.setup});
+  int first_entry = 0;
+  double seconds = 0;
+  for (const Turn& turn : rollout.turns) {
+    for (int i = 0; i < std::ssize(turn.results); ++i) {
+      absl::StatusOr<proto::Command> command = CallCommand(job, turn.reply.calls(i), seconds);
+      if (command.ok()) commands.push_back({first_entry + i, *std::move(command), &turn.results[i]});
+      seconds += turn.results[i].seconds();
+    }
+    first_entry += std::max(1, turn.reply.calls_size());
+  }
+  return commands;
+}
+
+std::optional<std::string> Divergence(const RecordedCommand& recorded, const proto::ExecResult& replayed) {
+  const proto::ExecResult& first = *recorded.result;
+  const bool is_setup = recorded.turn < 0;
+  std::string difference;
+  if (first.timed_out() != replayed.timed_out()) {
+    difference = replayed.timed_out() ? "it timed out" : "it did not time out";
+  } else if (first.environment_crashed() != replayed.environment_crashed()) {
+    difference = replayed.environment_crashed() ? "the sandbox crashed" : "the sandbox did not crash";
+  } else if (first.exit_code() != replayed.exit_code()) {
+    difference = absl::StrCat("its exit code was ", replayed.exit_code(), ", not ", first.exit_code());
+  } else if (!is_setup && first.output() != replayed.output()) {
+    difference = "its output was different";
+  } else {
+    return std::nullopt;
+  }
+  return absl::StrCat("when ", is_setup ? "the setup" : absl::StrCat("turn ", recorded.turn), " ran again, ",
+                      difference);
+}
+
+}  // namespace baton

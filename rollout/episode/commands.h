@@ -1,0 +1,32 @@
+// What a rollout runs in its sandbox. Each command follows from the record, so asking again asks for the same thing.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/ledger.pb.h"
+#include "rollout/record/rollout.h"
+
+namespace baton {
+
+proto::Command SetupCommand(const proto::Task& task);
+
+// `seconds_used`: by the agent's earlier commands. The error for a malformed call is worded for the model.
+absl::StatusOr<proto::Command> CallCommand(const proto::Job& job, const proto::Call& call, double seconds_used);
+
+struct RecordedCommand {
+  int turn = 0;  // Its index in an exported rollout's `turns`; -1 for the task's setup.
+  proto::Command command;
+  const proto::ExecResult* result = nullptr;  // Points into the rollout.
+};
+
+// Those that reached the sandbox and have a result, in order.
+std::vector<RecordedCommand> RecordedCommands(const proto::Job& job, const proto::Task& task, const Rollout& rollout);
+
+// How running a command again differed from its record in what the agent could see, if it did: "when turn 2 ran again,
+// it timed out".
+std::optional<std::string> Divergence(const RecordedCommand& recorded, const proto::ExecResult& replayed);
+
+}  // namespace baton

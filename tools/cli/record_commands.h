@@ -1,0 +1,18 @@
+// The commands that read a run's record, whether the run is live or dead. Each returns its exit code.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "rollout/record/run_folder.h"
+#include "rollout/report/summary.h"
+
+namespace baton {
+
+absl::StatusOr<RunSummary> ReadSummary(const RunFolder& folder, bool live);
+
+absl::StatusOr<int> StatusCommand(const RunFolder& folder, bool json);
+absl::StatusOr<int> ExportCommand(const RunFolder& folder, bool json);
+absl::StatusOr<int> VerifyCommand(const RunFolder& folder, bool json);
+
+}  // namespace baton
