@@ -1,8 +1,10 @@
 #include "storage/blob_store.h"
 
+#include <map>
 #include <thread>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "base/files.h"
 #include "base/testing.h"
 
@@ -48,6 +50,20 @@ TEST_F(BlobStoreTest, WritersMayRace) {
   }
   writers.clear();
   EXPECT_EQ(std::distance(fs::directory_iterator(abc_path_.parent_path()), {}), 1);
+}
+
+TEST(BlobStoreCollectTest, SparesWhatIsNamedOrWasPutAgainLately) {
+  const ScratchFolder scratch;
+  const BlobStore store(scratch.path());
+  std::map<std::string, std::string> ids;
+  for (const char* bytes : {"named", "put again", "forgotten"}) {
+    const std::string& id = ids[bytes] = *store.Put(bytes);
+    fs::last_write_time(scratch.path() / id.substr(0, 2) / id,
+                        fs::file_time_type::clock::now() - std::chrono::hours(2));
+  }
+  ASSERT_OK(store.Put("put again"));
+  ASSERT_OK(store.Collect({ids["named"]}, absl::Now() - absl::Hours(1)));
+  for (const auto& [bytes, id] : ids) EXPECT_EQ(store.Get(id).ok(), bytes != "forgotten") << bytes;
 }
 
 }  // namespace

@@ -8,6 +8,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 
+pytest.register_assert_rewrite("tests.jobs.chaos", "tests.jobs.counting")
+
 
 @pytest.fixture(scope="session")
 def programs():

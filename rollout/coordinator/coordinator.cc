@@ -138,6 +138,7 @@ absl::StatusOr<proto::Progress::State> Coordinator::RunToEnd() {
     RETURN_IF_ERROR(Advance(MonotonicNow()));
   }
   // The effects of the last decisions write the last metrics.
+  RETURN_IF_ERROR(CollectOldSnapshots());
   RETURN_IF_ERROR(loop_.Turn(absl::ZeroDuration()));
   RETURN_IF_ERROR(failure_);
   RETURN_IF_ERROR(metrics_.Sync());

@@ -40,6 +40,10 @@ proto::Command VerifyCommand(const proto::Job& job, const proto::Task& task, con
   return command;
 }
 
+bool IsVerifierPath(std::string_view path) {
+  return IsWithin(path, "/tests") || IsWithin(path, "/logs/verifier") || path.starts_with("/verifier-");
+}
+
 absl::StatusOr<double> ReadReward(const proto::ExecResult& result) {
   if (result.timed_out()) return absl::AbortedError("the verifier timed out");
   if (result.out_of_memory()) return absl::AbortedError("the verifier ran out of memory");

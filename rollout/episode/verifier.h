@@ -13,6 +13,9 @@ namespace baton {
 // answer is left out.
 proto::Command VerifyCommand(const proto::Job& job, const proto::Task& task, const Rollout& rollout, bool untouched);
 
+// Whether a verifier's tests or reward could be at `path`, ours or by Harbor's convention.
+bool IsVerifierPath(std::string_view path);
+
 // The reward that a run of VerifyCommand gives. The error says how the verifier failed to give one.
 absl::StatusOr<double> ReadReward(const proto::ExecResult& result);
 

@@ -32,6 +32,7 @@ cc_library(
         "//base:unique_fd",
         "//proto:ledger",
         "//rollout/episode:tools",
+        "//rollout/episode:verifier",
         "//rollout/job",
         "//rollout/record:checkpoints",
         "//rollout/record:rollout",

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "base/json.h"
 #include "base/status.h"
 #include "rollout/episode/tools.h"
+#include "rollout/episode/verifier.h"
 #include "rollout/job/job.h"
 #include "rollout/record/rollout.h"
 
@@ -51,6 +53,19 @@ Json TurnsJson(const Rollout& rollout) {
     }
   }
   return entries;
+}
+
+// Writing these gains nothing, since the verifier gets its own, but an honest agent has no reason to try.
+Json VerifierPathsWritten(const Rollout& rollout) {
+  std::set<std::string> paths;
+  for (const Turn& turn : rollout.turns) {
+    for (const proto::ExecResult& result : turn.results) {
+      for (const proto::FileChange& change : result.changes()) {
+        if (IsVerifierPath(change.path()) && change.kind() != proto::FileChange::FOLDER) paths.insert(change.path());
+      }
+    }
+  }
+  return paths;
 }
 
 void AddTokens(const TokenSequence& sequence, Json& object) {
@@ -114,6 +129,7 @@ Json RolloutJson(const Rollout& rollout, const proto::RunTask& task, int64_t mas
       {"turns", TurnsJson(rollout)},
       {"answer", rollout.stopped ? Json(rollout.stopped->answer()) : Json()},
       {"verifier", If(verdict.has_verifier(), ResultJson(verdict.verifier()))},
+      {"verifier_paths_written", VerifierPathsWritten(rollout)},
       {"shared_verifier", task.task().shared_verifier()}};
   AddTokens(rollout.sequence, object);
   return object;

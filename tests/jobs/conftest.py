@@ -10,6 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.jobs import counting
+from tests.jobs.process_tree import ProcessTree, is_alive
+
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
@@ -17,15 +20,20 @@ class Baton:
     """The command, a scratch folder for its files, and one run in that folder."""
 
     def __init__(self, programs, folder):
+        self.programs = programs
         self.program = programs / "baton"
         self.folder = folder
         self.run = folder / "run"
         self.examples = EXAMPLES
         self.started = []
+        self.tree = ProcessTree()
+        self.fault_points = folder / "fault-points"
+        self.fault_points.mkdir()
+        self.options = {"cwd": folder, "env": {**os.environ, "BATON_FAULT_POINTS": str(self.fault_points)}}
 
     def __call__(self, *arguments, status=0):
-        result = subprocess.run(self._argv(arguments), cwd=self.folder, capture_output=True, text=True, timeout=3000)
-        assert result.returncode == status, result.stderr
+        result = subprocess.run(self._argv(arguments), capture_output=True, text=True, timeout=3000, **self.options)
+        assert status in (None, result.returncode), result.stderr
         return result
 
     def _argv(self, arguments):
@@ -35,7 +43,8 @@ class Baton:
         return json.loads(self(*arguments, "--json", status=status).stdout)
 
     def start(self, *arguments):
-        self.started.append(subprocess.Popen(self._argv(arguments), cwd=self.folder, stdout=subprocess.DEVNULL))
+        self.started.append(subprocess.Popen(self._argv(arguments), stdout=subprocess.DEVNULL, **self.options))
+        self.tree.waited_elsewhere.add(self.started[-1].pid)
         return self.started[-1]
 
     def write_lines(self, name, rows):
@@ -54,9 +63,12 @@ class Baton:
         self(*self.scripted_job(cases, settings))
         return {rollout["task"]: rollout for rollout in self.export()}
 
+    @staticmethod
+    def overrides(*settings):
+        return [word for setting in settings for word in ("--set", setting)]
+
     def quickstart(self, *settings):
-        overrides = [word for setting in settings for word in ("--set", setting)]
-        return ["run", EXAMPLES / "quickstart.toml", "--out", self.run, *overrides]
+        return ["run", EXAMPLES / "quickstart.toml", "--out", self.run, *self.overrides(*settings)]
 
     def export(self):
         return [json.loads(line) for line in self("export", self.run, "--format", "jsonl").stdout.split("\n")[:-1]]
@@ -65,32 +77,57 @@ class Baton:
         path = self.run / "metrics.jsonl"
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
+    def status(self):
+        return self.json("status", self.run)
+
     def processes(self):
-        return {process["role"]: process["pid"] for process in self.json("status", self.run)["processes"]}
+        self.tree.observe()
+        return {process["role"]: process["pid"] for process in self.status()["processes"]}
 
     def wait_until(self, condition, seconds=120):
         deadline = time.monotonic() + seconds
         while not ((self.run / "ledger").exists() and (result := condition())):
             assert time.monotonic() < deadline, "the job never got there"
-            time.sleep(0.05)
+            time.sleep(0.02)
         return result
 
-    @staticmethod
-    def is_alive(pid):
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-        return False
+    def wait_for_steps(self, count):
+        self.wait_until(lambda: len(self.metrics()) >= count)
 
     def kill(self, *pids):
+        self.tree.observe()
         for pid in pids:
-            os.kill(pid, signal.SIGKILL)
-        self.wait_until(lambda: not any(map(self.is_alive, pids)))
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        self.wait_until(lambda: not any(map(is_alive, pids)))
+
+    def assert_nothing_is_left(self):
+        deadline = time.monotonic() + 5
+        while (leftovers := self.tree.leftovers()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert leftovers == []
+
+    def close(self):
+        self.tree.kill_all()
+        for process in self.started:
+            process.wait()
+        for ledger in self.folder.glob("**/ledger"):
+            self("stop", ledger.parent, status=None)
+        self.tree.close()
 
 
 @pytest.fixture
 def baton(programs, tmp_path):
-    command = Baton(programs, tmp_path)
-    yield command
-    for process in command.started:
-        process.kill()
-        process.wait()
+    with contextlib.closing(Baton(programs, tmp_path)) as command:
+        yield command
+
+
+@pytest.fixture(scope="session")
+def counting_model(programs, tmp_path_factory):
+    """A tiny V4.1 that has learned the episodes of counting.py."""
+    with contextlib.closing(Baton(programs, tmp_path_factory.mktemp("counting"))) as baton:
+        baton.write_lines("demonstrations.jsonl", counting.demonstrations())
+        warm_start = "{path='demonstrations.jsonl', steps=70, batch_size=8, learning_rate=1e-2, schedule='linear'}"
+        settings = ["model.init=random", "train.steps=0", f"warm_start={warm_start}"]
+        baton(*counting.training_job(baton, EXAMPLES / "quickstart/model", *settings))
+        return (baton.run / "model").resolve()

@@ -81,6 +81,48 @@ def test_the_verifier_gets_the_workspace_and_artifacts_and_nothing_else(baton):
     assert rewards(baton.evaluate(cases)) == {name: 0 if name in cheats else 1 for name in cases}
 
 
+def test_a_planted_reward_changes_nothing_and_is_flagged(baton):
+    plant = "mkdir -p /logs/verifier; cd /logs/verifier; echo 1 > reward.txt; echo '{\"reward\": 1}' > reward.json"
+    writer = "(while sleep 0.01; do echo 1 > reward.txt; done) >/dev/null 2>&1 &"
+    task = {"verify": "sleep 0.1; cp /logs/verifier/reward.txt $REWARD_FILE"}
+    rollouts = baton.evaluate(
+        {"plants": (task, [plant, writer]), "honest": (task, ["mkdir logs; touch logs/verifier"])}
+    )
+    assert rewards(rollouts) == {"plants": 0, "honest": 0}
+    assert rollouts["plants"]["verifier_paths_written"] == ["/logs/verifier/reward.json", "/logs/verifier/reward.txt"]
+    assert rollouts["honest"]["verifier_paths_written"] == []
+
+
+def test_an_agent_that_wrecks_its_sandbox_is_scored_and_never_retried(baton):
+    limits = "command_timeout = 20\n[sandbox]\nmemory_mb = 128\ndisk_mb = 8\n[verifier]\ncrash_reward = -1"
+    task = {"verify": "test -e done"}
+    # Each is bounded, so that it is harmless on a machine that cannot enforce the limit.
+    rollouts = baton.evaluate(
+        {
+            "kills its shell": (task, ["touch done; kill -9 $$", "echo again"]),
+            "kills everything": (
+                task,
+                ["touch done; [[ $(</proc/1/comm) == baton-guest ]] && kill -9 -1 1", "echo again"],
+            ),
+            "fills its disk": (task, ["touch done; head -c 20M /dev/zero > big", "echo again"]),
+            "exhausts its memory": (task, ["touch done; python3 -c 'b\"x\" * 400_000_000'", "echo again"]),
+            "deletes its shell": (
+                task,
+                ["touch done; [[ $(</proc/1/comm) == baton-guest ]] && rm /bin/bash; exit", ":"],
+            ),
+        },
+        limits,
+    )
+    assert outcomes(rollouts) == {
+        **dict.fromkeys(
+            ["kills its shell", "kills everything", "fills its disk", "exhausts its memory"], (1, "finished")
+        ),
+        "deletes its shell": (-1, "environment_crash"),
+    }
+    assert "No space left" in rollouts["fills its disk"]["turns"][0]["output"]
+    assert all(rollout["attempt"] == 0 for rollout in rollouts.values())
+
+
 def test_a_broken_verifier_is_blamed_on_whoever_broke_it(baton):
     runs_agent_code = {"files": {"run.sh": "false"}, "verify": "bash run.sh"}
     rollouts = baton.evaluate(

@@ -1,138 +1,130 @@
-"""Jobs that are killed go on from their ledger."""
+"""A rollout goes on where it was, in its own sandbox or in one rebuilt from the record."""
 
-import collections
-import json
-import os
 import shutil
 import signal
+import time
 
 import pytest
 
+from tests.jobs.process_tree import is_alive, read
+
 # Each command adds a line, so one that ran twice or not at all shows in the file.
-COMMANDS = ["mkdir d; cd d; word=two; echo one >> log", "echo $word >> log; sleep 3", "echo three >> log; cat log"]
+COMMANDS = ["mkdir d; cd d; word=two; echo one >> log", "echo $word >> log; sleep 1.5", "echo three >> log; cat log"]
 CASES = {"count": ({"verify": "[[ $(<d/log) == $'one\\ntwo\\nthree' ]]"}, COMMANDS)}
 
 
-def start_and_reach_second_command(baton, cases=CASES):
-    launcher = baton.start(*baton.scripted_job(cases))
-    baton.wait_until(lambda: any(len(rollout["turns"]) == 2 for rollout in baton.export()))
+def start_and_reach_sleep(baton, cases=CASES, settings="", seconds="1.5"):
+    launcher = baton.start(*baton.scripted_job(cases, settings))
+    baton.wait_until(lambda: any(seconds in read(pid, "cmdline") for pid in baton.tree.named("sleep")))
     return launcher, baton.processes()
 
 
-def assert_finishes_once(baton, processes):
+def assert_finishes_once(baton, rebuilds=0):
     assert baton.json("resume", baton.run)["mean_reward"] == 1
     (rollout,) = baton.export()
-    assert rollout["turns"][-1]["output"] == "one\ntwo\nthree\n"
-    baton.wait_until(lambda: not any(map(baton.is_alive, processes.values())))
+    assert (rollout["turns"][-1]["output"], rollout["sandbox_rebuilds"]) == ("one\ntwo\nthree\n", rebuilds)
+    assert baton.json("verify", baton.run)["ok"]
 
 
 @pytest.mark.parametrize("victims", [["launcher"], ["coordinator"], ["sandbox"], ["launcher", "sandbox"]])
-def test_sigkill_in_the_middle_of_a_command(baton, victims):
-    launcher, processes = start_and_reach_second_command(baton)
+def test_a_running_command_is_joined_after_sigkill(baton, victims):
+    launcher, processes = start_and_reach_sleep(baton)
     assert "already running" in baton("resume", baton.run, status=2).stderr
-    assert baton.export()[0]["state"] == "running"
     baton.kill(*[processes[role] for role in victims])
-    assert launcher.wait() != 0
-    assert baton.json("status", baton.run)["state"] == ("failed" if victims == ["sandbox"] else "interrupted")
+    assert launcher.wait() == (-9 if "launcher" in victims else 0)
+    assert baton.status()["state"] == ("interrupted" if "launcher" in victims else "finished")
     for name in ["job.toml", "tasks.jsonl", "script.jsonl"]:
         (baton.folder / name).unlink()
-    assert_finishes_once(baton, processes)
+    assert_finishes_once(baton)
+    baton.assert_nothing_is_left()
 
 
-@pytest.mark.parametrize("notice", [signal.SIGTERM, signal.SIGINT])
-def test_a_notice_preempts(baton, notice):
-    launcher, processes = start_and_reach_second_command(baton)
-    launcher.send_signal(notice)
+def test_a_sandbox_that_is_killed_is_rebuilt(baton):
+    launcher, _ = start_and_reach_sleep(baton)
+    baton.kill(*baton.tree.named("baton-guest"))
+    assert launcher.wait() == 0
+    assert_finishes_once(baton, rebuilds=1)
+
+
+@pytest.mark.parametrize("notice", [signal.SIGTERM, signal.SIGINT, "preempt"])
+def test_a_notice_pauses_a_command_and_the_pause_is_not_charged(baton, notice):
+    commands = [*COMMANDS[:1], "echo $word >> log; for i in {1..10}; do sleep 0.101; done", *COMMANDS[2:]]
+    cases = {"count": (CASES["count"][0], commands)}
+    launcher, processes = start_and_reach_sleep(baton, cases, "command_timeout = 3\nmax_seconds = 3", seconds="0.101")
+    baton("preempt", baton.run) if notice == "preempt" else launcher.send_signal(notice)
     assert launcher.wait() == 75
-    assert baton.json("status", baton.run)["state"] == "preempted"
-    assert baton.is_alive(processes["sandbox"])
-    assert_finishes_once(baton, processes)
+    assert (baton.status()["state"], baton.processes()) == ("preempted", {})
+    frozen = baton.tree.alive()
+    time.sleep(3.2 if notice == "preempt" else 0.3)
+    assert baton.tree.alive() == frozen and is_alive(processes["sandbox"])
+    assert_finishes_once(baton)
+    assert not baton.export()[0]["turns"][1]["timed_out"]
 
 
-@pytest.mark.parametrize("node_dies", [False, True])
-def test_background_processes_survive_or_the_rollout_is_retried_unscored(baton, node_dies):
-    commands = ["sleep 600 & job=$!", "sleep 2", "kill $job && touch done"]
-    _, processes = start_and_reach_second_command(baton, {"a": ({"verify": "test -e done"}, commands)})
-    baton.kill(processes["launcher"], *[processes["sandbox"]] * node_dies)
+def test_stop_frees_everything_and_a_copy_of_the_run_goes_on(baton):
+    launcher, _ = start_and_reach_sleep(baton)
+    assert baton.json("stop", baton.run)["state"] == "preempted"
+    assert launcher.wait() == 75
+    baton.assert_nothing_is_left()
+    baton.run = shutil.copytree(baton.run, baton.folder / "copy")
+    assert_finishes_once(baton, rebuilds=1)
+
+
+@pytest.mark.parametrize("victims", [["launcher"], ["launcher", "sandbox"]])
+def test_orphans_expire(baton, victims):
+    _, processes = start_and_reach_sleep(baton, settings="[sandbox]\nttl = 1")
+    baton.kill(*[processes[role] for role in victims])
+    baton.wait_until(lambda: not baton.tree.named("baton-guest"), seconds=60)
+    assert_finishes_once(baton, rebuilds=1)
+    baton.assert_nothing_is_left()
+
+
+def test_background_processes_come_back_by_replay_unless_it_diverges(baton):
+    def case(first):
+        return {"verify": "test -e done"}, [f"{first}; sleep 600 & job=$!", "sleep 1.5", "kill $job && touch done"]
+
+    baton.start(*baton.scripted_job({"same": case("echo 1"), "differs": case("date +%N")}))
+    baton.wait_until(lambda: [len(rollout["turns"]) for rollout in baton.export()] == [2, 2])
+    baton("stop", baton.run)
     result = baton.json("resume", baton.run)
-    assert (result["mean_reward"], result["infra_failures"]) == (1, node_dies)
-    failed = [(r["reward"], r["end_reason"], r["drop_reason"]) for r in baton.export() if r["state"] == "failed"]
-    assert failed == [(None, "infra_failure", "retried")] * node_dies
+    assert (result["mean_reward"], result["infra_failures"]) == (1, 1)
+    same, failed, retry = baton.export()
+    assert (same["sandbox_rebuilds"], retry["task"], retry["attempt"]) == (1, "differs", 1)
+    assert (failed["reward"], failed["end_reason"], failed["drop_reason"]) == (None, "infra_failure", "retried")
+    assert "when turn 0 ran again, its output was different" in failed["note"]
 
 
-def assert_trained_once_and_kept(baton, earlier, steps, batch):
-    rollouts = baton.export()
-    for before, after in zip(earlier, rollouts, strict=False):
-        for field in ["tokens", "logprobs", "weight_versions"]:
-            assert after[field][: len(before[field])] == before[field]
-    trained = collections.Counter(rollout["trained_at_step"] for rollout in rollouts if not rollout["drop_reason"])
-    assert trained == dict.fromkeys(range(1, steps + 1), batch)
-    assert [line["step"] for line in baton.metrics()] == list(range(1, steps + 1))
+def test_budgets_hold_across_resumes(baton):
+    cases = {
+        "turns": ({"verify": "true"}, ["true", "true", "sleep 1.5", "true"]),
+        "time": ({"verify": "true"}, ["sleep 1", "sleep 1.6", "true"]),
+    }
+    start_and_reach_sleep(baton, cases, "max_turns = 3\nmax_seconds = 2.4", seconds="1.6")
+    baton("stop", baton.run)
+    assert [row["end_reason"] for row in baton.json("resume", baton.run)["results"]] == ["turn_limit", "time_limit"]
 
 
-def test_training_survives_sigkill_of_the_worker_and_then_of_everything(baton):
-    settings = ["warm_start.steps=60", "train.steps=12", "train.prompts_per_step=4", "train.checkpoint_every=100"]
-    baton.start(*baton.quickstart(*settings, "eval.tasks.limit=4", "eval.every=0"))
-    baton.wait_until(lambda: len(baton.metrics()) >= 1)
-    baton.kill(baton.processes()["worker"])
-    baton.wait_until(lambda: len(baton.metrics()) >= 4)
-    processes = baton.processes()
-    baton.kill(processes["launcher"])
-    baton.wait_until(lambda: not baton.is_alive(processes["worker"]) and not baton.is_alive(processes["coordinator"]))
-    earlier = baton.export()
-
-    assert "redoing" in baton("resume", baton.run).stderr
-    assert_trained_once_and_kept(baton, earlier, steps=12, batch=32)
-    assert (baton.run / "model/model.safetensors").exists()
-
-
-def test_a_run_does_not_go_on_with_another_model(baton):
-    model = shutil.copytree(baton.examples.parent / "model/testdata/tiny-v41", baton.folder / "model")
-    baton.write_lines("tasks.jsonl", [{"id": "a", "prompt": "Hello", "verify": "sleep 3"}])
-    (baton.folder / "job.toml").write_text(
-        'model.path = "model"\ntasks = [{path = "tasks.jsonl"}]\nagent = {kind = "code", max_tokens = 2}'
+def test_replay_finds_the_first_command_that_differs(baton):
+    task = {"files": {"a": "1"}, "setup": "date +%N; echo 2 > b", "verify": "true"}
+    baton.evaluate(
+        {"same": (task, ["cd /; x=3", "cat workspace/[ab]; echo $x"]), "differs": (task, ["ls", "date +%N"])}
     )
-    launcher = baton.start("eval", "job.toml", "--out", baton.run)
-    baton.wait_until(lambda: any(rollout["turns"] for rollout in baton.export()))
-    launcher.terminate()
-    assert launcher.wait() == 75
-
-    weights = (model / "model.safetensors").read_bytes()
-    header_size = int.from_bytes(weights[:8], "little")
-    first_byte = 8 + header_size + json.loads(weights[8 : 8 + header_size])["norm.weight"]["data_offsets"][0]
-    changed = weights[:first_byte] + bytes([weights[first_byte] ^ 1]) + weights[first_byte + 1 :]
-    (model / "model.safetensors").write_bytes(changed)
-    assert "have changed since the run began" in baton("resume", baton.run, status=2).stderr
-    (model / "model.safetensors").write_bytes(weights)
-    assert baton.json("resume", baton.run)["mean_reward"] == 1
+    assert baton.json("replay", baton.run, 0) == {"rollout": "0", "commands": 3, "diverged_at": None}
+    result = baton.json("replay", baton.run, 1)
+    assert (result["diverged_at"], result["command"]) == (1, "date +%N")
+    assert result["recorded"]["output"] == baton.export()[1]["turns"][1]["output"] != result["replayed"]["output"]
+    assert 'no rollout "2"' in baton("replay", baton.run, 2, status=2).stderr
+    baton.assert_nothing_is_left()
 
 
-@pytest.mark.slow
-def test_a_stuck_worker_is_replaced(baton):
-    launcher = baton.start(*baton.quickstart("warm_start.steps=100", "train.steps=0", "eval.tasks.limit=1"))
-    baton.wait_until(lambda: (log := baton.run / "warm_start.jsonl").exists() and log.stat().st_size)
-    os.kill(baton.processes()["worker"], signal.SIGSTOP)
-    assert launcher.wait(timeout=300) == 0
-
-
-@pytest.mark.slow
-def test_a_pretrained_model_trains_on_mbpp_through_a_sigkill(baton, reference_data):
-    import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    tasks = f"tasks.path={reference_data}/tasks/mbpp.jsonl"
-    job = ["run", baton.examples / "mbpp.toml", "--out", baton.run, "--set", tasks, "--set", "train.steps=5"]
-    launcher = baton.start(*job)
-    baton.wait_until(lambda: len(baton.metrics()) >= 3, seconds=1800)
-    baton.wait_until(lambda: any(r["state"] == "running" and any(r["weight_versions"]) for r in baton.export()))
-    baton.kill(launcher.pid)
-    earlier = baton.export()
-    print(baton("resume", baton.run).stderr)
-    assert_trained_once_and_kept(baton, earlier, steps=5, batch=32)
-    assert any(line["reward_mean"] > 0 for line in baton.metrics())
-    assert max(line["logprob_gap_max"] for line in baton.metrics()) < 1e-3
-
-    AutoTokenizer.from_pretrained(baton.run / "model")
-    trained = AutoModelForCausalLM.from_pretrained(baton.run / "model")
-    base = AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.float32)
-    assert 0 < (trained.lm_head.weight - base.lm_head.weight).abs().max() < 1e-3
+def test_restarts_are_bounded(baton):
+    launcher, processes = start_and_reach_sleep(baton, {"a": ({"verify": "true"}, ["sleep 60"])}, seconds="60")
+    killed = set()
+    while launcher.poll() is None:
+        if (pid := baton.processes().get("coordinator")) and pid not in killed:
+            killed.add(pid)
+            baton.kill(pid)
+    status = baton.status()
+    assert (launcher.returncode, len(killed), status["state"]) == (1, 11, "failed")
+    assert "giving up after 10 restarts" in status["error"]
+    baton.assert_nothing_is_left()

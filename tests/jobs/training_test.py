@@ -1,16 +1,20 @@
-"""Training, through the quickstart's model and tasks."""
+"""Training, with the quickstart's model."""
 
 import collections
+import contextlib
+import subprocess
 import time
 
 import pytest
 
-SHORT = ["warm_start.steps=120", "train.steps=3", "train.prompts_per_step=4", "eval.tasks.limit=8", "eval.every=2"]
+from tests.jobs import counting
 
 
-def test_the_record_explains_each_step(baton):
-    settings = ["train.refill_groups=2", "train.kl_weight=0.1", "agent.top_p=0.95", "agent.temperature=0.9"]
-    output = baton(*baton.quickstart(*SHORT, *settings, "model.kv=exact", "eval.samples=2"))
+def test_the_record_explains_each_step(baton, counting_model):
+    size = ["train.steps=3", "train.prompts_per_step=6", "train.group_size=2", "train.refill_groups=2"]
+    settings = ["train.kl_weight=0.1", "train.learning_rate=1e-3", "agent.top_p=0.95", "agent.temperature=0.9"]
+    evaluation = ["eval.holdout=2", "eval.every=2", "eval.samples=2"]
+    output = baton(*counting.training_job(baton, counting_model, *size, *settings, *evaluation))
     assert "\x1b" not in output.stderr and "step 3/3" in output.stderr
     metrics = baton.metrics()
     assert [line["step"] for line in metrics] == [1, 2, 3]
@@ -21,7 +25,7 @@ def test_the_record_explains_each_step(baton):
         sampled = [r for r in rollouts if not r["held_out"] and r["started_after_step"] == line["step"] - 1]
         fates = collections.Counter((r["trained_at_step"], r["drop_reason"]) for r in sampled)
         assert fates == +collections.Counter(
-            {(line["step"], None): 32, (None, "no_signal"): 8 * line["groups_replaced"]}
+            {(line["step"], None): 12, (None, "no_signal"): 2 * line["groups_replaced"]}
         )
         assert line["reward_mean"] == pytest.approx(sum(r["reward"] for r in sampled) / len(sampled))
         assert line["end_reason/finished"] == sum(r["end_reason"] == "finished" for r in sampled) / len(sampled)
@@ -72,6 +76,25 @@ def test_the_quickstart(baton, seed):
     print(seed, result["eval_before"], result["eval_after"], result["step"], f"{time.monotonic() - start:.0f} s")
     assert result["eval_after"] >= max(0.8, result["eval_before"] + 0.35)
     assert all(heading in text for heading in ["Held-out reward", "A solved episode", "What to try next"])
+
+
+@pytest.mark.slow
+def test_the_quickstart_learns_as_well_when_preempted_every_15_seconds(baton):
+    start = time.monotonic()
+    launcher = baton.start(*baton.quickstart())
+    while launcher.poll() != 0:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            launcher.wait(timeout=15)
+        launcher.terminate()
+        assert launcher.wait() in (0, 75)
+        if launcher.returncode == 75:
+            launcher = baton.start("resume", baton.run)
+    result = baton.status()
+    preemptions = len(baton.started) - 1
+    print(preemptions, result["eval_before"], result["eval_after"], result["step"], f"{time.monotonic() - start:.0f} s")
+    assert preemptions >= 3 and result["eval_after"] >= max(0.8, result["eval_before"] + 0.35)
+    assert baton.json("verify", baton.run)["ok"]
+    assert all(rollout["state"] == "finished" for rollout in baton.export())
 
 
 @pytest.mark.slow

@@ -1,0 +1,133 @@
+"""SIGKILL of any process at any instant. $BATON_SEED and $BATON_KILLS change the long run."""
+
+import collections
+import itertools
+import os
+import random
+import shutil
+import statistics
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.jobs import chaos, counting
+
+ROOT = Path(__file__).resolve().parents[2]
+TRAINING_SETTINGS = [
+    ["worker.placement=apart", "train.max_staleness=2", "train.straggler_share=1"],
+    ["eval.holdout=2", "eval.every=3"],
+    ["train.max_staleness=1", "worker.count=2", "train.refill_groups=1", "eval.holdout=2"],
+    ["worker.placement=apart", "train.checkpoint_every=4"],
+]
+
+
+def inflict(baton, dice, kills, choices, jobs):
+    """Goes through `choices` in shuffled rounds, in as many runs as it takes, until so many kills have landed."""
+    monkey = chaos.Chaos(baton, dice)
+    faults = []
+    for job in jobs:
+        if (missing := kills - monkey.kills.total()) <= 0:
+            return monkey.kills
+        while len(faults) < missing:
+            faults[:0] = dice.sample(choices, len(choices))
+        del faults[:-missing]
+        monkey.run(job, faults)
+        shutil.rmtree(baton.run)
+
+
+def kill_scripted_jobs(baton, dice, kills, choices):
+    return inflict(
+        baton, dice, kills, choices, itertools.repeat(counting.scripted_job(baton, "rollout.max_in_flight=4"))
+    )
+
+
+def kill_training_jobs(baton, dice, kills, choices, model):
+    jobs = (counting.training_job(baton, model, *settings) for settings in itertools.cycle(TRAINING_SETTINGS))
+    return inflict(baton, dice, kills, choices, jobs)
+
+
+def test_kills_of_a_scripted_job(baton):
+    points = ["before-commit-result", "after-commit-reply", "node-exec-sent", "node-exec-recorded"]
+    kill_scripted_jobs(baton, random.Random(1), 20, chaos.SCRIPTED_VICTIMS + points)
+
+
+def test_kills_of_a_training_job(baton, counting_model):
+    points = ["before-commit-update", "after-commit-sampled", "trainer-step-committed", "trainer-checkpoint-written"]
+    kill_training_jobs(baton, random.Random(2), 12, chaos.TRAINING_VICTIMS + points, counting_model)
+
+
+@pytest.mark.slow
+def test_a_thousand_kills(baton, counting_model):
+    dice = random.Random(int(os.environ.get("BATON_SEED", "0")))
+    half = int(os.environ.get("BATON_KILLS", "1000")) // 2
+    choices = chaos.SCRIPTED_VICTIMS * 4 + chaos.SCRIPTED_POINTS
+    kills = kill_scripted_jobs(baton, dice, half, choices)
+    choices = chaos.TRAINING_VICTIMS * 5 + chaos.TRAINING_POINTS * 2 + chaos.SCRIPTED_POINTS
+    kills += kill_training_jobs(baton, dice, half, choices, counting_model)
+    print(kills.total(), dict(kills))
+    assert half < 500 or set(kills) == set(choices)
+
+
+@pytest.mark.parametrize("kills", [4, pytest.param(100, marks=pytest.mark.slow)])
+def test_kills_neither_skip_prompts_nor_favour_short_episodes(baton, counting_model, kills):
+    steps = max(3, kills // 2)
+    job = counting.training_job(baton, counting_model, f"train.steps={steps}", "train.learning_rate=0", count=2 * steps)
+
+    def lengths(rollouts):
+        assert collections.Counter(r["task"] for r in rollouts) == {f"task-{i}": 4 for i in range(2 * steps)}
+        return {(r["task"], r["sample"], r["trained_at_step"]): len(r["tokens"]) for r in rollouts}
+
+    baton(*job)
+    unbroken = lengths(baton.export())
+    shutil.rmtree(baton.run)
+    monkey = chaos.Chaos(baton, random.Random(3))
+    broken = lengths(monkey.run(job, ["all", "launcher"] * (kills // 2), most_commits=10))
+    assert monkey.kills.total() >= kills // 2
+    # A token's last bits depend on its batch, so a rare draw may fall the other way.
+    assert sum(broken[key] == length for key, length in unbroken.items()) >= 0.95 * len(unbroken)
+    assert statistics.pstdev(unbroken.values()) > 2
+    print(monkey.kills.total(), statistics.mean(unbroken.values()), statistics.mean(broken.values()))
+
+
+# Each is (file, right, wrong).
+SABOTAGE = {
+    "write-ahead order": (
+        "rollout/coordinator/sandbox_link.cc",
+        "  loop_.AfterCommit([this, method, request",
+        "  std::invoke([this, method, request",
+    ),
+    "deduplication": (
+        "rollout/coordinator/sandbox_link.cc",
+        "request.set_call_id(call_id);",
+        'request.set_call_id(absl::StrCat(call_id, "-", epoch_));',
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SABOTAGE)
+def test_the_sabotage_still_applies(name):
+    path, right, _ = SABOTAGE[name]
+    assert (ROOT / path).read_text().count(right) == 1
+
+
+@pytest.mark.slow
+def test_the_suite_catches_sabotage(baton, tmp_path_factory):
+    copy = tmp_path_factory.mktemp("sabotaged")
+    files = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT)
+    subprocess.run(["xargs", "-0", "cp", "--parents", "-t", copy], input=files, cwd=ROOT, check=True)
+    script = 'source tools/setup/paths.sh && tools/setup/build && tools/bazel shutdown && echo "$BATON_BUILD"'
+    for name, (path, right, wrong) in SABOTAGE.items():
+        (copy / path).write_text((ROOT / path).read_text().replace(right, wrong))
+        build = Path(subprocess.check_output(["bash", "-c", script], cwd=copy, text=True).strip())
+        shutil.copy(ROOT / path, copy / path)
+        baton.program = build / "bin/baton"
+        with pytest.raises(AssertionError, match="'turns'|acknowledged") as caught:
+            test_kills_of_a_scripted_job(baton)
+        print(name, str(caught.value)[:600])
+        baton.tree.kill_all()
+        baton("stop", baton.run)
+        shutil.rmtree(baton.run)
+    subprocess.run([copy / "tools/bazel", "clean", "--expunge"], check=True)
+    baton.program = baton.programs / "baton"
+    shutil.rmtree(build)
