@@ -79,6 +79,7 @@ cc_test(
         "pause_test.cc",
         "restart_test.cc",
     ],
+    shard_count = 2,  # Much of their time is spent waiting.
     deps = [
         "//proto:node_state",
         "//sandbox/testing:fixture",

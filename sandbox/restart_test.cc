@@ -75,7 +75,7 @@ TEST_P(RestartTest, AdoptsProcessesShellBaselineLimitsAndCallIds) {
   EXPECT_TRUE(after.SerializeAsString() == before.SerializeAsString());
   EXPECT_THAT(node_.Exec("box", "last", Script("other")), IsBadInput("another command"));
   EXPECT_THAT(node_.Exec("box", "first", first), StatusIs(kAlreadyExists));
-  const proto::ExecResult next = Run("rm doomed; echo $A >new; cat new; jobs -r | wc -l");
+  const proto::ExecResult next = Run("rm doomed; echo $A >new; cat new; chmod 0 new; jobs -r | wc -l");
   EXPECT_EQ(next.output(), "1\n1\n");
   EXPECT_THAT(Paths(next), ElementsAre("/workspace/doomed", "/workspace/new"));
   proto::Command fresh = Script("echo $GIVEN; head -c 2M /dev/zero >big");

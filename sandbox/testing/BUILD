@@ -44,6 +44,17 @@ cc_library(
 )
 
 cc_binary(
+    name = "restart_cost",
+    srcs = ["restart_cost.cc"],
+    copts = ["-O0"],
+    deps = [
+        ":host_view",
+        ":node_process",
+        "//base:clock",
+    ],
+)
+
+cc_binary(
     name = "rollout_cost",
     srcs = ["rollout_cost.cc"],
     copts = ["-O0"],

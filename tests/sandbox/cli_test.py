@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -25,6 +26,19 @@ def program(request, programs):
 
 def run(program, *arguments, **options):
     return subprocess.run([*program, "sandbox", "run", *arguments], capture_output=True, timeout=120, **options)
+
+
+def children(pid):
+    return [int(word) for word in subprocess.check_output(["pgrep", "-P", str(pid)]).split()]
+
+
+def is_running(pid):
+    return subprocess.run(["ps", "-o", "state=", str(pid)], capture_output=True).stdout.strip() not in (b"", b"Z")
+
+
+def cgroups_of(pid):
+    folders = [name for _, names, _ in os.walk("/sys/fs/cgroup") for name in names]
+    return [name for name in folders if name.startswith(f"baton-sandboxes-{pid}-")]
 
 
 def test_arguments_arrive_as_given(program):
@@ -79,8 +93,21 @@ def test_interruption_leaves_no_cgroup(program, ending):
         else:
             process.send_signal(ending)  # Nothing reads its output, so it may be blocked in a write.
         assert process.wait(timeout=60) == 128 + ending
-    folders = [name for _, names, _ in os.walk("/sys/fs/cgroup") for name in names]
-    assert not [name for name in folders if name.startswith(f"baton-sandboxes-{process.pid}-")]
+    assert not cgroups_of(process.pid)
+
+
+def test_sigkill_ends_the_sandbox_and_the_next_run_removes_its_cgroups(program):
+    with subprocess.Popen([*program, "sandbox", "run", "--", "yes"], stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"y\n"
+        [spawner] = children(process.pid)
+        [guest] = children(spawner)
+        process.kill()
+    deadline = time.monotonic() + 60
+    while is_running(spawner) or is_running(guest):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    assert run(program, "--", "true").returncode == 0
+    assert not cgroups_of(process.pid)
 
 
 def test_a_folder_is_an_image_that_is_never_written(programs, tmp_path):
