@@ -58,8 +58,7 @@ class Sandbox {
   // changes are recorded. Without this call, the first command reports a failure to write them as a crash.
   absl::Status SetBaseline();
 
-  // `command` has passed CheckCommand. Calls count from 1. The last number again joins that command, or gets its
-  // outcome.
+  // `command` has passed CheckCommand. Calls count from 1, and the last one's number joins it and runs nothing.
   absl::StatusOr<proto::ExecResult> Exec(const proto::Command& command, int64_t call = 1);
 
   // Runs a program without a shell, handing over all of its output as it comes. The result's own output is set only if

@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <climits>
-#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -29,6 +29,12 @@ std::string ReadOrEmpty(const fs::path& file) { return ReadFile(file).value_or("
 
 std::set<std::string> ReadRecord(const fs::path& record) {
   return absl::StrSplit(ReadOrEmpty(record), '\n', absl::SkipEmpty());
+}
+
+// A failure is made good, or reported, when the whole record is written.
+void AppendToRecord(const fs::path& record, const std::string& tree) {
+  const UniqueFd fd(::open(record.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+  if (fd.valid()) WriteAll(fd.get(), "\n" + tree).IgnoreError();
 }
 
 std::vector<fs::path> Subfolders(const fs::path& path) {
@@ -125,8 +131,9 @@ std::optional<CgroupFolder> CgroupTree::MakeFolder(const fs::path& parent, bool 
   RemoveAbandonedTrees(parent);
   // Until it is locked, another process may take the new folder for an abandoned one.
   for (int attempt = 0; attempt < 10; ++attempt) {
-    std::string path = parent / absl::StrCat(kTreePrefix, ::getpid(), "-XXXXXX");
-    if (::mkdtemp(path.data()) == nullptr) break;
+    const std::string path = parent / absl::StrCat(kTreePrefix, ::getpid(), "-", absl::ToUnixNanos(MonotonicNow()));
+    AppendToRecord(record_, path);  // First, since a successor may start in another cgroup and not look here.
+    if (::mkdir(path.c_str(), 0700) != 0) break;
     if (UniqueFd lock = Lock(path, LOCK_NB); lock.valid() && ::access(path.c_str(), F_OK) == 0) {
       own_.emplace(path, std::move(lock));
       return CgroupFolder{path, v2};

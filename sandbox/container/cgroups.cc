@@ -114,8 +114,10 @@ absl::Status Cgroup::SetFrozen(bool frozen) const {
 }
 
 void Cgroup::AwaitFrozen(absl::Time deadline) const {
-  RetryUntil(deadline,
-             [&] { return !absl::StrContains(ReadFile(FreezerFile("cgroup.events")).value_or(""), "frozen 0"); });
+  const auto says = [&](const char* file, const char* text) {
+    return absl::StrContains(ReadFile(FreezerFile(file)).value_or(""), text);
+  };
+  RetryUntil(deadline, [&] { return !says("cgroup.events", "frozen 0") || says("cgroup.freeze", "0"); });
 }
 
 UniqueFd Cgroup::OpenMemoryCounters() const {

@@ -77,7 +77,7 @@ class Cgroup {
   // These three need `can_freeze`. A thread of the sandbox joins the freezer by writing "0" to its entrance.
   absl::StatusOr<UniqueFd> OpenFreezerEntrance() const;
   absl::Status SetFrozen(bool frozen) const;
-  // Returns once no process runs, or at `deadline` of MonotonicNow if one is stuck in the kernel.
+  // Returns once no process runs or it is thawed, or at `deadline` of MonotonicNow if one is stuck in the kernel.
   void AwaitFrozen(absl::Time deadline) const;
 
   // For guest::ReadOutOfMemoryKills. Invalid without the memory controller.
