@@ -1,4 +1,4 @@
-"""`baton bench grpo` at a size that says nothing about speed."""
+"""`baton bench` runs and reports. Nothing here says anything about speed."""
 
 import json
 import os
@@ -24,7 +24,22 @@ def test_reports_both_rows(programs, pytestconfig):
         assert "GRPOTrainer" in row["peer_name"]
 
 
-@pytest.mark.parametrize("arguments", [[], ["nothing"], ["grpo", "--steps=0"], ["grpo", "--peer-micro-batch=3"]])
+@pytest.mark.slow
+def test_resume_runs_every_part(programs, pytestconfig):
+    result = bench(programs, pytestconfig.rootpath, "resume", "--json")
+    assert result.returncode == 0, result.stderr
+    rows = {row["name"]: row for row in json.loads(result.stdout)["rows"]}
+    assert rows["tokens_generated_again"]["ours"] == 0 < rows["tokens_generated_again"]["peer"]
+    assert rows["async_samples"]["ratio"] == pytest.approx(
+        rows["async_samples"]["ours"] / rows["async_samples"]["peer"]
+    )
+    assert rows["notice_to_free"]["peer"] is rows["notice_to_free"]["ratio"] is None
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [[], ["nothing"], ["grpo", "--steps=0"], ["grpo", "--peer-micro-batch=3"], ["resume", "--only=nothing"]],
+)
 def test_bad_usage_exits_2(programs, pytestconfig, arguments):
     result = bench(programs, pytestconfig.rootpath, *arguments)
     assert (result.returncode, result.stdout) == (2, "")

@@ -8,6 +8,24 @@ cc_library(
     deps = ["//inference:engine"],
 )
 
+cc_library(
+    name = "figures",
+    srcs = [
+        "measure.cc",
+        "report.cc",
+    ],
+    hdrs = [
+        "measure.h",
+        "report.h",
+    ],
+    copts = ["-O0"],
+    visibility = [":__subpackages__"],
+    deps = [
+        "//base:files",
+        "//base:json",
+    ],
+)
+
 cc_binary(
     name = "baton-bench",
     srcs = [
@@ -16,19 +34,19 @@ cc_binary(
         "main.cc",
         "peer_process.cc",
         "peer_process.h",
-        "report.cc",
-        "report.h",
     ],
     # Only the engine and the trainer are timed.
     copts = ["-O0"],
     visibility = ["//tools:__pkg__"],
     deps = [
+        ":figures",
         ":sample_batch",
         "//base:exceptions",
         "//base:json",
         "//base:random",
         "//base:subprocess",
         "//inference:threads",
+        "//tools/bench/resume:resume_bench",
         "//trainer",
     ],
 )

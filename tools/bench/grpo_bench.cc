@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <memory>
 #include <string>
@@ -16,6 +15,7 @@
 #include "inference/engine.h"
 #include "inference/threads.h"
 #include "model/model.h"
+#include "tools/bench/measure.h"
 #include "tools/bench/peer_process.h"
 #include "tools/bench/sample_batch.h"
 #include "trainer/trainer.h"
@@ -83,19 +83,6 @@ absl::StatusOr<double> Step(int step, const Model& model, Engine& engine, Traine
   return absl::ToDoubleSeconds(sampling);
 }
 
-absl::StatusOr<double> PeakResidentGibibytes(pid_t pid) {
-  ASSIGN_OR_RETURN(const std::string status, ReadFile(absl::StrCat("/proc/", pid, "/status")));
-  constexpr std::string_view kField = "VmHWM:";
-  const size_t at = status.find(kField);
-  if (at == std::string::npos) return absl::InternalError("the kernel does not report peak memory");
-  return std::strtod(status.c_str() + at + kField.size(), nullptr) / (1 << 20);
-}
-
-double Median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 absl::StatusOr<PeerProcess> StartTrl(const GrpoBenchOptions& options, const fs::path& folder) {
   return PeerProcess::Start(
       "trl_grpo.py",
@@ -131,10 +118,10 @@ absl::StatusOr<std::vector<BenchRow>> RunGrpoBench(const GrpoBenchOptions& optio
     our_times.push_back(ours);
     peer_times.push_back(theirs);
   }
-  ASSIGN_OR_RETURN(const double our_memory, PeakResidentGibibytes(::getpid()));
-  ASSIGN_OR_RETURN(const double peer_memory, PeakResidentGibibytes(peer.pid()));
+  ASSIGN_OR_RETURN(const double our_memory, PeakResidentBytes(::getpid()));
+  ASSIGN_OR_RETURN(const double peer_memory, PeakResidentBytes(peer.pid()));
   return std::vector<BenchRow>{{"step_time", "s", Median(our_times), Median(peer_times), peer.name()},
-                               {"peak_memory", "GiB", our_memory, peer_memory, peer.name()}};
+                               {"peak_memory", "GiB", our_memory / (1 << 30), peer_memory / (1 << 30), peer.name()}};
 }
 
 }  // namespace baton

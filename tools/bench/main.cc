@@ -1,11 +1,13 @@
 // baton-bench: `baton bench NAME`.
 #include <CLI/CLI.hpp>
 #include <iostream>
+#include <string>
 #include <vector>
 
 #include "base/exceptions.h"
 #include "base/status.h"
 #include "tools/bench/grpo_bench.h"
+#include "tools/bench/resume/resume_bench.h"
 
 int main(int argc, char** argv) {
   CLI::App app("Baton", "baton");
@@ -21,6 +23,13 @@ int main(int argc, char** argv) {
       ->check(CLI::Range(16, options.vocabulary));
   grpo.add_option("--peer-micro-batch", options.peer_micro_batch, "Sequences in each of TRL's backward passes")
       ->check(CLI::IsMember({1, 2, 4, 8, 16, 32}));
+
+  CLI::App& resume = *bench.add_subcommand("resume", "Preemption, the ledger and asynchronous steps");
+  std::vector<std::string> parts = baton::ResumeBenchParts();
+  resume.add_flag("--json", json, "Print one JSON document");
+  resume.add_option("--only", parts, "Run only these parts, with commas between")
+      ->delimiter(',')
+      ->check(CLI::IsMember(baton::ResumeBenchParts()));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -28,7 +37,8 @@ int main(int argc, char** argv) {
   }
 
   return baton::ReportAndExitCode(baton::CatchExceptions("the benchmark", [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const std::vector<baton::BenchRow> rows, baton::RunGrpoBench(options));
+    ASSIGN_OR_RETURN(const std::vector<baton::BenchRow> rows,
+                     grpo ? baton::RunGrpoBench(options) : baton::RunResumeBench(parts));
     std::cout << (json ? baton::FormatAsJson(rows) : baton::FormatAsTable(rows));
     return absl::OkStatus();
   }));

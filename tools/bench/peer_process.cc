@@ -4,19 +4,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cstdlib>
-
 #include "absl/strings/numbers.h"
 #include "base/files.h"
 #include "base/status.h"
+#include "tools/bench/measure.h"
 
 namespace baton {
 
 absl::StatusOr<PeerProcess> PeerProcess::Start(const std::string& script, const std::vector<std::string>& arguments,
                                                const fs::path& scratch) {
-  const char* root = std::getenv("BATON_ROOT");
-  if (root == nullptr) return BadInput("benchmarks need a checkout: run its ./baton, or set BATON_ROOT to it");
-  const fs::path tools = fs::path(root) / "tools";
+  ASSIGN_OR_RETURN(const fs::path checkout, CheckoutFolder());
+  const fs::path tools = checkout / "tools";
 
   const fs::path fifo = scratch / "turns";
   if (::mkfifo(fifo.c_str(), 0600) != 0) return ErrnoError("cannot create " + fifo.string());
