@@ -34,7 +34,8 @@ absl::StatusOr<Journal> Journal::Read(const fs::path& path) {
 
 absl::Status Journal::Append(const proto::SandboxState& update) {
   state_.MergeFrom(update);
-  if (file_.valid() && (room_ -= static_cast<int64_t>(update.ByteSizeLong())) >= 0) {
+  room_ -= static_cast<int64_t>(update.ByteSizeLong());
+  if (file_.valid() && room_ >= 0) {
     return AsOurFailure(WithContext(WriteAll(file_.get(), Encode(update)), path_.string()));
   }
   const std::string whole = Encode(state_);

@@ -37,7 +37,7 @@ absl::Status KeptSandbox::TakeOver(const Platform& platform, std::function<bool(
 absl::StatusOr<std::unique_ptr<KeptSandbox>> KeptSandbox::Adopt(const Platform& platform, const SandboxFiles& files,
                                                                 std::function<bool()> cancelled) {
   std::unique_ptr<KeptSandbox> kept(new KeptSandbox(files));
-  const absl::Status status = kept->TakeOver(platform, std::move(cancelled));
+  absl::Status status = kept->TakeOver(platform, std::move(cancelled));
   if (status.ok()) return kept;
   // We know no pid that is surely the guest's, so it has to end itself.
   if (const absl::StatusOr<Lease> lease = Lease::Open(files.lease); lease.ok()) lease->Revoke().IgnoreError();

@@ -109,7 +109,7 @@ TEST_P(RestartTest, RunsACallOnceWhereverTheNodeDies) {
        {"node-exec-before-send", "node-exec-sent", "node-exec-finished", "node-exec-frozen", "node-exec-recorded"}) {
     SCOPED_TRACE(point);
     // Writing the file again would undo the command.
-    proto::Command command = Script("echo ran >>" + point + "; cat " + point + "; A=" + point);
+    proto::Command command = Script("A=" + point + "; echo ran >>$A; cat $A");
     *command.add_files() = TextFile("/workspace/" + point, "given\n");
     DieAt(point, [&] { return node_.Exec("box", point, command); });
     if (point == "node-exec-frozen") node_.Arm("node-adopt");

@@ -76,7 +76,7 @@ absl::StatusOr<std::unique_ptr<Cgroup>> Cgroup::Create(ControllerFolders folders
     RETURN_IF_ERROR(WriteControl(cgroup->FreezerFile("cgroup.type"), "threaded"));
   }
   for (const CgroupSetting& setting : SettingsFor(limits, cgroup->folders_)) {
-    const absl::Status status = WriteControl(cgroup->folders_[setting.controller]->path / setting.file, setting.value);
+    absl::Status status = WriteControl(cgroup->folders_[setting.controller]->path / setting.file, setting.value);
     // V1 refuses a quota above an ancestor's, which then is the tighter limit.
     const bool tighter_above = setting.file == "cpu.cfs_quota_us" && absl::IsInternal(status);
     if (!status.ok() && !tighter_above && !(setting.optional && absl::IsNotFound(status))) return status;

@@ -157,7 +157,7 @@ absl::StatusOr<int64_t> Host::ImageNumber(const fs::path& image) {
   // Earlier kernels cannot put an overlay on a mount with mapped owners.
   const AddImage request{std::ssize(spawner_->images), setup_.host_id != 0 && KernelIsAtLeast("5.19")};
   spawner_->channel.Send(request, std::array{mount.get()}, AwaitReady);
-  if (const absl::Status status = ReceiveDone(spawner_->channel).status(); !status.ok()) {
+  if (absl::Status status = ReceiveDone(spawner_->channel).status(); !status.ok()) {
     StopSpawner();
     return status;
   }
