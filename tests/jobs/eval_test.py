@@ -106,9 +106,9 @@ def test_an_agent_that_wrecks_its_sandbox_is_scored_and_never_retried(baton):
             ),
             "fills its disk": (task, ["touch done; head -c 20M /dev/zero > big", "echo again"]),
             "exhausts its memory": (task, ["touch done; python3 -c 'b\"x\" * 400_000_000'", "echo again"]),
-            "deletes its shell": (
+            "breaks its loader": (
                 task,
-                ["touch done; [[ $(</proc/1/comm) == baton-guest ]] && rm /bin/bash; exit", ":"],
+                ["touch done; [[ $(</proc/1/comm) == baton-guest ]] && rm /lib64; exit", ":"],
             ),
         },
         limits,
@@ -117,7 +117,7 @@ def test_an_agent_that_wrecks_its_sandbox_is_scored_and_never_retried(baton):
         **dict.fromkeys(
             ["kills its shell", "kills everything", "fills its disk", "exhausts its memory"], (1, "finished")
         ),
-        "deletes its shell": (-1, "environment_crash"),
+        "breaks its loader": (-1, "environment_crash"),
     }
     assert "No space left" in rollouts["fills its disk"]["turns"][0]["output"]
     assert all(rollout["attempt"] == 0 for rollout in rollouts.values())
