@@ -22,6 +22,7 @@ namespace {
 constexpr char kFormatKey[] = "format";
 constexpr char kRunKey[] = "run";
 constexpr char kProgressKey[] = "progress";
+constexpr char kLostCommitsKey[] = "lost_commits";
 constexpr char kTaskPrefix[] = "task/";
 constexpr char kDemonstrationPrefix[] = "demonstration/";
 constexpr char kEventPrefix[] = "event/";
@@ -124,8 +125,9 @@ absl::StatusOr<std::unique_ptr<Ledger>> Ledger::Open(const fs::path& folder, boo
   RETURN_IF_ERROR(FromRocks(status, folder));
 
   std::unique_ptr<Ledger> ledger(new Ledger(folder, std::move(db)));
-  ledger->lost_commits_ = ledger->db_->GetLatestSequenceNumber() < committed;
   std::string text;
+  ledger->lost_commits_ =
+      ledger->db_->GetLatestSequenceNumber() < committed || ledger->db_->Get({}, kLostCommitsKey, &text).ok();
   int format = 0;
   if (!ledger->db_->Get({}, kFormatKey, &text).ok() || !absl::SimpleAtoi(text, &format)) {
     return ledger->Damaged(kFormatKey);
@@ -145,6 +147,7 @@ absl::StatusOr<std::unique_ptr<Ledger>> Ledger::OpenToWrite(const fs::path& fold
     ledger = Open(folder, /*to_write=*/true);
   }
   RETURN_IF_ERROR(ledger.status());
+  if ((*ledger)->lost_commits_) (*ledger)->StageMark(kLostCommitsKey);
   (*ledger)->committed_mark_ =
       UniqueFd(::open((folder / kCommittedFile).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
   return ledger;
@@ -191,6 +194,11 @@ void Ledger::Append(uint64_t rollout, uint32_t position, const proto::RolloutEve
   for (const proto::FileChange& change : (event.has_setup() ? event.setup() : event.result()).changes()) {
     if (!change.blob().empty()) StageMark(absl::StrCat(Key(kBlobPrefix, rollout), "/", change.blob()));
   }
+}
+
+void Ledger::ForgetLostCommits() {
+  staging_error_.Update(FromRocks(staged_->Delete(kLostCommitsKey), folder_));
+  lost_commits_ = false;
 }
 
 void Ledger::Put(const proto::Run& run) { Stage("run", kRunKey, run); }

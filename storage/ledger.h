@@ -56,7 +56,9 @@ class Ledger {
   ~Ledger();
 
   // The log is whole, but ends before the last commit that was made to it: it was cut short, or copied while in use.
+  // This holds, however much is written since, until a commit includes ForgetLostCommits.
   bool lost_commits() const { return lost_commits_; }
+  void ForgetLostCommits();
 
   // A rollout is open from its first event until a Settled event.
   void Append(uint64_t rollout, uint32_t position, const proto::RolloutEvent& event);

@@ -68,7 +68,12 @@ TEST_F(LedgerTest, ATornLastWriteIsForgotten) {
   fs::resize_file(NewestLog(), fs::file_size(NewestLog()) - 5);
   EXPECT_THAT(OpenRollouts(), testing::ElementsAre(0, 1));
   ASSERT_OK_AND_ASSIGN(writer_, Ledger::OpenToWrite(folder_));
+  CommitRollouts(9);
+  ASSERT_OK_AND_ASSIGN(writer_, Ledger::OpenToWrite(folder_));
   EXPECT_TRUE(writer_->lost_commits());
+  writer_->ForgetLostCommits();
+  ASSERT_OK(writer_->Commit());
+  EXPECT_FALSE((*Ledger::OpenToRead(folder_))->lost_commits());
 }
 
 TEST_F(LedgerTest, AGarbledWriteIsHarmlessOnlyIfItWasNeverAcknowledged) {

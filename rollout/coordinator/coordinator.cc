@@ -107,11 +107,12 @@ absl::Status Coordinator::Recover() {
     scheduler_.Restore({.rollout = id, .dispatched = rollouts.back().dispatched});
     sandboxes.push_back(RolloutSandbox::Id(id, rollouts.back().rebuilds));
   }
+  if (ledger_.lost_commits()) sandboxes.clear();  // They may be ahead of the record.
+  ASSIGN_OR_RETURN(const proto::ClaimReply claim, sandboxes_.Claim(sandboxes));
   if (ledger_.lost_commits()) {
     RecordIncident("the ledger's last commits are missing, so the run goes on from before them");
-    sandboxes.clear();  // They may be ahead of the record.
+    ledger_.ForgetLostCommits();
   }
-  ASSIGN_OR_RETURN(const proto::ClaimReply claim, sandboxes_.Claim(sandboxes));
   for (const std::string& limit : claim.unenforced()) display_.Warn(limit);
   if (format_ != nullptr && format_->name() == "plain") {
     display_.Warn("the model has no chat format that Baton knows, so it gets a plain-text one");
@@ -130,6 +131,7 @@ absl::StatusOr<proto::Progress::State> Coordinator::RunToEnd() {
   const absl::Duration longest_wait = absl::Seconds(run_.job().worker().wait_seconds());
   while (!scheduler_.done() || (run_.kind() == proto::Run::TRAIN && !workforce_.trainer_dismissed())) {
     if (options_.preempted) return Drain();
+    if (options_.workers_preempted.exchange(false)) workforce_.GiveNotice();
     if (MonotonicNow() - last_staffed_ > longest_wait + kChoreInterval) {
       display_.Warn("no worker has come within worker.wait_seconds");
       return Drain();
@@ -148,9 +150,11 @@ absl::StatusOr<proto::Progress::State> Coordinator::RunToEnd() {
 // Nothing new starts, while the workers' last tokens and the trainer's checkpoint are still taken in.
 absl::StatusOr<proto::Progress::State> Coordinator::Drain() {
   const absl::Time deadline = MonotonicNow() + absl::Seconds(run_.job().worker().grace_seconds() + 1);
-  workforce_.Preempt();
+  workforce_.GiveNotice();
   RETURN_IF_ERROR(workforce_.Advance(MonotonicNow()));
+  RETURN_IF_ERROR(loop_.Turn(absl::ZeroDuration()));
   sandboxes_.Suspend().IgnoreError();
+  workforce_.WindDown(MonotonicNow());
   do {
     RETURN_IF_ERROR(loop_.Turn(workforce_.empty() ? absl::ZeroDuration() : kTick));
     RETURN_IF_ERROR(workforce_.Advance(MonotonicNow()));

@@ -29,6 +29,7 @@ class Coordinator {
     std::string address;       // Where workers reach us.
     std::string node_address;  // Where we reach the sandbox node.
     const std::atomic<bool>& preempted;
+    std::atomic<bool>& workers_preempted;  // Cleared once those that hold a lease have been given notice.
     std::function<void(const proto::JoinRequest&)> on_stuck_worker;
   };
 

@@ -67,6 +67,17 @@ void InferencePool::Cancel(const TokenSink& sink) {
   }
 }
 
+absl::Status InferencePool::OnLoadFailed(const proto::LoadFailure& failure, Worker& worker) {
+  worker.loaded_version = 0;
+  // An older version's folder may simply have been deleted before a slow worker got to it.
+  if (failure.version() != weights_.version() || withdrawn_) return absl::OkStatus();
+  const bool another_could = std::ranges::any_of(workers_, [&](const auto& other) {
+    return !other.second.has_trainer && other.second.loaded_version == weights_.version();
+  });
+  if (std::exchange(worker.failed_to_load, true) || another_could) return absl::AbortedError(failure.error());
+  return absl::DataLossError(failure.error());
+}
+
 absl::Status InferencePool::OnLoaded(const proto::WeightVersion& loaded, Worker& worker) {
   if (loaded.version() != weights_.version()) return absl::OkStatus();  // The command for the newest is on its way.
   if (weights_.checksum() == 0) weights_.set_checksum(loaded.checksum());
@@ -74,6 +85,7 @@ absl::Status InferencePool::OnLoaded(const proto::WeightVersion& loaded, Worker&
     return absl::DataLossError(absl::StrCat("weight version ", loaded.version(), " does not match its checksum"));
   }
   worker.loaded_version = loaded.version();
+  worker.failed_to_load = false;
   return absl::OkStatus();
 }
 
@@ -81,12 +93,7 @@ absl::Status InferencePool::OnReport(uint64_t epoch, const proto::InferenceRepor
   const auto found = workers_.find(epoch);
   if (found == workers_.end()) return GivenUp();
   Worker& worker = found->second;
-  if (report.has_load_failed()) {
-    worker.loaded_version = 0;
-    // An older version's folder may simply have been deleted before a slow worker got to it.
-    const bool current = report.load_failed().version() == weights_.version() && !withdrawn_;
-    if (current) return absl::DataLossError(report.load_failed().error());
-  }
+  if (report.has_load_failed()) RETURN_IF_ERROR(OnLoadFailed(report.load_failed(), worker));
   if (report.has_loaded()) RETURN_IF_ERROR(OnLoaded(report.loaded(), worker));
   for (const proto::GenerateChunk& chunk : report.chunks()) {
     const auto request = worker.requests.find(chunk.request_id());

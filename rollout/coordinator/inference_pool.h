@@ -57,7 +57,8 @@ class InferencePool {
   // Ends the sink's request, if it has one, without telling it.
   void Cancel(const TokenSink& sink);
 
-  // DataLoss if the worker could not load the current weights. Any other error means that it broke the protocol.
+  // If the worker could not load the current weights: DataLoss if they seem damaged, or Aborted if the fault seems its
+  // own. Any other error means that it broke the protocol.
   absl::Status OnReport(uint64_t epoch, const proto::InferenceReport& report);
 
   // Sends waiting requests to the workers that have confirmed weights that hold exactly `updates` batches.
@@ -76,11 +77,13 @@ class InferencePool {
     Stream stream;
     bool has_trainer = false;
     uint64_t loaded_version = 0;
+    bool failed_to_load = false;
     absl::flat_hash_map<uint64_t, TokenSink*> requests;  // Null once cancelled.
   };
 
   bool CanLoad(const Worker& worker) const;
   void SendLoad(const Worker& worker) const;
+  absl::Status OnLoadFailed(const proto::LoadFailure& failure, Worker& worker);
   absl::Status OnLoaded(const proto::WeightVersion& loaded, Worker& worker);
 
   proto::WeightVersion weights_;

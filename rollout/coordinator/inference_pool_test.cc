@@ -84,6 +84,11 @@ TEST_F(InferencePoolTest, ATransferThatIsCutShortDoesNotAdvanceTheVersion) {
   report.mutable_load_failed()->set_version(3);
   EXPECT_THAT(pool_.OnReport(kEpoch, report), StatusIs(absl::StatusCode::kDataLoss));
   EXPECT_EQ(RequestsSent(1), 0);
+
+  // If it fails on the weights that are published afresh too, the fault is its own.
+  pool_.Serve(Weights(4, 1, 78), /*from_trainer=*/true);
+  report.mutable_load_failed()->set_version(4);
+  EXPECT_THAT(pool_.OnReport(kEpoch, report), StatusIs(absl::StatusCode::kAborted));
 }
 
 TEST_F(InferencePoolTest, WeightsThatOnlyTheTrainerHoldsAreNotOfferedToOthers) {
@@ -151,10 +156,10 @@ TEST(LeasesTest, ANoticeIsSentAtOnceAndOnce) {
   std::vector<bool> notices;
   const auto on_reply = [&](const auto& reply) { notices.push_back(reply->preempted()); };
   leases.OnHeartbeat(1, on_reply, At(0));
-  leases.Preempt();
+  leases.GiveNotice();
   Lapses(leases, true, 0);
   leases.OnHeartbeat(1, on_reply, At(0));
-  Lapses(leases, true, 1);
+  Lapses(leases, true, 15);
   EXPECT_THAT(notices, testing::ElementsAre(true, false));
 }
 

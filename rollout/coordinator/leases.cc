@@ -39,8 +39,12 @@ void Leases::OnHeartbeat(uint64_t epoch, OnReply on_reply, absl::Time now) {
   found->second.heartbeat_since = now;
 }
 
-void Leases::Preempt() {
-  preempted_ = true;
+void Leases::GiveNotice() {
+  for (auto& [epoch, lease] : leases_) lease.notice_due = true;
+}
+
+void Leases::Shorten(absl::Time now) {
+  for (auto& [epoch, lease] : leases_) lease.last_heard = now;
   time_to_live_ = std::min(time_to_live_, absl::Seconds(2));
 }
 
@@ -52,7 +56,7 @@ std::vector<Leases::Lapse> Leases::Advance(absl::FunctionRef<bool(uint64_t)> is_
       // The wait is ours, not the worker's.
       lease.last_heard = now;
       proto::HeartbeatReply reply;
-      reply.set_preempted(preempted_ && !std::exchange(lease.has_notice, true));
+      reply.set_preempted(lease.notice_due && !std::exchange(lease.has_notice, true));
       if (reply.preempted() || now - lease.heartbeat_since >= time_to_live_ / kHeartbeatsPerLease) {
         std::exchange(lease.heartbeat, nullptr)(reply);
       }

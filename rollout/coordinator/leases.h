@@ -37,8 +37,11 @@ class Leases {
   // Keeps `on_reply` until Advance or End answers it.
   void OnHeartbeat(uint64_t epoch, OnReply on_reply, absl::Time now);
 
-  // Gives every worker notice. From now on a moment's silence ends a lease.
-  void Preempt();
+  // Each worker that holds a lease now is told once, by its heartbeat.
+  void GiveNotice();
+
+  // From `now` on, a moment's silence ends a lease.
+  void Shorten(absl::Time now);
 
   // Answers the heartbeats that are due, and returns the leases that the caller must end.
   std::vector<Lapse> Advance(absl::FunctionRef<bool(uint64_t epoch)> is_idle, absl::Time now);
@@ -54,13 +57,13 @@ class Leases {
     absl::Time last_work;  // Or when it was last idle.
     OnReply heartbeat;
     absl::Time heartbeat_since;
+    bool notice_due = false;
     bool has_notice = false;
   };
 
   absl::Duration time_to_live_;
   absl::Duration longest_stall_;
   std::map<uint64_t, Lease> leases_;
-  bool preempted_ = false;
 };
 
 }  // namespace baton

@@ -1,5 +1,6 @@
 #include "rollout/coordinator/rollout_sandbox.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -8,7 +9,7 @@
 namespace baton {
 namespace {
 
-constexpr int kMaxLosses = 3;
+constexpr int kMaxLosses = 3;  // During one command.
 
 }  // namespace
 
@@ -56,7 +57,9 @@ void RolloutSandbox::Advance() {
   if (state_ == State::kAbsent) return Build();
   state_ = State::kAwake;
   link_.Exec(id_, call_->id, call_->command, [self = shared_from_this()](absl::StatusOr<proto::ExecResult> result) {
-    result.ok() ? self->Finish(std::move(result)) : self->OnError(result.status());
+    if (!result.ok()) return self->OnError(result.status());
+    self->losses_ = 0;
+    self->Finish(std::move(result));
   });
 }
 
@@ -71,11 +74,13 @@ void RolloutSandbox::OnError(const absl::Status& status) {
   released_ ? Advance() : Finish(status);
 }
 
-// Files and the shell's state are in the record. Processes are not, so to have them back the commands run again. That
-// repeats no effect, because a sandbox has no network.
+// Files and the shell's state are in the record. Processes, special files and huge ones are not, so to have them
+// back the commands run again. That repeats no effect, because a sandbox has no network.
 void RolloutSandbox::Build() {
   std::vector<RecordedCommand> commands = RecordedCommands(owner_.job, owner_.task, owner_.rollout);
-  const bool by_replay = !commands.empty() && commands.back().result->background_processes();
+  const bool by_replay =
+      (!commands.empty() && commands.back().result->background_processes()) ||
+      std::ranges::any_of(commands, [](const RecordedCommand& one) { return one.result->unrecorded_paths_size() > 0; });
   state_ = State::kChanging;
   id_ = Id(owner_.rollout.id, owner_.rollout.rebuilds + (commands.empty() ? 0 : 1));
   auto on_created = [self = shared_from_this(), commands = std::move(commands),
@@ -103,7 +108,8 @@ void RolloutSandbox::Replay(std::vector<RecordedCommand> commands, size_t next) 
     if (!result.ok()) return self->OnError(result.status());
     const std::optional<std::string> divergence = Divergence(commands[next], *result);
     if (!divergence) return self->Replay(std::move(commands), next + 1);
-    self->OnError(absl::AbortedError("the sandbox was lost with its background processes, and " + *divergence));
+    self->OnError(absl::AbortedError("the sandbox was lost with processes or files that the record cannot hold, and " +
+                                     *divergence));
   };
   link_.Exec(id_, absl::StrCat("replay-", next), std::move(command), std::move(on_result));
 }

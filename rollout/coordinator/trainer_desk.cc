@@ -65,10 +65,10 @@ absl::StatusOr<std::optional<proto::Update>> TrainerDesk::Commit(const proto::Co
 bool TrainerDesk::CheckpointsAfter(int64_t update, absl::Time now) {
   const proto::Job::Train& options = run_.job().train();
   const int64_t step = StepAt(run_, update);
-  const absl::Duration longest = absl::Seconds(options.checkpoint_seconds());
+  const absl::Duration longest =
+      options.checkpoint_seconds() > 0 ? absl::Seconds(options.checkpoint_seconds()) : absl::InfiniteDuration();
   const bool by_count = options.checkpoint_every() > 0 && step > 0 && step % options.checkpoint_every() == 0;
-  const bool by_time =
-      longest > absl::ZeroDuration() && now - last_checkpoint_ >= std::min(checkpoint_interval_, longest);
+  const bool by_time = now - last_checkpoint_ >= std::min(checkpoint_interval_, longest);
   if (!by_count && !by_time && !scheduler_.EndsPhase(update)) return false;
   checkpoint_interval_ = 2 * std::max(checkpoint_interval_, now - last_checkpoint_);
   last_checkpoint_ = now;

@@ -28,16 +28,17 @@ absl::Status Workforce::Advance(absl::Time now) {
     EndLease(lapse.epoch);
     services_.on_lapse(worker);
   }
-  if (preempted_) return absl::OkStatus();
+  if (winding_down_) return absl::OkStatus();
   if (!trains()) RETURN_IF_ERROR(PinModel(inference_.weights()));
   RETURN_IF_ERROR(trainer_.Advance(WantsWrittenWeights(), now));
   inference_.Flush(services_.scheduler.position().updates());
   return absl::OkStatus();
 }
 
-void Workforce::Preempt() {
-  preempted_ = true;
-  leases_.Preempt();
+void Workforce::WindDown(absl::Time now) {
+  winding_down_ = true;
+  leases_.GiveNotice();
+  leases_.Shorten(now);
 }
 
 std::string Workforce::MissingRoles() const {
@@ -81,7 +82,7 @@ proto::WeightVersion Workforce::RecordWeights(proto::WeightVersion weights) {
 absl::StatusOr<proto::Lease> Workforce::Join(const proto::JoinRequest& request) {
   if (!NeedsModel(services_.run.job())) return BadInput("this run's agent has no model, and needs no worker");
   if (request.trainer() && !trains()) return BadInput("this run does not train");
-  if (preempted_) return absl::UnavailableError("the job is being preempted");
+  if (winding_down_) return absl::UnavailableError("the job is being preempted");
   if (!trains() && inference_.weights().version() == 0 && leases_.empty()) RecordWeights({});
   services_.progress.set_epoch(services_.progress.epoch() + 1);
   services_.save_progress();
@@ -105,6 +106,10 @@ void Workforce::OnStreamOpened(uint64_t epoch, InferencePool::Stream stream) {
 
 void Workforce::OnReport(uint64_t epoch, const proto::InferenceReport& report) {
   const absl::Status status = inference_.OnReport(epoch, report);
+  if (absl::IsAborted(status)) {
+    services_.display.Warn(absl::StrCat("worker ", leases_.worker(epoch).pid(), " is dismissed: ", status.message()));
+    return EndLease(epoch);
+  }
   if (!absl::IsDataLoss(status) || !trains()) return failure_.Update(WithContext(status, "inference worker"));
   // The next trainer publishes the same step afresh.
   services_.on_incident(

@@ -36,11 +36,14 @@ class Workforce : public WorkerCalls {
 
   Workforce(Services services, absl::Time now);
 
-  // Ends lapsed leases and, until a notice, hands out work. An error ends the job.
+  // Ends lapsed leases and, until WindDown, hands out work. An error ends the job.
   absl::Status Advance(absl::Time now);
 
-  // Gives every worker notice, and admits no more.
-  void Preempt();
+  // To the workers that hold a lease now.
+  void GiveNotice() { leases_.GiveNotice(); }
+
+  // Admits no more workers, and hands out no more work.
+  void WindDown(absl::Time now);
 
   InferencePool& inference() { return inference_; }
   bool empty() const { return leases_.empty(); }
@@ -73,7 +76,7 @@ class Workforce : public WorkerCalls {
   InferencePool inference_;
   TrainerDesk trainer_;
   absl::Status failure_;
-  bool preempted_ = false;
+  bool winding_down_ = false;
 };
 
 }  // namespace baton

@@ -12,6 +12,7 @@ struct RunFolder {
   std::filesystem::path ledger() const { return root / "ledger"; }
   std::filesystem::path blobs() const { return root / "blobs"; }
   std::filesystem::path checkpoints() const { return root / "checkpoints"; }
+  std::filesystem::path branch_point() const { return checkpoints() / "branch-point"; }
   std::filesystem::path model() const { return root / "model"; }
   std::filesystem::path job() const { return root / "job.toml"; }
   std::filesystem::path metrics() const { return root / "metrics.jsonl"; }

@@ -11,7 +11,6 @@ cc_library(
         "//rollout/job",
         "//rollout/record:rollout",
         "//rollout/record:staleness",
-        "//storage:blob_store",
         "//storage:ledger",
         "@deps//:absl",
     ],

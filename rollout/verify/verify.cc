@@ -15,7 +15,7 @@ namespace {
 
 class Verifier {
  public:
-  Verifier(const Ledger& ledger, const BlobStore& blobs) : ledger_(ledger), blobs_(blobs) {}
+  explicit Verifier(const Ledger& ledger) : ledger_(ledger) {}
 
   Verification Run() && {
     Note(ledger_.CheckFiles());
@@ -49,8 +49,7 @@ class Verifier {
     for (const auto& [id, step] : batched_)
       Expect(false, "damage", "step ", step, " names the unreadable rollout ", id);
     CheckDataPosition();
-    Note(CheckEvaluations());
-    return CheckBlobs();
+    return CheckEvaluations();
   }
 
   absl::Status CheckUpdate(int64_t number) {
@@ -157,14 +156,7 @@ class Verifier {
     return absl::OkStatus();
   }
 
-  absl::Status CheckBlobs() {
-    ASSIGN_OR_RETURN(const absl::flat_hash_set<std::string> ids, ledger_.ReadBlobIds(progress_.first_snapshot()));
-    for (const std::string& id : ids) Note(blobs_.Get(id).status());
-    return absl::OkStatus();
-  }
-
   const Ledger& ledger_;
-  const BlobStore& blobs_;
   proto::Run run_;
   proto::Progress progress_;
   Verification result_;
@@ -176,6 +168,6 @@ class Verifier {
 
 }  // namespace
 
-Verification VerifyRecord(const Ledger& ledger, const BlobStore& blobs) { return Verifier(ledger, blobs).Run(); }
+Verification VerifyRecord(const Ledger& ledger) { return Verifier(ledger).Run(); }
 
 }  // namespace baton

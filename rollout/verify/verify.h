@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "storage/blob_store.h"
 #include "storage/ledger.h"
 
 namespace baton {
@@ -28,7 +27,7 @@ struct Verification {
   }
 };
 
-// Reads the whole record. What cannot be read is a violation of the kind "damage".
-Verification VerifyRecord(const Ledger& ledger, const BlobStore& blobs);
+// Reads the whole ledger. What cannot be read is a violation of the kind "damage".
+Verification VerifyRecord(const Ledger& ledger);
 
 }  // namespace baton

@@ -48,7 +48,7 @@ std::vector<std::string> KindsFound(std::string_view from = "?", std::string_vie
   }
   EXPECT_OK(ledger->Commit());
   std::vector<std::string> kinds;
-  for (const Violation& violation : VerifyRecord(*ledger, BlobStore(scratch.path())).violations) {
+  for (const Violation& violation : VerifyRecord(*ledger).violations) {
     kinds.push_back(violation.kind);
   }
   return kinds;
@@ -70,7 +70,6 @@ TEST(VerifyTest, FindsEachBrokenPromise) {
   EXPECT_THAT(KindsFound("group_size: 1", "group_size: 2"), Contains("wrong_batch"));
   EXPECT_THAT(KindsFound("job {", "job { agent { max_turns: 0 }"), Contains("over_budget"));
   EXPECT_THAT(KindsFound("reply { calls {} }", "reply {}"), Contains("damage"));
-  EXPECT_THAT(KindsFound("exit_code: 0", "changes { blob: 'gone' }"), Contains("damage"));
 }
 
 }  // namespace

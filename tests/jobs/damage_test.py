@@ -156,6 +156,18 @@ def test_a_damaged_ledger_is_reported_and_never_resumed(baton):
     baton.assert_nothing_is_left()
 
 
+def test_a_ledger_that_was_cut_short_goes_on_without_the_sandboxes_that_are_ahead_of_it(baton):
+    commands = ["wc", "echo unmistakable", "wc", "sleep 1", "wc"]
+    baton.start(*baton.scripted_job({"a": (next(counting.tasks(1)), commands)}))
+    baton.wait_until(lambda: any(len(rollout["turns"]) == 4 for rollout in baton.export()))
+    baton("preempt", baton.run)
+    log = max((baton.run / "ledger").glob("*.log"))
+    os.truncate(log, log.read_bytes().index(b"unmistakable"))
+    assert "commits are missing" in baton("verify", baton.run, status=1).stdout
+    assert "commits are missing" in baton.json("resume", baton.run, "--set", "sandbox.ttl=99")["incidents"][0]
+    counting.assert_finished_soundly(baton)
+
+
 def test_a_damaged_blob_is_our_failure(baton):
     cases = {"a": ({"verify": "seq 900000 | cmp big"}, ["seq 900000 > big", "sleep 1"])}
     baton.start(*baton.scripted_job(cases))

@@ -94,6 +94,17 @@ def test_background_processes_come_back_by_replay_unless_it_diverges(baton):
     assert "when turn 0 ran again, its output was different" in failed["note"]
 
 
+def test_a_sandbox_with_a_special_file_is_replayed_however_often_it_is_lost(baton):
+    commands = ["mkfifo pipe", *[f"sleep 0.30{i}; test -p pipe" for i in range(5)]]
+    launcher = baton.start(*baton.scripted_job({"a": ({"verify": "true"}, commands)}))
+    for i in range(5):
+        baton.wait_until(lambda i=i: any(f"0.30{i}" in read(pid, "cmdline") for pid in baton.tree.named("sleep")))
+        baton.kill(*baton.tree.named("baton-guest"))
+    assert launcher.wait() == 0
+    (rollout,) = baton.export()
+    assert [turn["exit_code"] for turn in rollout["turns"]] == [0] * 6 and rollout["sandbox_rebuilds"] >= 4
+
+
 def test_budgets_hold_across_resumes(baton):
     cases = {
         "turns": ({"verify": "true"}, ["true", "true", "sleep 1.5", "true"]),

@@ -91,10 +91,12 @@ def test_the_launcher_replaces_a_stuck_worker_and_a_preempted_one(baton, countin
 
 
 def test_a_job_that_gets_no_worker_preempts_itself(baton, counting_model):
-    launcher = baton.start(*counting.training_job(baton, counting_model, "worker.wait_seconds=1", "train.steps=99"))
+    launcher = baton.start(*counting.training_job(baton, counting_model, "worker.wait_seconds=4", "train.steps=99"))
     baton.wait_until(lambda: baton.processes())
+    by_hand = baton.start("worker", baton.run)
+    baton.wait_until(lambda: list(baton.run.glob("checkpoints/weights-*")))
     baton("preempt", baton.run, "--workers")
-    assert launcher.wait() == 75
+    assert (by_hand.wait(), launcher.wait()) == (75, 75)
 
 
 def test_a_run_does_not_go_on_with_another_model(baton):

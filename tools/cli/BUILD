@@ -29,6 +29,7 @@ cc_binary(
         "//rollout/record:checkpoints",
         "//rollout/report",
         "//rollout/verify",
+        "//storage:blob_store",
         "//tools/launcher",
         "//tools/launcher:run_lock",
         "//tools/launcher:signal_queue",

@@ -1,6 +1,8 @@
 #include "tools/cli/record_commands.h"
 
 #include <cstdio>
+#include <functional>
+#include <map>
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
@@ -9,26 +11,38 @@
 #include "rollout/report/export.h"
 #include "rollout/report/summary_text.h"
 #include "rollout/verify/verify.h"
+#include "storage/blob_store.h"
 #include "tools/launcher/run_lock.h"
 #include "trainer/manifest.h"
 
 namespace baton {
 namespace {
 
-absl::Status VerifyCheckpoints(const RunFolder& folder, Verification& verification) {
-  const auto list = [&]() -> absl::StatusOr<std::vector<proto::Checkpoint>> {
-    ASSIGN_OR_RETURN(const RunSummary summary, ReadSummary(folder, /*live=*/false));
-    return KeptCheckpoints(summary.run, summary.progress);
-  };
-  ASSIGN_OR_RETURN(const std::vector<proto::Checkpoint> kept, list());
-  for (const proto::Checkpoint& checkpoint : kept) {
-    const absl::Status whole = VerifyManifest(folder.checkpoints() / checkpoint.name());
-    if (whole.ok()) continue;
-    // A live run may have collected it meanwhile.
-    ASSIGN_OR_RETURN(const std::vector<proto::Checkpoint> still_kept, list());
-    if (std::ranges::count(still_kept, checkpoint.name(), &proto::Checkpoint::name) > 0) {
-      verification.Add("damage", std::string(whole.message()));
-    }
+// The checkpoints and blobs that the run keeps, each with a way to check it.
+using KeptFiles = std::map<std::string, std::function<absl::Status()>>;
+
+absl::StatusOr<KeptFiles> ListKeptFiles(const RunFolder& folder) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::OpenToRead(folder.ledger()));
+  ASSIGN_OR_RETURN(const RunSummary summary, Summarize(folder, *ledger, /*live=*/false));
+  ASSIGN_OR_RETURN(const auto blobs, ledger->ReadBlobIds(summary.progress.first_snapshot()));
+  KeptFiles kept;
+  for (const proto::Checkpoint& checkpoint : KeptCheckpoints(summary.run, summary.progress)) {
+    kept[checkpoint.name()] = [path = folder.checkpoints() / checkpoint.name()] { return VerifyManifest(path); };
+  }
+  for (const std::string& id : blobs) kept[id] = [&folder, id] { return BlobStore(folder.blobs()).Get(id).status(); };
+  return kept;
+}
+
+absl::Status VerifyKeptFiles(const RunFolder& folder, Verification& verification) {
+  ASSIGN_OR_RETURN(const KeptFiles kept, ListKeptFiles(folder));
+  std::map<std::string, absl::Status> damage;
+  for (const auto& [name, check] : kept) {
+    if (absl::Status status = check(); !status.ok()) damage[name] = std::move(status);
+  }
+  // A live run may have collected some meanwhile.
+  ASSIGN_OR_RETURN(const KeptFiles still_kept, ListKeptFiles(folder));
+  for (const auto& [name, status] : damage) {
+    if (still_kept.contains(name)) verification.Add("damage", std::string(status.message()));
   }
   return absl::OkStatus();
 }
@@ -37,8 +51,8 @@ absl::StatusOr<Verification> Verify(const RunFolder& folder) {
   const absl::StatusOr<std::unique_ptr<Ledger>> ledger = Ledger::OpenToRead(folder.ledger());
   if (absl::IsInvalidArgument(ledger.status())) return ledger.status();
   Verification verification;
-  if (ledger.ok()) verification = VerifyRecord(**ledger, BlobStore(folder.blobs()));
-  const absl::Status rest = ledger.ok() ? VerifyCheckpoints(folder, verification) : ledger.status();
+  if (ledger.ok()) verification = VerifyRecord(**ledger);
+  const absl::Status rest = ledger.ok() ? VerifyKeptFiles(folder, verification) : ledger.status();
   if (!rest.ok()) verification.Add("damage", std::string(rest.message()));
   return verification;
 }

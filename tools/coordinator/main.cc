@@ -14,6 +14,7 @@
 namespace {
 
 std::atomic<bool> preempted = false;
+std::atomic<bool> workers_preempted = false;
 
 }  // namespace
 
@@ -23,6 +24,7 @@ int main(int argc, char** argv) {
     return baton::ReportAndExitCode(baton::BadInput("usage: baton-coordinator RUN ADDRESS NODE_ADDRESS [--preempted]"));
   }
   std::signal(SIGTERM, [](int) { preempted = true; });
+  std::signal(baton::kPreemptWorkersSignal, [](int) { workers_preempted = true; });
   std::signal(SIGPIPE, SIG_IGN);  // A closed progress pipe must not end the job.
   const auto tell_launcher = [launcher = ::getppid()](const baton::proto::JoinRequest& worker) {
     if (worker.host() != baton::HostName()) return;
@@ -33,6 +35,7 @@ int main(int argc, char** argv) {
                                .address = argv[2],
                                .node_address = argv[3],
                                .preempted = preempted,
+                               .workers_preempted = workers_preempted,
                                .on_stuck_worker = tell_launcher});
   if (!state.ok()) return baton::ReportAndExitCode(state.status());
   return *state == baton::proto::Progress::PREEMPTED ? baton::kExitPreempted : 0;

@@ -14,8 +14,6 @@
 namespace baton {
 namespace {
 
-constexpr char kBranchPoint[] = "branch-point";
-
 absl::StatusOr<proto::Checkpoint> ChooseCheckpoint(const RunFolder& parent, const proto::Run& run,
                                                    const proto::Progress& progress, std::optional<int64_t> step) {
   std::vector<proto::Checkpoint> kept = KeptCheckpoints(run, progress);
@@ -89,14 +87,14 @@ absl::StatusOr<RunLock> BranchRun(const RunFolder& parent, std::optional<int64_t
   if (const absl::Status whole = VerifyManifest(source); !whole.ok()) return BadInput(whole.message());
 
   proto::Branch& branch = *run.mutable_branch();
-  if (checkpoint.name() != kBranchPoint) {
+  if (source != parent.branch_point()) {
     ASSIGN_OR_RETURN(const proto::Update update, ledger->ReadUpdate(checkpoint.updates()));
     *branch.mutable_data() = update.data();
     branch.set_next_group(parent_progress.position().next_group());
   }
   branch.set_parent(fs::canonical(parent.root));
   branch.mutable_checkpoint()->set_updates(checkpoint.updates());
-  branch.mutable_checkpoint()->set_name(kBranchPoint);
+  branch.mutable_checkpoint()->set_name(folder.branch_point().filename());
   run.clear_adjustments();
   inputs.demonstrations.clear();
   run.clear_demonstrations();
@@ -106,8 +104,7 @@ absl::StatusOr<RunLock> BranchRun(const RunFolder& parent, std::optional<int64_t
   *progress.mutable_position()->mutable_data() = branch.data();
 
   ASSIGN_OR_RETURN(RunLock lock, LockNewRun(folder));
-  const fs::path copy = folder.checkpoints() / kBranchPoint;
-  RETURN_IF_ERROR(CopyCheckpoint(source, copy));
+  RETURN_IF_ERROR(CopyCheckpoint(source, folder.branch_point()));
   RETURN_IF_ERROR(SyncPath(folder.checkpoints()));
   RETURN_IF_ERROR(Ledger::Create(folder.ledger(), inputs, progress));
   return lock;

@@ -78,7 +78,7 @@ class Job {
       if (const std::optional<int> exit_code = coordinator_->Wait(absl::ZeroDuration())) {
         if (*exit_code <= kKilledBySignal) return *exit_code;
         RETURN_IF_ERROR(OnCoordinatorKilled(*exit_code - kKilledBySignal));
-      } else if (preempted_ && MonotonicNow() > workers_deadline_ + kCoordinatorExitAllowance) {
+      } else if (MonotonicNow() > coordinator_deadline_) {
         return kExitPreempted;
       }
       if (node_.HasEnded()) RETURN_IF_ERROR(budget_.Spend("the sandbox node ended"));
@@ -87,13 +87,14 @@ class Job {
   }
 
  private:
+  bool preempted() const { return coordinator_deadline_ != absl::InfiniteFuture(); }
   bool wants_workers() const { return workers_deadline_ == absl::InfiniteFuture(); }
 
   absl::Status StartMissing() {
     RETURN_IF_ERROR(node_.EnsureRunning());
     if (!coordinator_) {
       std::vector<std::string> argv = {"baton-coordinator", folder_.root, address_, node_.address()};
-      if (preempted_) argv.emplace_back("--preempted");
+      if (preempted()) argv.emplace_back("--preempted");
       RETURN_IF_ERROR(Start(std::move(argv), STDERR_FILENO, coordinator_));
     }
     const std::string host = HostName();
@@ -128,10 +129,11 @@ class Job {
         if (worker.process) worker.process->Signal(SIGTERM);
       }
     }
-    if (signal.number == kPreemptWorkersSignal) return;
+    // The coordinator passes a notice on to the workers that were started by hand.
+    if (signal.number == kPreemptWorkersSignal) return coordinator_->Signal(kPreemptWorkersSignal);
     // A second Ctrl-C does not wait for the checkpoint.
-    if (preempted_ && signal.number == SIGINT) workers_deadline_ = MonotonicNow();
-    preempted_ = true;
+    if (preempted() && signal.number == SIGINT) workers_deadline_ = MonotonicNow();
+    if (!preempted()) coordinator_deadline_ = MonotonicNow() + grace_ + kCoordinatorExitAllowance;
     coordinator_->Signal(SIGTERM);
   }
 
@@ -140,7 +142,7 @@ class Job {
     coordinator_.reset();
     for (Worker& worker : workers_) worker.process.reset();
     // A notice that came before it could catch one is no failure.
-    if (preempted_ && signal == SIGTERM) return absl::OkStatus();
+    if ((preempted() && signal == SIGTERM) || signal == kPreemptWorkersSignal) return absl::OkStatus();
     return budget_.Spend(absl::StrCat("the coordinator got signal ", signal));
   }
 
@@ -170,8 +172,8 @@ class Job {
   std::optional<Subprocess> coordinator_;
   std::deque<Worker> workers_;
   std::vector<JobProcess> published_;
-  absl::Time workers_deadline_ = absl::InfiniteFuture();  // Set by their notice, after which none is started.
-  bool preempted_ = false;
+  absl::Time workers_deadline_ = absl::InfiniteFuture();      // Set by their notice, after which none is started.
+  absl::Time coordinator_deadline_ = absl::InfiniteFuture();  // Set by the job's notice.
 };
 
 absl::Status RecordFailure(const RunFolder& folder, const absl::Status& cause) {

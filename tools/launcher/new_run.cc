@@ -88,8 +88,11 @@ absl::Status CheckUnused(const RunFolder& folder) {
     return BadInput(folder.root.string(), " already holds a run; `baton resume` continues it, or choose another --out");
   }
   for (const fs::path& entry : fs::directory_iterator(folder.root, error)) {
-    // A launcher that was killed while creating a run leaves only these two.
-    if (entry != folder.lock() && entry != folder.ledger().string() + ".partial") {
+    // A launcher that was killed while creating a run leaves only these.
+    const bool is_unused_copy =
+        entry == folder.checkpoints() &&
+        std::vector<fs::path>(fs::directory_iterator(entry, error), {}) == std::vector{folder.branch_point()};
+    if (!is_unused_copy && entry != folder.lock() && entry != folder.ledger().string() + ".partial") {
       return BadInput(folder.root.string(), " is not empty; choose another --out");
     }
   }
@@ -108,6 +111,8 @@ absl::StatusOr<RunLock> LockNewRun(const RunFolder& folder) {
   if (const absl::Status created = CreateFolders(folder.root); !created.ok()) return BadInput(created.message());
   ASSIGN_OR_RETURN(RunLock lock, RunLock::Acquire(folder));
   RETURN_IF_ERROR(CheckUnused(folder));  // Again, now that no other launcher can be creating it.
+  std::error_code ignored;
+  fs::remove_all(folder.branch_point(), ignored);
   RETURN_IF_ERROR(SyncPath(fs::absolute(folder.root) / ".."));
   return lock;
 }

@@ -39,6 +39,7 @@ absl::Status PreemptRun(const RunFolder& folder, bool only_workers) {
     if (!launcher.Signal(only_workers ? kPreemptWorkersSignal : SIGTERM) && !launcher.HasEnded()) {
       return ErrnoError("cannot signal the launcher of " + folder.root.string());
     }
+    launcher.Signal(SIGCONT);  // After Ctrl-Z its children run on.
     while (!launcher.HasEnded(kPollInterval) && (!only_workers || HasWorkers(folder))) continue;
     break;
   }
