@@ -8,7 +8,7 @@
 namespace baton {
 namespace {
 
-constexpr std::string_view kEndTurn = "<|eot_id|>";
+constexpr std::string_view kEndOfTurn = "<|eot_id|>";
 // Llama 3.2's template would write today's date, and with it a resumed run's prompts would change.
 constexpr std::string_view kDates = "Cutting Knowledge Date: December 2023\nToday Date: 26 Jul 2024\n\n";
 
@@ -31,7 +31,7 @@ class Llama3Format final : public TurnFormat {
     if (!dated && tools.empty()) return;
     Header("system", out).Markup(tools.empty() ? "" : "Environment: ipython\n").Markup(kDates);
     if (const Message* system = Take(Role::kSystem, messages)) out.Text(Trim(system->content));
-    out.Markup(kEndTurn);
+    out.Markup(kEndOfTurn);
     if (tools.empty()) return;
     Header("user", out)
         .Markup(
@@ -42,7 +42,7 @@ class Llama3Format final : public TurnFormat {
             "Do not use variables.\n\n");
     for (const Tool& tool : tools) out.Text(DumpJson(ToolJson(tool), 4)).Markup("\n\n");
     if (const Message* user = Take(Role::kUser, messages)) out.Text(Trim(user->content));
-    out.Markup(kEndTurn);
+    out.Markup(kEndOfTurn);
   }
 
   void WriteInputs(absl::Span<const Message> messages, Transcript& out) const override {
@@ -52,7 +52,7 @@ class Llama3Format final : public TurnFormat {
       } else {
         Header(RoleName(message.role), out).Text(Trim(message.content));
       }
-      out.Markup(kEndTurn);
+      out.Markup(kEndOfTurn);
     }
     Header("assistant", out);
   }

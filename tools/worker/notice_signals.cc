@@ -17,8 +17,10 @@ constinit std::atomic<bool> listening = false;
 constinit std::atomic<bool> signalled = false;
 sem_t arrival;
 
-void Handle(int /*signal*/) {
-  if (!listening || signalled.exchange(true)) ::_exit(kExitPreempted);
+// A SIGTERM to all of a job's processes comes twice, since the launcher passes its own on.
+void Handle(int signal) {
+  const bool repeated = signalled.exchange(true);
+  if (!listening || (repeated && signal == SIGINT)) ::_exit(kExitPreempted);
   ::sem_post(&arrival);
 }
 

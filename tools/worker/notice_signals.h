@@ -1,5 +1,5 @@
 // SIGTERM and SIGINT as a preemption notice. A program that links this exits with kExitPreempted on either, from before
-// its libraries are initialised, except for the one signal that OnFirstSignal takes.
+// its libraries are initialised, until OnFirstSignal is called. From then on only a SIGINT after the notice does that.
 #pragma once
 
 #include <functional>

@@ -136,11 +136,13 @@ TEST_F(WorkerProcessTest, TakesASignalAndTheCoordinatorsNoticeAsOneAndSaves) {
   EXPECT_OK(VerifyManifest(job_.Folder(coordinator_.checkpoints.back().name())));
 }
 
-TEST_F(WorkerProcessTest, GivesUpItsCheckpointOnASecondSignal) {
+TEST_F(WorkerProcessTest, GivesUpItsCheckpointOnCtrlCButNotOnASecondSigterm) {
   Subprocess worker = StartTrainerAndStall();
   worker.Signal(SIGTERM);
   reported_.WaitForNotification();
   worker.Signal(SIGTERM);
+  EXPECT_EQ(worker.Wait(absl::Milliseconds(50)), std::nullopt);
+  worker.Signal(SIGINT);
   EXPECT_EQ(worker.Wait(), kExitPreempted);
 }
 
