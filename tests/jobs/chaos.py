@@ -12,6 +12,7 @@ TRAINING_RECORDS = ["context", "sampled", "update", "weights"]
 NODE_POINTS = [
     *("node-create-spawned", "node-create-done", "node-exec-before-send", "node-exec-sent"),
     *("node-exec-finished", "node-exec-recorded", "node-destroy"),
+    *("node-create-stored", "node-exec-frozen", "node-destroy-killed"),
 ]
 WORKER_POINTS = [
     *("trainer-step-computed", "trainer-step-committed", "trainer-weights-written", "trainer-weights-published"),
