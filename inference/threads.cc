@@ -1,15 +1,22 @@
 #include "inference/threads.h"
 
 #include <ATen/Parallel.h>
+#include <unistd.h>
 
 #include <cstdlib>
 
+#include "absl/strings/str_cat.h"
 #include "model/model.h"
 
 namespace baton {
 
 void LimitSpinWaiting() {
   if (std::getenv("OMP_WAIT_POLICY") == nullptr) ::setenv("KMP_BLOCKTIME", "1", /*replace=*/0);
+}
+
+void RemoveOpenMpMarker() {
+  AvailableThreads();
+  ::unlink(absl::StrCat("/dev/shm/__KMP_REGISTERED_LIB_", ::getpid(), "_", ::getuid()).c_str());
 }
 
 int AvailableThreads() { return at::get_num_threads(); }

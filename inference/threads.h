@@ -9,6 +9,10 @@ class Model;
 // Call it first in main. A setting in the environment wins.
 void LimitSpinWaiting();
 
+// Starts the OpenMP runtime and deletes its marker in /dev/shm, which it would leave behind in a process that is killed
+// or ends with _Exit. Call it after LimitSpinWaiting.
+void RemoveOpenMpMarker();
+
 // LibTorch's choice: OMP_NUM_THREADS, or else one for each core that we may use. Ask before calling UseThreads.
 int AvailableThreads();
 

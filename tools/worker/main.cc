@@ -15,6 +15,7 @@
 
 int main(int argc, char** argv) {
   baton::LimitSpinWaiting();
+  baton::RemoveOpenMpMarker();
 
   baton::WorkerOptions options;
   std::vector<std::string> roles = {"inference", "trainer"};

@@ -1,5 +1,6 @@
 // The real program, for what only a process has: signals, exit codes and sudden death.
 #include <grpcpp/grpcpp.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <csignal>
@@ -159,6 +160,7 @@ TEST_F(WorkerProcessTest, WritesNothingWithoutGrace) {
   worker.Signal(SIGTERM);
   EXPECT_EQ(worker.Wait(), kExitPreempted);
   EXPECT_EQ(coordinator_.checkpoints.back().updates(), 2);
+  EXPECT_FALSE(fs::exists(absl::StrCat("/dev/shm/__KMP_REGISTERED_LIB_", worker.pid(), "_", ::getuid())));
 }
 
 }  // namespace

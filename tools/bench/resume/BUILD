@@ -1,25 +1,49 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
 cc_library(
-    name = "resume_bench",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
-        exclude = ["resume_bench.h"],
-    ),
-    hdrs = ["resume_bench.h"],
-    # Only the ledger and other processes are timed.
-    copts = ["-O0"],
-    visibility = ["//tools/bench:__pkg__"],
+    name = "workspace",
+    srcs = [
+        "driven_run.cc",
+        "workspace.cc",
+    ],
+    hdrs = [
+        "driven_run.h",
+        "workspace.h",
+    ],
+    copts = ["-O0"],  # They only wait for other processes.
     deps = [
         "//base:clock",
         "//base:files",
         "//base:json",
         "//base:layout",
-        "//base:random",
         "//base:subprocess",
+        "//rollout/record:run_folder",
+        "//tools/bench:figures",
+    ],
+)
+
+cc_library(
+    name = "resume_bench",
+    srcs = [
+        "asynchrony.cc",
+        "ledger_edits.cc",
+        "ledger_edits.h",
+        "ledger_share.cc",
+        "ledger_speed.cc",
+        "notice.cc",
+        "parts.h",
+        "preempted_work.cc",
+        "reopen.cc",
+        "resume_bench.cc",
+    ],
+    hdrs = ["resume_bench.h"],
+    visibility = ["//tools/bench:__pkg__"],
+    deps = [
+        ":workspace",
+        "//base:clock",
+        "//base:files",
+        "//base:json",
+        "//base:random",
         "//rollout/record:rollout",
         "//rollout/record:run_folder",
         "//storage:ledger",

@@ -30,7 +30,7 @@ class Decoder {
  public:
   // Only the sink is timed.
   absl::Status TakeTurn(Sink sink) {
-    for (const absl::Duration end = time_ + kTurn; time_ < end; ++iterations_) {
+    for (const absl::Time end = MonotonicNow() + kTurn; MonotonicNow() < end; ++iterations_) {
       for (proto::RolloutEvent& event : events_) Draw(*event.mutable_sampled());
       const absl::Time start = MonotonicNow();
       RETURN_IF_ERROR(sink(iterations_, events_));
