@@ -17,13 +17,14 @@ namespace baton {
 namespace {
 
 constexpr int kDecodeBatch = 128;
+constexpr int kGroupedIterations = 16;  // What arrives in 10 ms, at 200,000 tokens a second.
 constexpr int kRolloutTokens = 512;
 constexpr int kVocabulary = 129280;
 constexpr int kExpertsPerPosition = 8;  // The quickstart's model: four layers, two experts in each.
 constexpr absl::Duration kTurn = absl::Seconds(1);
 constexpr int kTurns = 3;
 
-// Takes the events of one decoding iteration, and returns when they are durable.
+// Takes the events of one decoding iteration.
 using Sink = absl::FunctionRef<absl::Status(int64_t iteration, const std::vector<proto::RolloutEvent>& events)>;
 
 class Decoder {
@@ -59,24 +60,25 @@ class Decoder {
   absl::Duration time_;
 };
 
-}  // namespace
-
-absl::StatusOr<std::vector<BenchRow>> MeasureLedgerSpeed(Workspace& workspace) {
-  RETURN_IF_ERROR(Ledger::Create(workspace.Path("ledger"), {}));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::OpenToWrite(workspace.Path("ledger")));
+absl::StatusOr<BenchRow> Measure(const Workspace& workspace, const std::string& name, int iterations_per_sync) {
+  const auto syncs_after = [&](int64_t iteration) { return (iteration + 1) % iterations_per_sync == 0; };
+  RETURN_IF_ERROR(Ledger::Create(workspace.Path(name), {}));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::OpenToWrite(workspace.Path(name)));
   const auto commit = [&](int64_t iteration, const std::vector<proto::RolloutEvent>& events) {
     uint64_t rollout = iteration / kRolloutTokens * kDecodeBatch;
     for (const proto::RolloutEvent& event : events) ledger->Append(rollout++, iteration % kRolloutTokens, event);
-    return ledger->Commit();
+    return syncs_after(iteration) ? ledger->Commit() : absl::OkStatus();
   };
 
-  const UniqueFd file(::open(workspace.Path("events").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
-  if (!file.valid()) return ErrnoError("cannot create " + workspace.Path("events").string());
-  const auto append = [&](int64_t /*iteration*/, const std::vector<proto::RolloutEvent>& events) {
+  const fs::path plain = workspace.Path(name + ".plain");
+  const UniqueFd file(::open(plain.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
+  if (!file.valid()) return ErrnoError("cannot create " + plain.string());
+  const auto append = [&](int64_t iteration, const std::vector<proto::RolloutEvent>& events) {
     std::string bytes;
     for (const proto::RolloutEvent& event : events) event.AppendToString(&bytes);
     RETURN_IF_ERROR(WriteAll(file.get(), bytes));
-    return ::fdatasync(file.get()) == 0 ? absl::OkStatus() : ErrnoError("cannot sync the peer's file");
+    return !syncs_after(iteration) || ::fdatasync(file.get()) == 0 ? absl::OkStatus()
+                                                                   : ErrnoError("cannot sync the peer's file");
   };
 
   Decoder ours;
@@ -85,8 +87,20 @@ absl::StatusOr<std::vector<BenchRow>> MeasureLedgerSpeed(Workspace& workspace) {
     RETURN_IF_ERROR(ours.TakeTurn(commit));
     RETURN_IF_ERROR(peer.TakeTurn(append));
   }
-  return std::vector<BenchRow>{{"ledger_commits", "tokens/s", ours.tokens_per_second(), peer.tokens_per_second(),
-                                "appending to a plain file, and syncing it", /*more_is_better=*/true}};
+  return BenchRow{name,
+                  "tokens/s",
+                  ours.tokens_per_second(),
+                  peer.tokens_per_second(),
+                  "appending to a plain file, and syncing it",
+                  /*more_is_better=*/true};
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<BenchRow>> MeasureLedgerSpeed(Workspace& workspace) {
+  ASSIGN_OR_RETURN(const BenchRow single, Measure(workspace, "ledger_commits", 1));
+  ASSIGN_OR_RETURN(const BenchRow grouped, Measure(workspace, "ledger_commits_grouped", kGroupedIterations));
+  return std::vector<BenchRow>{single, grouped};
 }
 
 }  // namespace baton
