@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//rollout:__subpackages__",
@@ -46,17 +46,11 @@ cc_library(
         "//proto:sandbox_grpc",
         "//proto:worker",
         "//proto:worker_grpc",
-        "//rollout/episode:agent",
-        "//rollout/episode:commands",
-        "//rollout/episode:sandbox_specs",
-        "//rollout/episode:tools",
-        "//rollout/episode:verifier",
+        "//rollout/episode",
         "//rollout/job",
         "//rollout/job:inputs",
-        "//rollout/record:checkpoints",
-        "//rollout/record:rollout",
+        "//rollout/record",
         "//rollout/record:run_folder",
-        "//rollout/record:statistics",
         "//rollout/report",
         "//rollout/scheduler",
         "//rollout/scheduler:batches",

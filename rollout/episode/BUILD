@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//rollout:__subpackages__",
@@ -6,79 +6,34 @@ package(default_visibility = [
 ])
 
 cc_library(
-    name = "agent",
-    srcs = ["agent.cc"],
-    hdrs = ["agent.h"],
-    deps = [
-        ":tools",
-        "//base:text",
-        "//model/text:chat_format",
-        "//proto:ledger",
-        "//rollout/job",
-        "//rollout/record:rollout",
-        "//rollout/tasks",
-        "@deps//:absl",
+    name = "episode",
+    srcs = [
+        "agent.cc",
+        "commands.cc",
+        "file_changes.cc",
+        "sandbox_specs.cc",
+        "tools.cc",
+        "verifier.cc",
     ],
-)
-
-cc_library(
-    name = "commands",
-    srcs = ["commands.cc"],
-    hdrs = ["commands.h"],
-    deps = [
-        ":tools",
-        "//base:status",
-        "//proto:ledger",
-        "//rollout/record:rollout",
-        "@deps//:absl",
+    hdrs = [
+        "agent.h",
+        "commands.h",
+        "file_changes.h",
+        "sandbox_specs.h",
+        "tools.h",
+        "verifier.h",
     ],
-)
-
-cc_library(
-    name = "file_changes",
-    srcs = ["file_changes.cc"],
-    hdrs = ["file_changes.h"],
-    deps = ["//proto:sandbox"],
-)
-
-cc_library(
-    name = "sandbox_specs",
-    srcs = ["sandbox_specs.cc"],
-    hdrs = ["sandbox_specs.h"],
     deps = [
-        ":file_changes",
-        ":tools",
-        "//proto:ledger",
-        "//rollout/record:rollout",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "tools",
-    srcs = ["tools.cc"],
-    hdrs = ["tools.h"],
-    deps = [
-        ":file_changes",
         "//base:json",
+        "//base:random",
         "//base:status",
         "//base:text",
         "//model/text:chat_format",
         "//proto:ledger",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "verifier",
-    srcs = ["verifier.cc"],
-    hdrs = ["verifier.h"],
-    deps = [
-        ":file_changes",
-        "//base:random",
-        "//base:text",
-        "//proto:ledger",
-        "//rollout/record:rollout",
+        "//proto:sandbox",
+        "//rollout/job",
+        "//rollout/record",
+        "//rollout/tasks",
         "@deps//:absl",
     ],
 )
@@ -89,8 +44,7 @@ cc_test(
     srcs = ["agent_test.cc"],
     data = ["//examples:quickstart_model"],
     deps = [
-        ":agent",
-        ":tools",
+        ":episode",
         "//base:testing",
     ],
 )

@@ -1,22 +1,9 @@
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//rollout:__subpackages__",
     "//tools:__subpackages__",
 ])
-
-cc_library(
-    name = "changes",
-    srcs = ["changes.cc"],
-    hdrs = ["changes.h"],
-    deps = [
-        ":job",
-        "//base:status",
-        "//proto:ledger",
-        "@deps//:absl",
-        "@deps//:protobuf",
-    ],
-)
 
 cc_library(
     name = "inputs",
@@ -29,7 +16,7 @@ cc_library(
         "//base:subprocess",
         "//model/text:chat_format",
         "//proto:ledger",
-        "//rollout/episode:tools",
+        "//rollout/episode",
         "//rollout/scheduler:epoch_order",
         "//rollout/tasks",
         "//storage:ledger",
@@ -39,28 +26,23 @@ cc_library(
 
 cc_library(
     name = "job",
-    srcs = ["job.cc"],
-    hdrs = ["job.h"],
-    deps = [
-        ":toml_schema",
-        "//base:files",
-        "//base:status",
-        "//proto:job",
-        "//proto:ledger",
-        "//proto:worker",
-        "@deps//:absl",
+    srcs = [
+        "changes.cc",
+        "job.cc",
+        "toml_schema.cc",
     ],
-)
-
-cc_library(
-    name = "toml_schema",
-    srcs = ["toml_schema.cc"],
-    hdrs = ["toml_schema.h"],
+    hdrs = [
+        "changes.h",
+        "job.h",
+        "toml_schema.h",
+    ],
     deps = [
         "//base:files",
         "//base:status",
         "//base:text",
         "//proto:job",
+        "//proto:ledger",
+        "//proto:worker",
         "@deps//:absl",
         "@deps//:protobuf",
     ],
@@ -72,7 +54,6 @@ cc_test(
     srcs = ["job_test.cc"],
     deps = [
         ":job",
-        ":toml_schema",
         "//base:files",
         "//base:testing",
     ],

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel_rules:cc.bzl", "cc_library")
 
 package(default_visibility = [
     "//rollout:__subpackages__",
@@ -6,52 +6,30 @@ package(default_visibility = [
 ])
 
 cc_library(
-    name = "staleness",
-    srcs = ["staleness.cc"],
-    hdrs = ["staleness.h"],
-    deps = [
-        ":rollout",
-        "//base:status",
-        "//storage:ledger",
-        "@deps//:absl",
+    name = "record",
+    srcs = [
+        "checkpoints.cc",
+        "rollout.cc",
+        "staleness.cc",
+        "statistics.cc",
     ],
-)
-
-cc_library(
-    name = "rollout",
-    srcs = ["rollout.cc"],
-    hdrs = ["rollout.h"],
-    deps = [
-        "//base:status",
-        "//proto:ledger",
-        "//storage:ledger",
-        "@deps//:absl",
+    hdrs = [
+        "checkpoints.h",
+        "rollout.h",
+        "staleness.h",
+        "statistics.h",
     ],
-)
-
-cc_library(
-    name = "checkpoints",
-    srcs = ["checkpoints.cc"],
-    hdrs = ["checkpoints.h"],
     deps = [
         ":run_folder",
         "//base:files",
         "//base:status",
         "//proto:ledger",
+        "//storage:ledger",
+        "@deps//:absl",
     ],
 )
 
 cc_library(
     name = "run_folder",
     hdrs = ["run_folder.h"],
-)
-
-cc_library(
-    name = "statistics",
-    srcs = ["statistics.cc"],
-    hdrs = ["statistics.h"],
-    deps = [
-        ":rollout",
-        "@deps//:absl",
-    ],
 )

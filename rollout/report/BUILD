@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel_rules:cc.bzl", "cc_library")
 
 package(default_visibility = [
     "//rollout:__subpackages__",
@@ -31,13 +31,10 @@ cc_library(
         "//base:text",
         "//base:unique_fd",
         "//proto:ledger",
-        "//rollout/episode:tools",
-        "//rollout/episode:verifier",
+        "//rollout/episode",
         "//rollout/job",
-        "//rollout/record:checkpoints",
-        "//rollout/record:rollout",
+        "//rollout/record",
         "//rollout/record:run_folder",
-        "//rollout/record:statistics",
         "//rollout/scheduler",
         "//storage:ledger",
         "@deps//:absl",

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//rollout:__subpackages__",
@@ -16,9 +16,7 @@ cc_library(
         "//base:status",
         "//proto:ledger",
         "//rollout/job",
-        "//rollout/record:rollout",
-        "//rollout/record:staleness",
-        "//rollout/record:statistics",
+        "//rollout/record",
         "//storage:ledger",
         "@deps//:absl",
     ],
@@ -74,8 +72,7 @@ cc_test(
         ":simulation",
         "//base:files",
         "//base:testing",
-        "//rollout/record:staleness",
-        "//rollout/record:statistics",
+        "//rollout/record",
         "@deps//:protobuf",
     ],
 )

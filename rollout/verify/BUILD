@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//tools:__subpackages__"])
 
@@ -9,8 +9,7 @@ cc_library(
     deps = [
         "//base:status",
         "//rollout/job",
-        "//rollout/record:rollout",
-        "//rollout/record:staleness",
+        "//rollout/record",
         "//storage:ledger",
         "@deps//:absl",
     ],

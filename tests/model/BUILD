@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools/bazel_rules:cc.bzl", "cc_binary")
 
 cc_binary(
     name = "probe",

@@ -3,7 +3,7 @@
 load("@deps//:paths.bzl", "CLANG_TIDY", "PREFIX")
 
 def _clang_tidy_impl(target, ctx):
-    if CcInfo not in target or target.label.workspace_name:
+    if not ctx.rule.kind.startswith("cc_") or CcInfo not in target or target.label.workspace_name:
         return []
     context = target[CcInfo].compilation_context
     flags = ctx.actions.args()
@@ -22,13 +22,15 @@ def _clang_tidy_impl(target, ctx):
     ])
     flags.add_all(depset(transitive = [context.defines, context.local_defines]), format_each = "-D%s")
     flags.add_all(context.quote_includes, before_each = "-iquote")
+    hidden = getattr(ctx.rule.attr, "implementation_deps", [])
+    headers = [context.headers] + [dependency[CcInfo].compilation_context.headers for dependency in hidden]
     reports = []
     for source in getattr(ctx.rule.files, "srcs", []):
-        if not source.is_source or source.extension != "cc":
+        if not (source.is_source and source.extension == "cc") and not source.basename.endswith("_joined.cc"):
             continue
         report = ctx.actions.declare_file("%s.%s.tidy" % (target.label.name, source.basename))
         ctx.actions.run_shell(
-            inputs = depset([source, ctx.file._config], transitive = [context.headers]),
+            inputs = depset([source, ctx.file._config], transitive = headers),
             outputs = [report],
             arguments = [report.path, CLANG_TIDY, "--quiet", "--config-file", ctx.file._config.path, source.path, "--", flags],
             command = '"${@:2}" >"$1" 2>&1 || { cat "$1"; exit 1; }',

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools/bazel_rules:cc.bzl", "cc_binary")
 
 package(default_visibility = ["//tools:__pkg__"])
 
@@ -22,11 +22,9 @@ cc_binary(
         "//base:status",
         "//base:text",
         "//proto:sandbox_grpc",
-        "//rollout/episode:commands",
-        "//rollout/episode:sandbox_specs",
-        "//rollout/episode:tools",
+        "//rollout/episode",
         "//rollout/job",
-        "//rollout/record:checkpoints",
+        "//rollout/record",
         "//rollout/report",
         "//rollout/verify",
         "//storage:blob_store",

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel_rules:cc.bzl", "cc_library")
 
 package(default_visibility = ["//tools:__subpackages__"])
 
@@ -39,10 +39,8 @@ cc_library(
         "//proto:ledger",
         "//proto:sandbox_grpc",
         "//rollout/job",
-        "//rollout/job:changes",
         "//rollout/job:inputs",
-        "//rollout/job:toml_schema",
-        "//rollout/record:checkpoints",
+        "//rollout/record",
         "//rollout/record:run_folder",
         "//rollout/scheduler:batches",
         "//sandbox",

@@ -21,7 +21,7 @@
 namespace baton {
 namespace {
 
-constexpr absl::Duration kPollInterval = absl::Milliseconds(5);
+constexpr absl::Duration kNodePollInterval = absl::Milliseconds(5);
 constexpr absl::Duration kAllowance = absl::Seconds(60);
 constexpr int kMaxShutDownAttempts = 10;
 constexpr char kSocketName[] = "node.sock";
@@ -83,7 +83,7 @@ absl::Status LocalNode::EnsureRunning() {
       pid_ = *pid;
       if (!process_.emplace(pid_).HasEnded()) return absl::OkStatus();
     }
-    const std::optional<int> exit_code = child_ ? child_->Wait(kPollInterval) : 0;
+    const std::optional<int> exit_code = child_ ? child_->Wait(kNodePollInterval) : 0;
     if (!exit_code) continue;
     if (*exit_code != 0 && *exit_code != kKilledBySignal + SIGKILL) break;
     RETURN_IF_ERROR(Spawn());
@@ -111,7 +111,7 @@ absl::Status LocalNode::ShutDown(uint64_t epoch) {
     RETURN_IF_ERROR(EnsureRunning());
     const absl::Status asked = AskToShutDown(epoch);
     const absl::Time deadline = absl::Now() + (asked.ok() ? kAllowance : absl::Milliseconds(100));
-    while (!process_->HasEnded(kPollInterval) && absl::Now() < deadline) continue;
+    while (!process_->HasEnded(kNodePollInterval) && absl::Now() < deadline) continue;
     // A node that was killed on its way out has not cleaned up. Only our own child tells us how it ended.
     if (asked.ok() && HasEnded() && child_ && child_->Wait(kAllowance) == 0 && child_->pid() == pid_) break;
     if (attempt == kMaxShutDownAttempts) {

@@ -13,7 +13,7 @@
 namespace baton {
 namespace {
 
-constexpr absl::Duration kPollInterval = absl::Milliseconds(10);
+constexpr absl::Duration kLockPollInterval = absl::Milliseconds(10);
 constexpr absl::Duration kStartAllowance = absl::Seconds(90);
 
 bool HasWorkers(const RunFolder& folder) {
@@ -26,7 +26,7 @@ bool HasWorkers(const RunFolder& folder) {
 
 absl::Status PreemptRun(const RunFolder& folder, bool only_workers) {
   const absl::Time deadline = MonotonicNow() + kStartAllowance;
-  for (; RunLock::IsHeld(folder); absl::SleepFor(kPollInterval)) {
+  for (; RunLock::IsHeld(folder); absl::SleepFor(kLockPollInterval)) {
     if (MonotonicNow() > deadline)
       return absl::UnavailableError(folder.root.string() + " is locked, but has no launcher");
     const std::vector<JobProcess> processes = RunLock::Processes(folder);
@@ -40,7 +40,7 @@ absl::Status PreemptRun(const RunFolder& folder, bool only_workers) {
       return ErrnoError("cannot signal the launcher of " + folder.root.string());
     }
     launcher.Signal(SIGCONT);  // After Ctrl-Z its children run on.
-    while (!launcher.HasEnded(kPollInterval) && (!only_workers || HasWorkers(folder))) continue;
+    while (!launcher.HasEnded(kLockPollInterval) && (!only_workers || HasWorkers(folder))) continue;
     break;
   }
   return absl::OkStatus();

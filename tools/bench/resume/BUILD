@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel_rules:cc.bzl", "cc_library")
 
 cc_library(
     name = "workspace",
@@ -44,7 +44,7 @@ cc_library(
         "//base:files",
         "//base:json",
         "//base:random",
-        "//rollout/record:rollout",
+        "//rollout/record",
         "//rollout/record:run_folder",
         "//storage:ledger",
         "//tools/bench:figures",

@@ -12,7 +12,7 @@ namespace baton {
 namespace {
 
 constexpr int kTrials = 3;
-constexpr absl::Duration kPatience = absl::Minutes(1);
+constexpr absl::Duration kNoticePatience = absl::Minutes(1);
 
 struct Delays {
   double device_free = 0;
@@ -44,7 +44,7 @@ absl::Status TimeNotice(DrivenRun& run, int trial, Delays& worst) {
   const absl::Time start = MonotonicNow();
   run.GiveNotice();
   for (; !IsGone(worker); absl::SleepFor(absl::Milliseconds(1))) {
-    if (MonotonicNow() - start > kPatience) return absl::DeadlineExceededError("the worker does not leave");
+    if (MonotonicNow() - start > kNoticePatience) return absl::DeadlineExceededError("the worker does not leave");
   }
   worst.device_free = std::max(worst.device_free, absl::ToDoubleSeconds(MonotonicNow() - start));
   RETURN_IF_ERROR(run.AwaitExit(kExitPreempted));

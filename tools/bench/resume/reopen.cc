@@ -13,9 +13,9 @@ namespace baton {
 namespace {
 
 constexpr int kFinishedRollouts = 100'000;
-constexpr int kTrials = 3;
+constexpr int kReopenTrials = 3;
 constexpr auto kWholeFolder = fs::copy_options::recursive | fs::copy_options::copy_symlinks;
-constexpr char kPeer[] = "the same run after its first steps";
+constexpr char kSmallRun[] = "the same run after its first steps";
 
 struct Costs {
   std::vector<double> seconds;
@@ -61,13 +61,13 @@ absl::StatusOr<std::vector<BenchRow>> MeasureReopening(Workspace& workspace) {
 
   Costs ours;
   Costs peer;
-  for (int trial = 0; trial < kTrials; ++trial) {
+  for (int trial = 0; trial < kReopenTrials; ++trial) {
     RETURN_IF_ERROR(ReopenACopy(old.root, ours));
     RETURN_IF_ERROR(ReopenACopy(young.folder().root, peer));
   }
-  return std::vector<BenchRow>{{"reopen_time", "s", Median(ours.seconds), Median(peer.seconds), kPeer},
-                               {"reopen_cpu", "s", Median(ours.cpu_seconds), Median(peer.cpu_seconds), kPeer},
-                               {"reopen_memory", "MiB", Median(ours.mebibytes), Median(peer.mebibytes), kPeer}};
+  return std::vector<BenchRow>{{"reopen_time", "s", Median(ours.seconds), Median(peer.seconds), kSmallRun},
+                               {"reopen_cpu", "s", Median(ours.cpu_seconds), Median(peer.cpu_seconds), kSmallRun},
+                               {"reopen_memory", "MiB", Median(ours.mebibytes), Median(peer.mebibytes), kSmallRun}};
 }
 
 }  // namespace baton
