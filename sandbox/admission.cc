@@ -17,7 +17,7 @@ void Admission::Enter() {
   queue_.push_back(&wake);
   while (queue_.front() != &wake) wake.Wait(&mutex_);
   // No event tells of a machine falling idle, so the head of the queue looks from time to time.
-  constexpr absl::Duration kLookInterval = absl::Milliseconds(20);
+  constexpr absl::Duration kLookInterval = absl::Milliseconds(2);
   for (const absl::Time give_up = absl::Now() + longest_stall_; running_ >= slots_ && absl::Now() < give_up;) {
     if (!machine_is_busy_()) break;
     wake.WaitWithTimeout(&mutex_, kLookInterval);
