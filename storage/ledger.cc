@@ -53,9 +53,10 @@ rocksdb::Options Options() {
   rocksdb::Options options;
   options.compression = rocksdb::kZSTD;
   // Readers replay the write-ahead log, so a small memtable keeps `status` quick.
-  options.write_buffer_size = 16 << 20;
+  options.write_buffer_size = 4 << 20;
   // A write torn by a crash was never acknowledged; damage anywhere else must not silently drop later commits.
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  options.allow_concurrent_memtable_write = false;
   options.info_log_level = rocksdb::WARN_LEVEL;
   options.keep_log_file_num = 2;
   options.stats_dump_period_sec = 0;
@@ -190,7 +191,8 @@ void Ledger::Append(uint64_t rollout, uint32_t position, const proto::RolloutEve
   const auto* field = proto::RolloutEvent::descriptor()->FindFieldByNumber(event.event_case());
   Stage(field == nullptr ? "" : field->name(), Key(EventsOf(rollout), position), event);
   if (position == 0) StageMark(Key(kOpenPrefix, rollout));
-  if (event.has_settled()) staging_error_.Update(FromRocks(staged_->Delete(Key(kOpenPrefix, rollout)), folder_));
+  // Unlike Delete, it leaves no tombstone for ReadOpenRollouts to step over.
+  if (event.has_settled()) staging_error_.Update(FromRocks(staged_->SingleDelete(Key(kOpenPrefix, rollout)), folder_));
   for (const proto::FileChange& change : (event.has_setup() ? event.setup() : event.result()).changes()) {
     if (!change.blob().empty()) StageMark(absl::StrCat(Key(kBlobPrefix, rollout), "/", change.blob()));
   }

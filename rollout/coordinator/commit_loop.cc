@@ -8,6 +8,7 @@
 namespace baton {
 namespace {
 
+constexpr absl::Duration kLongestEffectWait = absl::Milliseconds(15);
 constexpr absl::Duration kLongestGathering = absl::Milliseconds(50);
 
 }  // namespace
@@ -17,17 +18,23 @@ void CommitLoop::Post(Work work) {
   posted_.push_back(std::move(work));
 }
 
-absl::Status CommitLoop::Turn(absl::Duration idle) {
+void CommitLoop::AfterCommit(Work effect) {
+  if (effects_.empty()) next_commit_ = MonotonicNow() + kLongestEffectWait;
+  effects_.push_back(std::move(effect));
+}
+
+absl::Status CommitLoop::Turn(absl::Duration idle, size_t crowd) {
+  if (!effects_.empty()) idle = effects_.size() >= crowd ? absl::ZeroDuration() : next_commit_ - MonotonicNow();
   std::vector<Work> posted;
   {
     const absl::MutexLock lock(mutex_);
-    if (effects_.empty()) mutex_.AwaitWithTimeout(absl::Condition(this, &CommitLoop::HasPosted), idle);
+    mutex_.AwaitWithTimeout(absl::Condition(this, &CommitLoop::HasPosted), idle);
     posted.swap(posted_);
   }
   for (Work& work : posted) work();
-  if (effects_.empty() && MonotonicNow() - last_commit_ < kLongestGathering) return absl::OkStatus();
+  if (effects_.size() < crowd && MonotonicNow() < next_commit_) return absl::OkStatus();
   RETURN_IF_ERROR(ledger_.Commit());
-  last_commit_ = MonotonicNow();
+  next_commit_ = MonotonicNow() + kLongestGathering;
   for (Work& effect : std::exchange(effects_, {})) effect();
   return absl::OkStatus();
 }

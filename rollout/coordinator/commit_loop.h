@@ -24,18 +24,19 @@ class CommitLoop {
   void Post(Work work);
 
   // Runs `effect` once everything staged so far is durable. Loop thread only.
-  void AfterCommit(Work effect) { effects_.push_back(std::move(effect)); }
+  void AfterCommit(Work effect);
 
-  // Waits up to `idle` if there is nothing to do, runs the posted work, commits, and runs the effects. Writes that no
-  // effect waits for, such as the tokens of an unfinished reply, gather for a few turns and share a commit.
-  absl::Status Turn(absl::Duration idle);
+  // Waits up to `idle` if there is nothing to do, runs the posted work and, if a commit is due, commits and runs the
+  // effects. A sync costs the same however much it holds, so one is due once `crowd` effects wait for it, or one has
+  // for a few milliseconds. Writes that no effect waits for, such as an unfinished reply's tokens, gather for longer.
+  absl::Status Turn(absl::Duration idle, size_t crowd = 1);
 
  private:
   bool HasPosted() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !posted_.empty(); }
 
   Ledger& ledger_;
   std::vector<Work> effects_;
-  absl::Time last_commit_;
+  absl::Time next_commit_;
   absl::Mutex mutex_;
   std::vector<Work> posted_ ABSL_GUARDED_BY(mutex_);
 };

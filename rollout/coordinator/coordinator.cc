@@ -136,7 +136,8 @@ absl::StatusOr<proto::Progress::State> Coordinator::RunToEnd() {
       display_.Warn("no worker has come within worker.wait_seconds");
       return Drain();
     }
-    RETURN_IF_ERROR(loop_.Turn(kTick));
+    // While a few episodes wait for a commit, the others keep the workers and the node busy.
+    RETURN_IF_ERROR(loop_.Turn(kTick, /*crowd=*/1 + episodes_.size() / 6));
     RETURN_IF_ERROR(Advance(MonotonicNow()));
   }
   // The effects of the last decisions write the last metrics.
@@ -204,10 +205,7 @@ absl::Status Coordinator::Apply(const Decisions& decisions, absl::Time now) {
   for (const Dispatch& dispatch : decisions.dispatches) {
     ASSIGN_OR_RETURN(tasks.emplace_back(), ledger_.ReadTask(dispatch.dispatched.task()));
   }
-  if (decisions.evaluation) {
-    const uint64_t end_rollout = scheduler_.position().next_rollout() - decisions.dispatches.size();
-    RETURN_IF_ERROR(RecordEvaluation(*decisions.evaluation, end_rollout, now));
-  }
+  if (decisions.evaluation) RETURN_IF_ERROR(RecordEvaluation(*decisions.evaluation, now));
   for (const Drop& drop : decisions.drops) Settle({&drop.rollout, 1}, Dropped(drop.reason));
   proto::Settled evaluated;
   evaluated.set_evaluated_at_step(scheduler_.step());
@@ -225,8 +223,8 @@ absl::Status Coordinator::Apply(const Decisions& decisions, absl::Time now) {
   return absl::OkStatus();
 }
 
-absl::Status Coordinator::RecordEvaluation(const FinishedEvaluation& finished, uint64_t end_rollout, absl::Time now) {
-  ASSIGN_OR_RETURN(proto::Evaluation evaluation, DescribeEvaluation(finished, end_rollout, ledger_));
+absl::Status Coordinator::RecordEvaluation(const FinishedEvaluation& finished, absl::Time now) {
+  ASSIGN_OR_RETURN(proto::Evaluation evaluation, DescribeEvaluation(finished, ledger_));
   (*evaluation.mutable_metrics())["time"] = absl::ToDoubleSeconds(now - evaluation_start_);
   ledger_.Put(evaluation);
   ledger_.TakeCommitTimes();  // They belong to no step.

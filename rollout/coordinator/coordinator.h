@@ -48,7 +48,7 @@ class Coordinator {
   absl::Status Advance(absl::Time now);
   void DoChores(absl::Time now);
   absl::Status Apply(const Decisions& decisions, absl::Time now);
-  absl::Status RecordEvaluation(const FinishedEvaluation& finished, uint64_t end_rollout, absl::Time now);
+  absl::Status RecordEvaluation(const FinishedEvaluation& finished, absl::Time now);
   void RecordUpdate(proto::Update update);
   void RecordIncident(const std::string& incident);
   absl::Status CollectOldSnapshots();

@@ -8,11 +8,11 @@
 
 namespace baton {
 
-absl::StatusOr<proto::Evaluation> DescribeEvaluation(const FinishedEvaluation& finished, uint64_t end_rollout,
-                                                     const Ledger& ledger) {
+absl::StatusOr<proto::Evaluation> DescribeEvaluation(const FinishedEvaluation& finished, const Ledger& ledger) {
+  ASSIGN_OR_RETURN(const proto::Progress progress, ledger.ReadProgress());
   RolloutStatistics statistics;
   std::map<std::pair<int64_t, int>, uint64_t> by_sample;
-  for (uint64_t id = finished.first_rollout; id < end_rollout; ++id) {
+  for (uint64_t id = finished.first_rollout; id < progress.position().next_rollout(); ++id) {
     ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, id));
     if (!rollout.dispatched.held_out() || (rollout.settled && rollout.settled->has_drop_reason())) continue;
     statistics.Add(rollout);
