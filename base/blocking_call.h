@@ -24,7 +24,7 @@ absl::StatusOr<Reply> CallAndWait(Stub& stub,
     context.set_wait_for_ready(true);
     context.set_deadline(absl::ToChronoTime(deadline));
     Reply reply;
-    const absl::Status status = FromGrpc((stub.*method)(&context, request, &reply));
+    absl::Status status = FromGrpc((stub.*method)(&context, request, &reply));
     if (status.ok()) return reply;
     if (!IsUnanswered(status) || absl::Now() >= deadline) return status;
   }

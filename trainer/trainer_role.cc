@@ -83,7 +83,7 @@ absl::StatusOr<proto::RewindReply> TrainerRole::LoadLastUndamagedCheckpoint() {
     ASSIGN_OR_RETURN(proto::RewindReply reply, Call(&Stub::Rewind, request));
     if (!reply.has_checkpoint()) return reply;
     const std::string& name = reply.checkpoint().name();
-    const absl::Status loaded = trainer_->LoadCheckpoint(folder_ / name);
+    absl::Status loaded = trainer_->LoadCheckpoint(folder_ / name);
     if (loaded.ok()) return reply;
     if (!absl::IsDataLoss(loaded) || name == request.damaged()) return loaded;
     request.set_damaged(name);

@@ -3,6 +3,7 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
+#include <type_traits>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -17,7 +18,14 @@ namespace {
 constexpr absl::Duration kNodeAllowance = absl::Minutes(10);
 constexpr absl::Duration kNodeStartAllowance = absl::Seconds(60);
 constexpr absl::Duration kPauseAllowance = absl::Seconds(10);
-constexpr int kMaxAttempts = 100;
+
+// A sandbox that is lost while it is being created, or while it verifies, can be made again from the request alone.
+template <typename Request>
+int AttemptsAllowed(const absl::Status& failure) {
+  if (IsUnanswered(failure)) return 100;
+  const bool lost = absl::IsNotFound(failure) || absl::IsInternal(failure);
+  return lost && !std::is_same_v<Request, proto::ExecRequest> ? 5 : 1;
+}
 
 }  // namespace
 
@@ -78,7 +86,7 @@ void SandboxLink::Call(Method<Request, Reply> method, Request request, double co
   const auto on_loop = [this, call, method, command_seconds, attempt](const absl::Status& status) {
     if (status.ok()) {
       call->done(std::move(call->reply));
-    } else if (suspended_ || (IsUnanswered(status) && attempt < kMaxAttempts)) {
+    } else if (suspended_ || attempt < AttemptsAllowed<Request>(status)) {
       Call(method, std::move(call->request), command_seconds, std::move(call->done), attempt + 1);
     } else {
       call->done(status);
@@ -128,7 +136,8 @@ void SandboxLink::Create(const std::string& id, proto::SandboxSpec spec, absl::A
   *request.mutable_spec() = std::move(spec);
   loop_.AfterCommit([this, request = std::move(request), done = std::move(done)]() mutable {
     Call<proto::CreateSandboxRequest, proto::CreateSandboxReply>(
-        &Async::Create, std::move(request), 0, [done = std::move(done)](auto reply) mutable { done(reply.status()); });
+        &Async::Create, std::move(request), 0,
+        [done = std::move(done)](const auto& reply) mutable { done(reply.status()); });
   });
 }
 

@@ -96,14 +96,15 @@ class Service final : public WorkerService,
   }
 
   grpc::Status Join(grpc::ServerContext* context, const proto::JoinRequest* request, proto::Lease* reply) override {
-    return OnLoop(*context, *reply, [this, request = *request](auto respond) { respond(calls_.Join(request)); });
+    return OnLoop(*context, *reply, [this, request = *request](const auto& respond) { respond(calls_.Join(request)); });
   }
 
   grpc::Status Heartbeat(grpc::ServerContext* context, const proto::LeaseRef* lease,
                          proto::HeartbeatReply* reply) override {
     const uint64_t epoch = lease->epoch();
-    const grpc::Status status = OnLoop(
-        *context, *reply, [this, epoch](auto respond) { calls_.leases().OnHeartbeat(epoch, respond, MonotonicNow()); });
+    const grpc::Status status = OnLoop(*context, *reply, [this, epoch](const auto& respond) {
+      calls_.leases().OnHeartbeat(epoch, respond, MonotonicNow());
+    });
     if (!status.ok()) loop_.Post([this, epoch] { calls_.EndLease(epoch); });
     return status;
   }
@@ -116,7 +117,8 @@ class Service final : public WorkerService,
   grpc::Status LeaseBatch(grpc::ServerContext* context, const proto::LeaseRef* lease,
                           proto::LeaseBatchReply* reply) override {
     const uint64_t epoch = lease->epoch();
-    return UnderLease(*context, epoch, *reply, [this, epoch](auto respond) { calls_.LeaseBatch(epoch, respond); });
+    return UnderLease(*context, epoch, *reply,
+                      [this, epoch](const auto& respond) { calls_.LeaseBatch(epoch, respond); });
   }
 
   grpc::Status CommitStep(grpc::ServerContext* context, const proto::CommitStepRequest* request,
@@ -163,7 +165,7 @@ class Service final : public WorkerService,
 
   template <typename Reply, typename Work>
   grpc::Status UnderLease(grpc::ServerContext& context, uint64_t epoch, Reply& reply, Work work) {
-    return OnLoop(context, reply, [this, epoch, work = std::move(work)](auto respond) {
+    return OnLoop(context, reply, [this, epoch, work = std::move(work)](const auto& respond) {
       const absl::Status lease = calls_.leases().OnWork(epoch, MonotonicNow());
       lease.ok() ? work(respond) : respond(lease);
     });
@@ -173,7 +175,7 @@ class Service final : public WorkerService,
   grpc::Status Forward(grpc::ServerContext& context, const Request& request, Reply& reply,
                        absl::StatusOr<Reply> (WorkerCalls::*call)(const Request&)) {
     return UnderLease(context, request.epoch(), reply,
-                      [this, request, call](auto respond) { respond((calls_.*call)(request)); });
+                      [this, request, call](const auto& respond) { respond((calls_.*call)(request)); });
   }
 
   CommitLoop& loop_;

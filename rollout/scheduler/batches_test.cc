@@ -15,7 +15,7 @@ using testing::Pointwise;
 
 TEST(AdvantagesTest, CentresEachGroupAndScalesAsAsked) {
   const std::vector<double> rewards = {1, 0, 0, 0.1, 0.1, 0.1};
-  const auto near = [](std::vector<float> expected) { return Pointwise(FloatNear(1e-4), std::move(expected)); };
+  const auto near = [](const std::vector<float>& expected) { return Pointwise(FloatNear(1e-4), expected); };
   EXPECT_THAT(Advantages(rewards, 3, "mean"), near({0.66667, -0.33333, -0.33333, 0, 0, 0}));
   EXPECT_THAT(Advantages(rewards, 3, "group_std"), near({1.1547, -0.57735, -0.57735, 0, 0, 0}));
   EXPECT_THAT(Advantages(rewards, 3, "batch_std"), near({1.72324, -0.86162, -0.86162, 0, 0, 0}));

@@ -7,6 +7,7 @@ import random
 import shutil
 import struct
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -36,7 +37,10 @@ class Disk:
         fcntl.ioctl(descriptor, EXT4_IOC_SHUTDOWN, struct.pack("I", EXT4_GOING_FLAGS_NOLOGFLUSH))
         os.close(descriptor)
         self.baton.tree.kill_all()
-        subprocess.run(["umount", self.folder], check=True)
+        # A killed process's other threads may hold its files a moment longer.
+        deadline = time.monotonic() + 30
+        while subprocess.run(["umount", self.folder]).returncode != 0:
+            assert time.monotonic() < deadline
         subprocess.run(self.mount_command, check=True)
 
     def fill(self):
@@ -158,7 +162,7 @@ def test_a_damaged_ledger_is_reported_and_never_resumed(baton):
 
 def test_a_ledger_that_was_cut_short_goes_on_without_the_sandboxes_that_are_ahead_of_it(baton):
     commands = ["wc", "echo unmistakable", "wc", "sleep 1", "wc"]
-    baton.start(*baton.scripted_job({"a": (next(counting.tasks(1)), commands)}))
+    baton.start(*baton.scripted_job({"task-0": (next(counting.tasks(1)), commands)}))
     baton.wait_until(lambda: any(len(rollout["turns"]) == 4 for rollout in baton.export()))
     baton("preempt", baton.run)
     log = max((baton.run / "ledger").glob("*.log"))

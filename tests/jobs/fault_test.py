@@ -58,15 +58,18 @@ def test_kills_of_a_training_job(baton, counting_model):
 
 
 @pytest.mark.slow
-def test_a_thousand_kills(baton, counting_model):
+@pytest.mark.parametrize("half", ["scripted", "training"])
+def test_a_thousand_kills(baton, counting_model, half):
     dice = random.Random(int(os.environ.get("BATON_SEED", "0")))
-    half = int(os.environ.get("BATON_KILLS", "1000")) // 2
-    choices = chaos.SCRIPTED_VICTIMS * 4 + chaos.SCRIPTED_POINTS
-    kills = kill_scripted_jobs(baton, dice, half, choices)
-    choices = chaos.TRAINING_VICTIMS * 5 + chaos.TRAINING_POINTS * 2 + chaos.SCRIPTED_POINTS
-    kills += kill_training_jobs(baton, dice, half, choices, counting_model)
+    count = int(os.environ.get("BATON_KILLS", "1000")) // 2
+    if half == "scripted":
+        choices = chaos.SCRIPTED_VICTIMS * 4 + chaos.SCRIPTED_POINTS
+        kills = kill_scripted_jobs(baton, dice, count, choices)
+    else:
+        choices = chaos.TRAINING_VICTIMS * 5 + chaos.TRAINING_POINTS * 2 + chaos.SCRIPTED_POINTS
+        kills = kill_training_jobs(baton, dice, count, choices, counting_model)
     print(kills.total(), dict(kills))
-    assert half < 500 or set(kills) == set(choices)
+    assert count < 500 or set(kills) == set(choices)
 
 
 @pytest.mark.parametrize("kills", [4, pytest.param(100, marks=pytest.mark.slow)])

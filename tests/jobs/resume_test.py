@@ -46,6 +46,13 @@ def test_a_sandbox_that_is_killed_is_rebuilt(baton):
     assert_finishes_once(baton, rebuilds=1)
 
 
+def test_a_verifier_that_is_killed_runs_again_on_the_same_episode(baton):
+    launcher, _ = start_and_reach_sleep(baton, {"a": ({"verify": "sleep 1.5; test -e done"}, ["touch done"])})
+    baton.kill(*baton.tree.named("baton-guest"))
+    assert launcher.wait() == 0
+    assert [rollout["reward"] for rollout in baton.export()] == [1]
+
+
 @pytest.mark.parametrize("notice", [signal.SIGTERM, signal.SIGINT, "preempt"])
 def test_a_notice_pauses_a_command_and_the_pause_is_not_charged(baton, notice):
     commands = [*COMMANDS[:1], "echo $word >> log; for i in {1..10}; do sleep 0.101; done", *COMMANDS[2:]]

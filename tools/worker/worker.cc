@@ -38,7 +38,7 @@ Worker::~Worker() {
 }
 
 absl::Status Worker::Run() {
-  const absl::Status status = CatchExceptions("the worker", [this] { return Work(); });
+  absl::Status status = CatchExceptions("the worker", [this] { return Work(); });
   if (!preemption_.noticed()) return status;
   preemption_.AwaitLeaving();
   return absl::CancelledError("the worker was preempted");

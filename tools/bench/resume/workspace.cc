@@ -102,7 +102,7 @@ absl::Status WriteLines(const fs::path& path, Json (*line_for_task)(int)) {
 }  // namespace
 
 absl::StatusOr<fs::path> Workspace::SlowToolJob() {
-  const fs::path job = Path("slow-tool.toml");
+  fs::path job = Path("slow-tool.toml");
   if (model_taught_) return job;
   ASSIGN_OR_RETURN(const fs::path checkout, CheckoutFolder());
   RETURN_IF_ERROR(WriteLines(Path("tasks.jsonl"), Task));
