@@ -1,6 +1,5 @@
 #include "sandbox/container/seccomp.h"
 
-#include <linux/filter.h>
 #include <linux/netlink.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -76,10 +75,12 @@ class Filter {
   }
 
   absl::StatusOr<std::string> Compile() {
-    size_t size = BPF_MAXINSNS * sizeof(sock_filter);
+    // The buffer must be exactly as large as the program: libseccomp 2.6.0 fills all of it, reading past its own copy.
+    size_t size = 0;
+    if (error_ == 0) error_ = seccomp_export_bpf_mem(context_.get(), nullptr, &size);
     std::string program(size, '\0');
     if (error_ == 0) error_ = seccomp_export_bpf_mem(context_.get(), program.data(), &size);
-    if (error_ == 0) return program.substr(0, size);
+    if (error_ == 0) return program;
     errno = -error_;
     return ErrnoError("cannot compile the seccomp filter");
   }

@@ -85,11 +85,13 @@ absl::Status LocalNode::EnsureRunning() {
     }
     const std::optional<int> exit_code = child_ ? child_->Wait(kNodePollInterval) : 0;
     if (!exit_code) continue;
-    if (*exit_code != 0 && *exit_code != kKilledBySignal + SIGKILL) break;
+    if (*exit_code != 0 && *exit_code != kKilledBySignal + SIGKILL) {
+      return absl::UnavailableError(absl::StrCat("the sandbox node exited with status ", *exit_code,
+                                                 "; `baton doctor` may say why. ", LastWords(runtime_ / kLogName)));
+    }
     RETURN_IF_ERROR(Spawn());
   }
-  return absl::UnavailableError("the sandbox node did not start; `baton doctor` may say why. " +
-                                LastWords(runtime_ / kLogName));
+  return absl::UnavailableError("the sandbox node did not start in time. " + LastWords(runtime_ / kLogName));
 }
 
 std::string LocalNode::address() const { return "unix:" + (runtime_ / kSocketName).string(); }
