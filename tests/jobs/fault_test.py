@@ -74,7 +74,7 @@ def test_a_thousand_kills(baton, counting_model, half):
 
 @pytest.mark.parametrize("kills", [4, pytest.param(100, marks=pytest.mark.slow)])
 def test_kills_neither_skip_prompts_nor_favour_short_episodes(baton, counting_model, kills):
-    steps = max(3, kills // 2)
+    steps = 3 + kills * 2 // 3
     job = counting.training_job(baton, counting_model, f"train.steps={steps}", "train.learning_rate=0", count=2 * steps)
 
     def lengths(rollouts):
@@ -85,8 +85,8 @@ def test_kills_neither_skip_prompts_nor_favour_short_episodes(baton, counting_mo
     unbroken = lengths(baton.export())
     shutil.rmtree(baton.run)
     monkey = chaos.Chaos(baton, random.Random(3))
-    broken = lengths(monkey.run(job, ["all", "launcher"] * (kills // 2), most_commits=10))
-    assert monkey.kills.total() >= kills // 2
+    broken = lengths(monkey.run(job, ["all", "launcher"] * (1 + kills // 2), most_commits=10))
+    assert monkey.kills.total() >= kills - 2
     # A token's last bits depend on its batch, so a rare draw may fall the other way.
     assert sum(broken[key] == length for key, length in unbroken.items()) >= 0.95 * len(unbroken)
     assert statistics.pstdev(unbroken.values()) > 2
@@ -114,23 +114,28 @@ def test_the_sabotage_still_applies(name):
     assert (ROOT / path).read_text().count(right) == 1
 
 
-@pytest.mark.slow
-def test_the_suite_catches_sabotage(baton, tmp_path_factory):
+@pytest.fixture(scope="module")
+def sabotaged_programs(tmp_path_factory):
+    """For each sabotage, the `baton` command of a copy of the checkout that has it."""
     copy = tmp_path_factory.mktemp("sabotaged")
     files = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT)
     subprocess.run(["xargs", "-0", "cp", "--parents", "-t", copy], input=files, cwd=ROOT, check=True)
-    script = 'source tools/setup/paths.sh && tools/setup/build && tools/bazel shutdown && echo "$BATON_BUILD"'
+    script = 'source tools/setup/paths.sh && tools/setup/build && echo "$BATON_BUILD"'
+    programs = {}
     for name, (path, right, wrong) in SABOTAGE.items():
         (copy / path).write_text((ROOT / path).read_text().replace(right, wrong))
         build = Path(subprocess.check_output(["bash", "-c", script], cwd=copy, text=True).strip())
+        programs[name] = shutil.copytree(build / "bin", build / name) / "baton"
         shutil.copy(ROOT / path, copy / path)
-        baton.program = build / "bin/baton"
-        with pytest.raises(AssertionError, match="'turns'|acknowledged") as caught:
-            test_kills_of_a_scripted_job(baton)
-        print(name, str(caught.value)[:600])
-        baton.tree.kill_all()
-        baton("stop", baton.run)
-        shutil.rmtree(baton.run)
     subprocess.run([copy / "tools/bazel", "clean", "--expunge"], check=True)
-    baton.program = baton.programs / "baton"
+    yield programs
     shutil.rmtree(build)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SABOTAGE)
+def test_the_suite_catches_sabotage(sabotaged_programs, baton, name):
+    baton.program = sabotaged_programs[name]
+    with pytest.raises(AssertionError, match="'turns'|call-") as caught:
+        test_kills_of_a_scripted_job(baton)
+    print(str(caught.value)[-600:])
