@@ -106,6 +106,7 @@ SABOTAGE = {
         'request.set_call_id(absl::StrCat(call_id, "-", epoch_));',
     ),
 }
+SYMPTOMS = {"write-ahead order": "has been acknowledged", "deduplication": r"assert \['\d\\n'|call\\ncall"}
 
 
 @pytest.mark.parametrize("name", SABOTAGE)
@@ -136,6 +137,5 @@ def sabotaged_programs(tmp_path_factory):
 @pytest.mark.parametrize("name", SABOTAGE)
 def test_the_suite_catches_sabotage(sabotaged_programs, baton, name):
     baton.program = sabotaged_programs[name]
-    with pytest.raises(AssertionError, match="'turns'|call-") as caught:
+    with pytest.raises(AssertionError, match=SYMPTOMS[name]):
         test_kills_of_a_scripted_job(baton)
-    print(str(caught.value)[-600:])
