@@ -75,9 +75,9 @@ class Chaos:
         if victim == "guest":
             pids = self.baton.tree.named("baton-guest")
         else:
-            listed = []
+            listed = [{"role": "launcher", "pid": self.launcher.pid}]
             with contextlib.suppress(FileNotFoundError):
-                listed = json.loads((self.baton.run / "processes.json").read_text())
+                listed += json.loads((self.baton.run / "processes.json").read_text())[1:]
             alive = self.baton.tree.alive()
             pids = [one["pid"] for one in listed if victim in (one["role"], "all") and one["pid"] in alive]
         if pids:

@@ -74,7 +74,7 @@ def test_a_thousand_kills(baton, counting_model, half):
 
 @pytest.mark.parametrize("kills", [4, pytest.param(100, marks=pytest.mark.slow)])
 def test_kills_neither_skip_prompts_nor_favour_short_episodes(baton, counting_model, kills):
-    steps = 3 + kills * 2 // 3
+    steps = 4 + kills * 2 // 3
     job = counting.training_job(baton, counting_model, f"train.steps={steps}", "train.learning_rate=0", count=2 * steps)
 
     def lengths(rollouts):
@@ -85,8 +85,8 @@ def test_kills_neither_skip_prompts_nor_favour_short_episodes(baton, counting_mo
     unbroken = lengths(baton.export())
     shutil.rmtree(baton.run)
     monkey = chaos.Chaos(baton, random.Random(3))
-    broken = lengths(monkey.run(job, ["all", "launcher"] * (1 + kills // 2), most_commits=10))
-    assert monkey.kills.total() >= kills - 2
+    broken = lengths(monkey.run(job, ["all", "launcher"] * (kills // 2), most_commits=10))
+    assert monkey.kills.total() >= kills
     # A token's last bits depend on its batch, so a rare draw may fall the other way.
     assert sum(broken[key] == length for key, length in unbroken.items()) >= 0.95 * len(unbroken)
     assert statistics.pstdev(unbroken.values()) > 2
