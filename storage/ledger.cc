@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <rocksdb/db.h>
+#include <rocksdb/slice_transform.h>
 #include <rocksdb/write_batch.h>
 
 #include <cstdio>
@@ -56,7 +57,9 @@ rocksdb::Options Options() {
   options.write_buffer_size = 4 << 20;
   // A write torn by a crash was never acknowledged; damage anywhere else must not silently drop later commits.
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  // A rollout's events arrive in order, so each can be inserted beside the last instead of being searched for.
   options.allow_concurrent_memtable_write = false;
+  options.memtable_insert_with_hint_prefix_extractor.reset(rocksdb::NewFixedPrefixTransform(EventsOf(0).size()));
   options.info_log_level = rocksdb::WARN_LEVEL;
   options.keep_log_file_num = 2;
   options.stats_dump_period_sec = 0;
