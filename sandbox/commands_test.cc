@@ -75,6 +75,8 @@ TEST_P(CommandsTest, DaemonHoldingTheOutputDoesNotDelayTheResult) {
   const proto::ExecResult result = Run("(setsid yes &) ; sleep 1000 &");
   EXPECT_FALSE(result.timed_out());
   EXPECT_TRUE(result.background_processes());
+  // Neither may have started its program yet, and until then a kill would miss it.
+  EXPECT_EQ(Run("until pgrep -x yes && pgrep -x sleep; do :; done").exit_code(), 0);
   EXPECT_EQ(Run("kill %1; pkill yes; wait; while pgrep yes; do :; done").exit_code(), 0);
   EXPECT_FALSE(Run("true").background_processes());
 }
