@@ -20,7 +20,6 @@ class Baton:
     """The command, a scratch folder for its files, and one run in that folder."""
 
     def __init__(self, programs, folder):
-        self.programs = programs
         self.program = programs / "baton"
         self.folder = folder
         self.run = folder / "run"
