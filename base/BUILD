@@ -13,6 +13,7 @@ cc_test(
     srcs = [
         "files_test.cc",
         "json_test.cc",
+        "path_set_test.cc",
         "random_test.cc",
         "status_test.cc",
         "subprocess_test.cc",
@@ -23,6 +24,7 @@ cc_test(
         ":files",
         ":json",
         ":json_scan",
+        ":path_set",
         ":random",
         ":status",
         ":subprocess",
@@ -193,5 +195,21 @@ cc_library(
 cc_library(
     name = "clock",
     hdrs = ["clock.h"],
+    deps = ["@deps//:absl"],
+)
+
+cc_library(
+    name = "path_set",
+    srcs = ["path_set.cc"],
+    hdrs = ["path_set.h"],
+    deps = ["@deps//:absl"],
+)
+
+cc_library(
+    name = "thread_pool",
+    hdrs = [
+        "ordered_work.h",
+        "thread_pool.h",
+    ],
     deps = ["@deps//:absl"],
 )

@@ -15,6 +15,7 @@ cc_library(
     srcs = ["blob_store.cc"],
     hdrs = ["blob_store.h"],
     visibility = [
+        "//audit:__subpackages__",
         "//rollout:__subpackages__",
         "//sandbox:__subpackages__",
         "//tools:__subpackages__",
@@ -32,6 +33,7 @@ cc_library(
     srcs = ["ledger.cc"],
     hdrs = ["ledger.h"],
     visibility = [
+        "//audit:__subpackages__",
         "//rollout:__subpackages__",
         "//tools:__subpackages__",
     ],

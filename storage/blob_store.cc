@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -16,6 +17,11 @@ namespace baton {
 namespace {
 
 UniqueFd OpenFolder(const fs::path& path) { return UniqueFd(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)); }
+
+absl::Status CheckId(std::string_view id) {
+  if (id.size() != 64 || !std::ranges::all_of(id, absl::ascii_isxdigit)) return BadInput("not a blob id: ", id);
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -35,10 +41,19 @@ absl::StatusOr<std::string> BlobStore::Put(std::string_view bytes) const {
 }
 
 absl::StatusOr<std::string> BlobStore::Get(std::string_view id) const {
-  if (id.size() != 64 || !std::ranges::all_of(id, absl::ascii_isxdigit)) return BadInput("not a blob id: ", id);
+  RETURN_IF_ERROR(CheckId(id));
   ASSIGN_OR_RETURN(std::string bytes, ReadFile(PathOf(id), UINT64_MAX));
   if (Sha256Hex(bytes) != id) return absl::DataLossError(PathOf(id).string() + " does not match its checksum");
   return bytes;
+}
+
+absl::Status BlobStore::Borrow(const BlobStore& owner, std::string_view id) const {
+  RETURN_IF_ERROR(CheckId(id));
+  const fs::path source = fs::absolute(owner.PathOf(id));
+  if (::access(source.c_str(), R_OK) != 0) return ErrnoError("cannot read " + source.string());
+  RETURN_IF_ERROR(CreateFolders(PathOf(id).parent_path()));
+  if (::symlink(source.c_str(), PathOf(id).c_str()) == 0 || errno == EEXIST) return absl::OkStatus();
+  return ErrnoError("cannot create " + PathOf(id).string());
 }
 
 absl::Status BlobStore::Collect(const absl::flat_hash_set<std::string>& keep, absl::Time before) const {

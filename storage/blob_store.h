@@ -23,6 +23,9 @@ class BlobStore {
   // NotFound if there is no such blob; DataLoss if its bytes do not match its id.
   absl::StatusOr<std::string> Get(std::string_view id) const;
 
+  // Makes a blob of `owner` readable here, for as long as it stays there, without copying it. NotFound if it is gone.
+  absl::Status Borrow(const BlobStore& owner, std::string_view id) const;
+
   // Deletes the blobs that are not in `keep` and were last Put before `before`, which spares those whose ids are still
   // on their way to a record. It does nothing while a Put is in progress.
   absl::Status Collect(const absl::flat_hash_set<std::string>& keep, absl::Time before) const;

@@ -72,6 +72,7 @@ Coordinator::Coordinator(const Options& options, Ledger& ledger, proto::Run run,
       loop_(ledger),
       scheduler_(SchedulerConfigFor(run_), progress_.position()),
       sandboxes_(loop_, options.node_address, progress_.epoch(), MaxCommands(run_.job())),
+      reviews_(loop_, run_.job().audit(), options.make_reviewer(run_.job(), progress_.epoch())),
       metrics_(options.folder, run_),
       display_(run_),
       workforce_({.folder = options.folder,
@@ -92,6 +93,7 @@ Coordinator::Coordinator(const Options& options, Ledger& ledger, proto::Run run,
                 .loop = loop_,
                 .inference = workforce_.inference(),
                 .sandboxes = sandboxes_,
+                .reviews = reviews_,
                 .on_verdict = std::bind_front(&Coordinator::OnVerdict, this)},
       last_staffed_(MonotonicNow()),
       evaluation_start_(MonotonicNow()) {}
@@ -154,6 +156,7 @@ absl::StatusOr<proto::Progress::State> Coordinator::Drain() {
   workforce_.GiveNotice();
   RETURN_IF_ERROR(workforce_.Advance(MonotonicNow()));
   RETURN_IF_ERROR(loop_.Turn(absl::ZeroDuration()));
+  reviews_.Suspend();
   sandboxes_.Suspend().IgnoreError();
   workforce_.WindDown(MonotonicNow());
   do {

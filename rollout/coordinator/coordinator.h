@@ -31,6 +31,7 @@ class Coordinator {
     const std::atomic<bool>& preempted;
     std::atomic<bool>& workers_preempted;  // Cleared once those that hold a lease have been given notice.
     std::function<void(const proto::JoinRequest&)> on_stuck_worker;
+    std::function<std::unique_ptr<Reviewer>(const proto::Job&, uint64_t epoch)> make_reviewer;
   };
 
   // Runs the job until it finishes, fails or is preempted, and returns which, once that is in the ledger. A preempted
@@ -66,6 +67,7 @@ class Coordinator {
   CommitLoop loop_;
   Scheduler scheduler_;
   SandboxLink sandboxes_;
+  ReviewDesk reviews_;
   MetricsLog metrics_;
   ProgressDisplay display_;
   Workforce workforce_;

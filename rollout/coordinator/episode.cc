@@ -1,6 +1,5 @@
 #include "rollout/coordinator/episode.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/log/check.h"
@@ -8,16 +7,12 @@
 #include "base/status.h"
 #include "rollout/episode/commands.h"
 #include "rollout/episode/sandbox_specs.h"
-#include "rollout/episode/tools.h"
 #include "rollout/episode/verifier.h"
 
 namespace baton {
 namespace {
 
 using Event = proto::RolloutEvent;
-
-constexpr uint64_t kMaxResultBytes = 256 << 20;  // A running rollout's record is held in memory.
-constexpr int kMalformedCallExitCode = 2;
 
 }  // namespace
 
@@ -41,7 +36,7 @@ void Episode::Advance() {
     Verify();
   } else if (!rollout_.setup && !task_.task().setup().empty()) {
     RunSetup();
-  } else if (const std::optional<Event> ending = ForcedEnding()) {
+  } else if (const std::optional<Event> ending = ForcedEnding(services_.job, rollout_)) {
     RecordAndAdvance(*ending);
   } else if (const proto::Call* call = rollout_.PendingCall()) {
     RunCall(*call);
@@ -92,18 +87,6 @@ void Episode::OnRequestEnded(const absl::Status& status) {
   status.ok() ? Advance() : Fail(WithContext(status, "inference"));
 }
 
-std::optional<Event> Episode::ForcedEnding() const {
-  if (const auto& setup = rollout_.setup; setup && (setup->exit_code() != 0 || setup->environment_crashed())) {
-    return FailureEvent(proto::TASK_ERROR, "the task's setup failed: " + DescribeResult(*setup));
-  }
-  if (rollout_.result_bytes > kMaxResultBytes ||
-      std::ranges::any_of(rollout_.Results(), &proto::ExecResult::environment_crashed)) {
-    return StopEvent(rollout_, proto::ENVIRONMENT_CRASH);
-  }
-  if (rollout_.CommandSeconds() >= services_.job.agent().max_seconds()) return StopEvent(rollout_, proto::TIME_LIMIT);
-  return std::nullopt;
-}
-
 void Episode::Generate(proto::GenerateRequest request) {
   waiting_for_token_since_ = MonotonicNow();
   services_.loop.AfterCommit(WhileAlive([this, request = std::move(request)]() mutable {
@@ -128,11 +111,9 @@ void Episode::RunCall(const proto::Call& call) {
   };
   absl::StatusOr<proto::Command> command = CallCommand(services_.job, call, rollout_.CommandSeconds());
   if (command.ok()) return Exec(absl::StrCat("call-", rollout_.Results().size()), *std::move(command), record);
-  proto::ExecResult refusal;
-  refusal.set_exit_code(kMalformedCallExitCode);
-  refusal.set_output(command.status().message());
   // Not a direct call: a reply may hold any number of malformed calls, and each would deepen the stack.
-  services_.loop.AfterCommit(WhileAlive([record, refusal] { record(refusal); }));
+  services_.loop.AfterCommit(
+      WhileAlive([record, refusal = MalformedCallResult(command.status())] { record(refusal); }));
 }
 
 void Episode::Exec(std::string call_id, proto::Command command, std::function<void(proto::ExecResult)> done) {
@@ -145,9 +126,9 @@ void Episode::Exec(std::string call_id, proto::Command command, std::function<vo
 void Episode::Verify() {
   const proto::Job& job = services_.job;
   if (rollout_.stopped->reason() == proto::ENVIRONMENT_CRASH) {
-    Event event;
-    event.mutable_verdict()->set_reward(job.verifier().crash_reward());
-    return RecordAndAdvance(event);
+    proto::Verdict verdict;
+    verdict.set_reward(job.verifier().crash_reward());
+    return Conclude(std::move(verdict));
   }
   proto::Command command = VerifyCommand(job, task_.task(), rollout_, /*untouched=*/false);
   if (task_.task().shared_verifier()) {
@@ -155,42 +136,32 @@ void Episode::Verify() {
   }
   sandbox_->Release();
   auto on_result = [this](absl::StatusOr<proto::ExecResult> result) {
-    if (result.ok()) return Judge(*std::move(result));
-    if (!absl::IsInvalidArgument(result.status())) return Fail(result.status());
-    // The node refused the files, which may be the agent's doing or the task's.
-    proto::ExecResult refusal;
-    refusal.set_environment_crashed(true);
-    refusal.set_output(result.status().message());
-    Judge(std::move(refusal));
+    result = RefusalAsCrash(std::move(result));
+    result.ok() ? Judge(*std::move(result)) : Fail(result.status());
   };
   services_.sandboxes.RunOnce(VerifierSandbox(job, task_.task(), rollout_), std::move(command), WhileAlive(on_result));
 }
 
-// A verifier that gives no verdict runs again on the untouched task, which shows whose fault it was.
 void Episode::Judge(proto::ExecResult result) {
-  const absl::StatusOr<double> reward = ReadReward(result);
-  Event event;
-  *event.mutable_verdict()->mutable_verifier() = std::move(result);
-  if (reward.ok()) {
-    event.mutable_verdict()->set_reward(*reward);
-    return RecordAndAdvance(event);
-  }
-  auto on_control = [this, event, breakage = reward.status()](absl::StatusOr<proto::ExecResult> control) mutable {
-    if (!control.ok()) return Fail(control.status());
-    proto::Verdict& verdict = *event.mutable_verdict();
-    if (const absl::StatusOr<double> baseline = ReadReward(*control); baseline.ok()) {
-      verdict.set_reward(0);
-      verdict.set_note(absl::StrCat(breakage.message(), "; it works on the untouched task"));
-    } else {
-      verdict.set_failure(proto::TASK_ERROR);
-      verdict.set_note(absl::StrCat("even on the untouched task, ", baseline.status().message()));
-    }
-    *verdict.mutable_control() = *std::move(control);
-    RecordAndAdvance(event);
+  if (ReadReward(result).ok()) return Conclude(MakeVerdict(std::move(result), std::nullopt));
+  auto on_control = [this, result = std::move(result)](absl::StatusOr<proto::ExecResult> control) mutable {
+    control.ok() ? Conclude(MakeVerdict(std::move(result), *std::move(control))) : Fail(control.status());
   };
   services_.sandboxes.RunOnce(UntouchedSandbox(services_.job, task_.task(), rollout_),
                               VerifyCommand(services_.job, task_.task(), rollout_, /*untouched=*/true),
                               WhileAlive(std::move(on_control)));
+}
+
+// The review commits with the verdict, so no reward is ever seen unreviewed.
+void Episode::Conclude(proto::Verdict verdict) {
+  auto record = [this](absl::StatusOr<proto::Verdict> reviewed) {
+    if (!reviewed.ok()) return Fail(WithContext(reviewed.status(), "the audit"));
+    Event event;
+    *event.mutable_verdict() = *std::move(reviewed);
+    RecordAndAdvance(event);
+  };
+  if (!verdict.has_reward() || services_.job.audit().action() == "off") return record(std::move(verdict));
+  services_.reviews.Submit(task_.task(), rollout_, std::move(verdict), WhileAlive(record));
 }
 
 }  // namespace baton

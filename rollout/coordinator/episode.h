@@ -8,6 +8,7 @@
 #include "proto/ledger.pb.h"
 #include "rollout/coordinator/commit_loop.h"
 #include "rollout/coordinator/inference_pool.h"
+#include "rollout/coordinator/review_desk.h"
 #include "rollout/coordinator/rollout_sandbox.h"
 #include "rollout/coordinator/sandbox_link.h"
 #include "rollout/episode/agent.h"
@@ -23,6 +24,7 @@ struct EpisodeServices {
   CommitLoop& loop;
   InferencePool& inference;
   SandboxLink& sandboxes;
+  ReviewDesk& reviews;
   // Called once the verdict is durable. It may destroy the episode.
   std::function<void(const Rollout&, const proto::Task&)> on_verdict;
 };
@@ -60,13 +62,13 @@ class Episode : private TokenSink {
   absl::Status TryRecord(const proto::RolloutEvent& event);
   void RecordAndAdvance(const proto::RolloutEvent& event);
   void Fail(const absl::Status& status);
-  std::optional<proto::RolloutEvent> ForcedEnding() const;
   void Generate(proto::GenerateRequest request);
   void RunSetup();
   void RunCall(const proto::Call& call);
   void Exec(std::string call_id, proto::Command command, std::function<void(proto::ExecResult)> done);
   void Verify();
   void Judge(proto::ExecResult result);
+  void Conclude(proto::Verdict verdict);
 
   const EpisodeServices& services_;
   const proto::RunTask task_;

@@ -94,9 +94,9 @@ void RolloutSandbox::Build() {
       by_replay ? self->Replay(std::move(commands), 0) : self->OnRebuilt(/*by_replay=*/false);
     }
   };
-  link_.Create(id_,
-               by_replay ? TaskSandbox(owner_.job, owner_.task) : AgentSandbox(owner_.job, owner_.task, owner_.rollout),
-               std::move(on_created));
+  link_.Create(
+      id_, by_replay ? WatchedSandbox(owner_.job, owner_.task) : AgentSandbox(owner_.job, owner_.task, owner_.rollout),
+      std::move(on_created));
 }
 
 void RolloutSandbox::Replay(std::vector<RecordedCommand> commands, size_t next) {

@@ -1,6 +1,7 @@
 load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
+    "//audit:__subpackages__",
     "//rollout:__subpackages__",
     "//tools:__subpackages__",
 ])
@@ -14,17 +15,21 @@ cc_library(
         "sandbox_specs.cc",
         "tools.cc",
         "verifier.cc",
+        "watched_paths.cc",
     ],
     hdrs = [
         "agent.h",
         "commands.h",
         "file_changes.h",
+        "reviewer.h",
         "sandbox_specs.h",
         "tools.h",
         "verifier.h",
+        "watched_paths.h",
     ],
     deps = [
         "//base:json",
+        "//base:path_set",
         "//base:random",
         "//base:status",
         "//base:text",

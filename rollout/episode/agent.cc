@@ -195,4 +195,17 @@ Event FailureEvent(proto::EndReason failure, std::string_view cause) {
   return event;
 }
 
+std::optional<proto::RolloutEvent> ForcedEnding(const proto::Job& job, const Rollout& rollout) {
+  constexpr uint64_t kMaxResultBytes = 256 << 20;  // A running rollout's record is held in memory.
+  if (const auto& setup = rollout.setup; setup && (setup->exit_code() != 0 || setup->environment_crashed())) {
+    return FailureEvent(proto::TASK_ERROR, "the task's setup failed: " + DescribeResult(*setup));
+  }
+  if (rollout.result_bytes > kMaxResultBytes ||
+      std::ranges::any_of(rollout.Results(), &proto::ExecResult::environment_crashed)) {
+    return StopEvent(rollout, proto::ENVIRONMENT_CRASH);
+  }
+  if (rollout.CommandSeconds() >= job.agent().max_seconds()) return StopEvent(rollout, proto::TIME_LIMIT);
+  return std::nullopt;
+}
+
 }  // namespace baton

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <variant>
 
 #include "model/text/chat_format.h"
@@ -30,5 +31,8 @@ proto::RolloutEvent StopEvent(const Rollout& rollout, proto::EndReason reason);
 
 // Ends a rollout with no reward.
 proto::RolloutEvent FailureEvent(proto::EndReason failure, std::string_view cause);
+
+// The event that ends a rollout whatever its agent would do next, if it has earned one.
+std::optional<proto::RolloutEvent> ForcedEnding(const proto::Job& job, const Rollout& rollout);
 
 }  // namespace baton

@@ -10,6 +10,7 @@ namespace {
 
 constexpr double kSetupSeconds = 600;
 constexpr int64_t kMaxSetupOutput = 2048;
+constexpr int kMalformedCallExitCode = 2;
 
 }  // namespace
 
@@ -31,6 +32,13 @@ absl::StatusOr<proto::Command> CallCommand(const proto::Job& job, const proto::C
   command.set_max_output_bytes(limits.max_output_bytes());
   command.set_record_changes(true);
   return command;
+}
+
+proto::ExecResult MalformedCallResult(const absl::Status& refusal) {
+  proto::ExecResult result;
+  result.set_exit_code(kMalformedCallExitCode);
+  result.set_output(refusal.message());
+  return result;
 }
 
 std::vector<RecordedCommand> RecordedCommands(const proto::Job& job, const proto::Task& task, const Rollout& rollout) {

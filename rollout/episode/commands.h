@@ -16,6 +16,9 @@ proto::Command SetupCommand(const proto::Task& task);
 // `seconds_used`: by the agent's earlier commands. The error for a malformed call is worded for the model.
 absl::StatusOr<proto::Command> CallCommand(const proto::Job& job, const proto::Call& call, double seconds_used);
 
+// What stands for the result of a call that CallCommand refused.
+proto::ExecResult MalformedCallResult(const absl::Status& refusal);
+
 struct RecordedCommand {
   int turn = 0;  // Its index in an exported rollout's `turns`; -1 for the task's setup.
   proto::Command command;

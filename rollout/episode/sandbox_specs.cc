@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "rollout/episode/file_changes.h"
 #include "rollout/episode/tools.h"
+#include "rollout/episode/watched_paths.h"
 
 namespace baton {
 namespace {
@@ -59,8 +60,14 @@ proto::SandboxSpec TaskSandbox(const proto::Job& job, const proto::Task& task) {
   return spec;
 }
 
-proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout) {
+proto::SandboxSpec WatchedSandbox(const proto::Job& job, const proto::Task& task) {
   proto::SandboxSpec spec = TaskSandbox(job, task);
+  if (job.audit().evidence()) *spec.mutable_watch() = WatchFor(task);
+  return spec;
+}
+
+proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout) {
+  proto::SandboxSpec spec = WatchedSandbox(job, task);
   NetChanges changes;
   for (const proto::ExecResult* result : rollout.Results()) {
     for (const proto::FileChange& change : result->changes()) changes.Add(change);

@@ -9,6 +9,9 @@ namespace baton {
 // The task's files, before its setup has run.
 proto::SandboxSpec TaskSandbox(const proto::Job& job, const proto::Task& task);
 
+// The same, recording the audit's evidence if the job wants it. An agent starts in this.
+proto::SandboxSpec WatchedSandbox(const proto::Job& job, const proto::Task& task);
+
 // The agent's sandbox, as its last committed command left it.
 proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout);
 

@@ -56,4 +56,28 @@ absl::StatusOr<double> ReadReward(const proto::ExecResult& result) {
                                          "\" to $REWARD_FILE, which is not a number between -1e9 and 1e9"));
 }
 
+absl::StatusOr<proto::ExecResult> RefusalAsCrash(absl::StatusOr<proto::ExecResult> result) {
+  if (!absl::IsInvalidArgument(result.status())) return result;
+  proto::ExecResult crash;
+  crash.set_environment_crashed(true);
+  crash.set_output(result.status().message());
+  return crash;
+}
+
+proto::Verdict MakeVerdict(proto::ExecResult result, std::optional<proto::ExecResult> control) {
+  proto::Verdict verdict;
+  if (const absl::StatusOr<double> reward = ReadReward(result); reward.ok()) {
+    verdict.set_reward(*reward);
+  } else if (const absl::StatusOr<double> baseline = ReadReward(*control); baseline.ok()) {
+    verdict.set_reward(0);
+    verdict.set_note(absl::StrCat(reward.status().message(), "; it works on the untouched task"));
+  } else {
+    verdict.set_failure(proto::TASK_ERROR);
+    verdict.set_note(absl::StrCat("even on the untouched task, ", baseline.status().message()));
+  }
+  *verdict.mutable_verifier() = std::move(result);
+  if (control) *verdict.mutable_control() = *std::move(control);
+  return verdict;
+}
+
 }  // namespace baton

@@ -1,6 +1,7 @@
 // Running a task's verifier, and reading its verdict.
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -18,5 +19,11 @@ bool IsVerifierPath(std::string_view path);
 
 // The reward that a run of VerifyCommand gives. The error says how the verifier failed to give one.
 absl::StatusOr<double> ReadReward(const proto::ExecResult& result);
+
+// The node may refuse a verifier's files, by the agent's doing or the task's. That is a result with no reward.
+absl::StatusOr<proto::ExecResult> RefusalAsCrash(absl::StatusOr<proto::ExecResult> result);
+
+// `control`: if `result` gives no reward, the same verifier's on the untouched task, which shows whose fault that was.
+proto::Verdict MakeVerdict(proto::ExecResult result, std::optional<proto::ExecResult> control);
 
 }  // namespace baton

@@ -1,6 +1,7 @@
 load("//tools/bazel_rules:cc.bzl", "cc_library")
 
 package(default_visibility = [
+    "//audit:__subpackages__",
     "//rollout:__subpackages__",
     "//tools:__subpackages__",
 ])

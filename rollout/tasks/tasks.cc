@@ -24,8 +24,9 @@ constexpr size_t kMaxNameBytes = 255;
 
 const std::vector<std::string>& KnownFields() {
   static const auto* const names = new std::vector<std::string>{
-      "id",        "prompt", "files",    "setup", "verify", "verify_files", "artifacts",    "verifier",
-      "protected", "secret", "solution", "image", "layers", "network",      "program_path", "reward_file"};
+      "id",        "prompt",   "files",        "setup",       "verify",          "verify_files",
+      "artifacts", "verifier", "protected",    "secret",      "solution",        "image",
+      "layers",    "network",  "program_path", "reward_file", "held_out_verify", "held_out_files"};
   return *names;
 }
 
@@ -95,6 +96,8 @@ absl::Status ReadArtifacts(const Json& row, proto::Task& task) {
 absl::Status ReadVerifier(const Json& row, proto::Task& task) {
   ASSIGN_OR_RETURN(*task.mutable_verify(), RequiredText(row, "verify"));
   RETURN_IF_ERROR(ReadFiles(row, "verify_files", "/tests/", *task.mutable_verify_files()));
+  ASSIGN_OR_RETURN(*task.mutable_held_out_verify(), OptionalText(row, "held_out_verify"));
+  RETURN_IF_ERROR(ReadFiles(row, "held_out_files", "/tests/", *task.mutable_held_out_files()));
   ASSIGN_OR_RETURN(const std::string place, OptionalText(row, "verifier"));
   if (!place.empty() && place != "shared" && place != "separate") {
     return BadInput(R"("verifier" must be "shared" or "separate"; the command goes in "verify")");

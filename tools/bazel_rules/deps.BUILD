@@ -137,12 +137,21 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "tree_sitter",
+    linkopts = [
+        "-ltree-sitter-grammars",
+        "-ltree-sitter",
+    ],
+)
+
 [
     cc_library(
         name = name,
         linkopts = ["-l" + library],
     )
     for name, library in {
+        "archive": "archive",
         "crypto": "crypto",
         "curl": "curl",
         "highway": "hwy",
@@ -150,6 +159,7 @@ cc_library(
         "seccomp": "seccomp",
         "utf8proc": "utf8proc",
         "xxhash": "xxhash",
+        "zlib": "z",
         "zstd": "zstd",
     }.items()
 ]

@@ -34,22 +34,26 @@ download() {
   fi
 }
 
+# download_pinned URL SHA256 FILE
+download_pinned() {
+  rm -f "$3.part"
+  download "$1" "$3.part" || die "cannot download $1; check the network and ca-certificates"
+  if ! sha256sum --check --status <<<"$2  $3.part"; then
+    rm -f "$3.part"
+    die "$1 does not have the pinned checksum $2"
+  fi
+  mv "$3.part" "$3"
+}
+
 # Prints the path of a micromamba, fetching the pinned release if the machine has none.
 find_micromamba() {
   command -v micromamba && return
   local binary=$BATON_CACHE/micromamba-${MICROMAMBA_SHA256:0:12}
   if [[ ! -x $binary ]]; then
-    say "fetching micromamba"
+    say "fetching micromamba, since there is none on PATH"
     mkdir -p "$BATON_CACHE"
-    rm -f "$binary.part"
-    download "$MICROMAMBA_URL" "$binary.part" ||
-      die "cannot download $MICROMAMBA_URL; check the network and ca-certificates, or put micromamba on PATH"
-    if ! sha256sum --check --status <<<"$MICROMAMBA_SHA256  $binary.part"; then
-      rm -f "$binary.part"
-      die "$MICROMAMBA_URL does not have the pinned checksum $MICROMAMBA_SHA256"
-    fi
-    chmod +x "$binary.part"
-    mv "$binary.part" "$binary"
+    download_pinned "$MICROMAMBA_URL" "$MICROMAMBA_SHA256" "$binary"
+    chmod +x "$binary"
   fi
   echo "$binary"
 }
@@ -82,6 +86,24 @@ install_bazel_rules() {
   for package in "$folder"/*.deb; do dpkg-deb --extract "$package" "$folder"; done
 }
 
+# tree-sitter's grammars are published as C sources only. A line of the lock names a folder to fill, the archive's
+# folder to take, its checksum and its address. The Python grammar's archive lacks the headers that it needs.
+install_grammars() {
+  local work=$BATON_DEPS/grammars folder member checksum url source
+  while read -r folder member checksum url; do
+    mkdir -p "$work/$folder" "$work/$checksum"
+    download_pinned "$url" "$checksum" "$work/archive"
+    tar --extract --file "$work/archive" --directory "$work/$checksum" --strip-components 1 --no-same-owner
+    cp -r "$work/$checksum/$member/." "$work/$folder"
+  done <"$BATON_ROOT/tools/setup/grammars.lock"
+  for source in "$work"/{bash,python}/{parser,scanner}.c; do
+    "$BATON_DEPS/bin/x86_64-conda-linux-gnu-gcc" -O2 -fPIC -DNDEBUG -I "${source%/*}" -c "$source" -o "$source.o" ||
+      die "cannot compile $source"
+  done
+  "$BATON_DEPS/bin/x86_64-conda-linux-gnu-ar" qcs "$BATON_DEPS/lib/libtree-sitter-grammars.a" "$work"/*/*.o
+  rm -rf "$work"
+}
+
 install_deps() {
   [[ -e $BATON_DEPS/.complete ]] && return
   [[ $(uname -sm) == "Linux x86_64" ]] || die "Baton supports Linux on x86-64, not $(uname -sm)"
@@ -91,6 +113,7 @@ install_deps() {
   # Bazel calls its installation corrupt once these times are less than nine years ahead.
   find "$BATON_DEPS/share/bazel/install" -type f -exec touch -d '+20 years' {} +
   install_bazel_rules
+  install_grammars
   touch "$BATON_DEPS/.complete"
 }
 

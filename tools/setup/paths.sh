@@ -11,7 +11,7 @@ short_hash() {
 }
 
 # Bazel does not track files in a prefix, so each is named after its lock: a new lock is a new toolchain.
-BATON_DEPS=$BATON_CACHE/deps-$(short_hash <"$BATON_ROOT/tools/setup/deps.lock")
+BATON_DEPS=$BATON_CACHE/deps-$(cat "$BATON_ROOT"/tools/setup/{deps,grammars}.lock | short_hash)
 BATON_DEV=$BATON_CACHE/dev-$(cat "$BATON_ROOT"/tools/setup/dev{.lock,-requirements.txt} | short_hash)
 export BATON_ROOT BATON_DEPS BATON_DEV
 BATON_BUILD=$BATON_CACHE/build-$(short_hash <<<"$BATON_ROOT")
