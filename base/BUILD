@@ -198,11 +198,11 @@ cc_library(
     deps = ["@deps//:absl"],
 )
 
+# Linked into the static guest: the standard library alone.
 cc_library(
     name = "path_set",
     srcs = ["path_set.cc"],
     hdrs = ["path_set.h"],
-    deps = ["@deps//:absl"],
 )
 
 cc_library(

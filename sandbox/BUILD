@@ -6,6 +6,8 @@ cc_library(
     name = "sandbox",
     srcs = [
         "change_recorder.cc",
+        "evidence.cc",
+        "evidence.h",
         "freezer.cc",
         "guest_link.cc",
         "lease.cc",
@@ -92,6 +94,7 @@ cc_test(
         "admission_test.cc",
         "change_recorder_test.cc",
         "commands_test.cc",
+        "evidence_test.cc",
         "isolation_test.cc",
         "node_test.cc",
     ],

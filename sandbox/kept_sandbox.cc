@@ -52,6 +52,9 @@ KeptSandbox::~KeptSandbox() {
 
 absl::StatusOr<proto::ExecResult> KeptSandbox::FinishLastCall(const proto::Command& command) {
   ASSIGN_OR_RETURN(proto::ExecResult result, sandbox_->Exec(command, state().calls_size()));
+  if (result.has_evidence() && state().calls_finished() + 1 < state().calls_size()) {
+    result.mutable_evidence()->add_gaps("A call was abandoned when the node restarted, and its evidence was lost.");
+  }
   proto::SandboxState update = sandbox_->Progress();
   if (update.baseline() == state().baseline()) update.clear_baseline();
   update.set_calls_finished(state().calls_size());

@@ -69,6 +69,15 @@ absl::Status CheckEnvironment(const Variables& variables) {
   return CheckRange("the size of the environment", bytes, 0, 100'000);
 }
 
+absl::Status CheckWatch(const proto::Watch& watch) {
+  RETURN_IF_ERROR(CheckRange("the number of watched paths", watch.paths_size(), 0, guest::kMaxWatchedPatterns));
+  for (const std::string& pattern : watch.paths()) {
+    if (pattern.starts_with('/') && pattern.size() < PATH_MAX && !absl::StrContains(pattern, '\0')) continue;
+    return BadInput("the watched path \"", absl::CHexEscape(pattern.substr(0, 200)), "\" is not an absolute pattern");
+  }
+  return absl::OkStatus();
+}
+
 std::vector<std::string> Override(const std::vector<std::string>& environment, const Variables& overrides) {
   std::vector<std::string> merged;
   for (const std::string& entry : environment) {
@@ -91,6 +100,7 @@ absl::Status CheckSpec(const proto::SandboxSpec& spec) {
   RETURN_IF_ERROR(CheckRange("ttl_seconds", spec.ttl_seconds(), 0, kYearSeconds));
   RETURN_IF_ERROR(CheckRange<int64_t>("the size of the shell's state", spec.shell().ByteSizeLong(), 0, 8 * kMebibyte));
   RETURN_IF_ERROR(CheckEnvironment(spec.environment()));
+  RETURN_IF_ERROR(CheckWatch(spec.watch()));
   return CheckFiles(spec.files());
 }
 
@@ -109,7 +119,7 @@ absl::StatusOr<container::Limits> ResolveLimits(const proto::SandboxLimits& limi
   constexpr int64_t kMostBytes = int64_t{1} << 50;
   RETURN_IF_ERROR(CheckRange("the memory limit in bytes", limits.memory_bytes(), 16 * kMebibyte, kMostBytes));
   RETURN_IF_ERROR(CheckRange("the disk limit in bytes", limits.disk_bytes(), kMebibyte, kMostBytes));
-  RETURN_IF_ERROR(CheckRange("the limit on processes", limits.pids(), 4, 1 << 22));
+  RETURN_IF_ERROR(CheckRange("the limit on processes", limits.pids(), 4, 4'000'000));
   RETURN_IF_ERROR(CheckRange("the CPU limit", limits.cpus(), 0.01, 4096));
   const int64_t memory = OrDefault(limits.memory_bytes(), 2048 * kMebibyte);
   // Files count as memory, and a full disk must leave enough of it to run `rm`.
@@ -144,14 +154,16 @@ guest::Configure ToConfigure(const proto::SandboxSpec& spec) {
   return {.environment = Override(defaults, spec.environment()),
           .folder = spec.has_shell() ? spec.shell().folder() : guest::kWorkspace,
           .variables = spec.shell().variables(),
-          .time_to_live_millis = absl::ToInt64Milliseconds(TimeToLive(spec))};
+          .time_to_live_millis = absl::ToInt64Milliseconds(TimeToLive(spec)),
+          .has_watch = spec.has_watch(),
+          .watched_patterns = {spec.watch().paths().begin(), spec.watch().paths().end()}};
 }
 
 guest::RunScript ToRunScript(const proto::Command& command, const std::vector<std::string>& environment) {
   guest::RunScript request{.script = command.script(),
                            .timeout_millis = TimeoutMillis(command),
                            .max_output_bytes = OrDefault(command.max_output_bytes(), kMebibyte),
-                           .report_shell = command.record_changes(),
+                           .report_changes = command.record_changes(),
                            .fresh_shell = command.fresh_shell(),
                            .read_files = {command.read_files().begin(), command.read_files().end()}};
   std::erase(request.script, '\0');  // As bash does when it reads a script.

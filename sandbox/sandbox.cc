@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "sandbox/container/guest_socket.h"
 #include "sandbox/container/reclaim.h"
+#include "sandbox/evidence.h"
 #include "sandbox/requests.h"
 
 namespace baton::sandbox {
@@ -57,7 +58,8 @@ Sandbox::Sandbox(std::unique_ptr<container::Container> container, Lease lease, c
 absl::StatusOr<std::unique_ptr<Sandbox>> Sandbox::Create(const Platform& platform, const proto::SandboxSpec& spec,
                                                          std::function<bool()> cancelled, const SandboxFiles& files) {
   RETURN_IF_ERROR(CheckSpec(spec));
-  ASSIGN_OR_RETURN(const container::Limits limits, ResolveLimits(spec.limits()));
+  ASSIGN_OR_RETURN(container::Limits limits, ResolveLimits(spec.limits()));
+  if (spec.has_watch()) ++limits.pids;  // For the guest's second thread.
   ASSIGN_OR_RETURN(const std::filesystem::path image, ResolveImage(spec.image(), platform.base_image));
   absl::StatusOr<Lease> lease = Lease::Create(files.lease);
   if (!lease.ok()) return CannotStart(lease.status());
@@ -81,6 +83,7 @@ absl::Status Sandbox::Configure(guest::Configure setup, const std::filesystem::p
   std::vector<int> fds = {lease_.fd(), listener.get(), freezer.get(), counters.get()};
   std::erase(fds, -1);
   environment_ = setup.environment;
+  watched_ = setup.has_watch;
   link_.Send(std::move(setup), fds);
   return absl::OkStatus();
 }
@@ -101,6 +104,7 @@ proto::SandboxState Sandbox::Describe() const {
   state.set_layer_inode(layer.st_ino);
   state.set_disk_bytes(recorder_.capacity_bytes());
   state.mutable_environment()->Add(environment_.begin(), environment_.end());
+  state.set_watched(watched_);
   return state;
 }
 
@@ -127,6 +131,7 @@ absl::StatusOr<std::unique_ptr<Sandbox>> Sandbox::Adopt(const Platform& platform
   sandbox->recorder_.Restore(baseline);
   sandbox->environment_.assign(state.environment().begin(), state.environment().end());
   sandbox->out_of_memory_kills_ = state.out_of_memory_kills();
+  sandbox->watched_ = state.watched();
   sandbox->crashed_ = state.crashed();
   if (sandbox->container_->was_dead_when_adopted()) {
     if (!sandbox->crashed_ && !sandbox->GuestRanOutOfMemory()) return absl::NotFoundError("its guest has ended");
@@ -217,7 +222,8 @@ absl::StatusOr<proto::ExecResult> Sandbox::ExplainSilence() {
 absl::StatusOr<proto::ExecResult> Sandbox::ToResult(const std::optional<wire::Frame>& reply,
                                                     const guest::RunScript& request) {
   std::optional<guest::Outcome> outcome = reply ? reply->As<guest::Outcome>() : std::nullopt;
-  if (reply && !(outcome && IsPlausible(*outcome, request))) link_.set_state(kGarbled);
+  std::optional<proto::Evidence> evidence = outcome ? ToEvidence(outcome->observations) : std::nullopt;
+  if (reply && !(evidence && IsPlausible(*outcome, request))) link_.set_state(kGarbled);
   if (link_.state() != kOpen) return ExplainSilence();
   proto::ExecResult result;
   result.set_exit_code(static_cast<int32_t>(outcome->exit_code));
@@ -229,6 +235,7 @@ absl::StatusOr<proto::ExecResult> Sandbox::ToResult(const std::optional<wire::Fr
   result.set_out_of_memory(TakeOutOfMemory());
   result.set_environment_crashed(outcome->crashed);
   result.set_background_processes(outcome->background);
+  if (watched_ && request.report_changes) *result.mutable_evidence() = *std::move(evidence);
   if (outcome->shell_changed) {
     result.mutable_shell()->set_folder(std::move(outcome->folder));
     result.mutable_shell()->set_variables(std::move(outcome->variables));
@@ -264,6 +271,7 @@ absl::StatusOr<proto::ExecResult> Sandbox::Exec(const proto::Command& command, i
   FaultPoint("node-exec-finished");
   if (crashed_) result.set_seconds(absl::ToDoubleSeconds(lease_.ReadClock() - start));
   if (command.record_changes()) {
+    if (watched_ && crashed_) result.mutable_evidence()->add_gaps("The sandbox crashed, and its evidence was lost.");
     RETURN_IF_ERROR(AsOurFailure(WithContext(RecordChanges(result), "cannot record file changes")));
   }
   return result;

@@ -93,6 +93,7 @@ class Sandbox {
   ChangeRecorder recorder_;
   const bool can_pause_;
   std::vector<std::string> environment_;
+  bool watched_ = false;
   bool crashed_ = false;
   int64_t out_of_memory_kills_ = 0;
 

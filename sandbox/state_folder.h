@@ -12,7 +12,7 @@
 
 namespace baton::sandbox {
 
-inline constexpr uint32_t kStateVersion = 1;
+inline constexpr uint32_t kStateVersion = 2;
 
 struct SandboxFiles {
   std::filesystem::path journal;

@@ -102,12 +102,13 @@ void SetResourceLimits(const Steps& steps, const Spawn& request) {
 }
 
 // With an empty bounding set, every program starts with no capability. The guest keeps the two that let it write files
-// whatever their modes; having more than the agent is also one more reason why it cannot be traced.
+// whatever their modes, and the one that lets it read the calls of a process that has made itself undumpable. Having
+// more than the agent is also one more reason why it cannot be traced.
 void DropPrivileges(const Steps& steps) {
   int capability = 0;
   while (::prctl(PR_CAPBSET_DROP, capability) == 0) ++capability;
   if (errno != EINVAL || capability == 0) steps.Must(-1, "empty the capability bounding set");
-  constexpr uint32_t kKept = 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER;
+  constexpr uint32_t kKept = 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER | 1U << CAP_SYS_PTRACE;
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
   __user_cap_data_struct sets[2] = {{.effective = kKept, .permitted = kKept}};
   steps.Must(::syscall(SYS_capset, &header, sets), "drop capabilities");

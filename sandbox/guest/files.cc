@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
 #include <cstring>
 
@@ -88,6 +89,19 @@ std::optional<std::string> ReadSmallFile(const std::string& path) {
   // A linked parent folder could make us read the guest's own /proc/self on the agent's behalf.
   if (::fstatfs(fd.get(), &file_system) != 0 || file_system.f_type == PROC_SUPER_MAGIC) return std::nullopt;
   return ReadStart(fd.get(), kMaxReadFileBytes);
+}
+
+std::string ReadKernelText(const std::string& path) {
+  const UniqueFd fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text;
+  char piece[4096];
+  for (ssize_t count = 0; (count = ::read(fd.get(), piece, sizeof piece)) > 0;) text.append(piece, count);
+  return text;
+}
+
+std::string ReadLink(int folder, const std::string& path) {
+  char target[PATH_MAX];
+  return {target, static_cast<size_t>(std::max<ssize_t>(0, ::readlinkat(folder, path.c_str(), target, sizeof target)))};
 }
 
 bool FileChanger::WriteFile(const ChangeFile& change) {

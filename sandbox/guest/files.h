@@ -23,6 +23,12 @@ std::string ReadStart(int fd, size_t limit);
 // The first kMaxReadFileBytes of a regular file; empty for anything else.
 std::optional<std::string> ReadSmallFile(const std::string& path);
 
+// A file that does not know its size, as in /proc. Empty on failure.
+std::string ReadKernelText(const std::string& path);
+
+// As readlinkat. Empty on failure.
+std::string ReadLink(int folder, const std::string& path);
+
 class FileChanger {
  public:
   // Does nothing between a failure and TakeError.

@@ -15,6 +15,7 @@
 #include "sandbox/guest/process_table.h"
 #include "sandbox/guest/protocol.h"
 #include "sandbox/guest/shell.h"
+#include "sandbox/guest/watch/witness.h"
 
 namespace baton::guest {
 namespace {
@@ -28,7 +29,9 @@ class Guest {
         environment_(setup.environment),
         reported_{setup.folder, setup.variables},
         children_(node, std::move(oom_score)),
-        shell_(children_, bash_.get(), environment_, reported_) {}
+        shell_(children_, bash_.get(), environment_, reported_) {
+    if (setup.has_watch) watched_patterns_ = setup.watched_patterns;
+  }
 
   // Returns at a malformed request.
   void Serve() {
@@ -45,7 +48,7 @@ class Guest {
       files_.Apply(*change);
     } else if (const auto script = frame.As<RunScript>()) {
       EnterCall(script->call);
-      if (!outcome_) outcome_ = wire::Encode(Run(*script));
+      if (!outcome_) outcome_ = wire::Encode(RunWatched(*script));
       node_.Send(Outcome::kType, *outcome_);
     } else if (const auto program = frame.As<RunProgram>()) {
       node_.Send(Run(*program));
@@ -117,7 +120,7 @@ class Guest {
     has_run_ = true;
     outcome.background = !LivingProcesses(shell_.pid()).empty();
     alone_ = !outcome.background;
-    if (request.report_shell && shell_.state() != reported_) {
+    if (request.report_changes && shell_.state() != reported_) {
       reported_ = shell_.state();
       outcome.shell_changed = true;
       outcome.folder = reported_.folder;
@@ -129,6 +132,14 @@ class Guest {
         outcome.file_contents.push_back(*std::move(content));
       }
     }
+    return outcome;
+  }
+
+  Outcome RunWatched(const RunScript& request) {
+    // No sooner, so that writing the sandbox's first files does not pass through the trap.
+    if (watched_patterns_ && witness_ == nullptr) witness_ = Witness::Start(*watched_patterns_);
+    Outcome outcome = Run(request);
+    if (witness_ != nullptr && request.report_changes) outcome.observations = witness_->Take();
     return outcome;
   }
 
@@ -154,6 +165,8 @@ class Guest {
   Children children_;
   Shell shell_;
   FileChanger files_;
+  std::optional<std::vector<std::string>> watched_patterns_;
+  Witness* witness_ = nullptr;
   int64_t call_ = 0;
   int64_t next_part_ = 0;
   std::optional<std::string> outcome_;  // Of `call_`, encoded.

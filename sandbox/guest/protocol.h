@@ -13,6 +13,8 @@ namespace baton::guest {
 
 inline constexpr char kWorkspace[] = "/workspace";
 inline constexpr size_t kMaxReadFileBytes = 64 << 10;
+inline constexpr int kMaxWatchedPatterns = 1000;
+inline constexpr size_t kMaxEvidenceBytes = 8 << 20;  // Above what the bounds of watch/evidence_log.cc allow that many.
 
 // The reply to a request that returns nothing.
 struct Done {
@@ -31,7 +33,12 @@ struct Configure {
   int64_t time_to_live_millis = 0;  // The longest that the guest goes on without a node, whatever the lease says.
   bool has_listener = false;
   bool has_freezer = false;
-  auto Fields() { return std::tie(environment, folder, variables, time_to_live_millis, has_listener, has_freezer); }
+  bool has_watch = false;
+  std::vector<std::string> watched_patterns;
+  auto Fields() {
+    return std::tie(environment, folder, variables, time_to_live_millis, has_listener, has_freezer, has_watch,
+                    watched_patterns);
+  }
 };
 
 // Replaces whatever is at `path`, except that a folder stays a folder. No reply: the first failure is reported by the
@@ -63,12 +70,13 @@ struct RunScript {
   std::string script;
   int64_t timeout_millis = 0;
   int64_t max_output_bytes = 0;
-  bool report_shell = false;
+  bool report_changes = false;  // Those of the shell, and the observations.
   bool fresh_shell = false;
   std::vector<std::string> environment;  // The whole environment of a fresh shell.
   std::vector<std::string> read_files;
   auto Fields() {
-    return std::tie(call, script, timeout_millis, max_output_bytes, report_shell, fresh_shell, environment, read_files);
+    return std::tie(call, script, timeout_millis, max_output_bytes, report_changes, fresh_shell, environment,
+                    read_files);
   }
 };
 
@@ -87,6 +95,18 @@ struct Output {
   auto Fields() { return std::tie(is_error, bytes); }
 };
 
+// One entry of proto::Evidence. It travels inside an Outcome.
+struct Observation {
+  static constexpr uint32_t kType = 10;
+  enum class Kind : int64_t { kRead, kWrite, kList, kAlias, kAttempt, kExecution, kConnection, kGap };
+  Kind kind = Kind::kRead;
+  std::string subject;  // The path used or executed, the address, or the gap's sentence.
+  std::string program;
+  std::vector<std::string> arguments;
+  int64_t count = 0;
+  auto Fields() { return std::tie(kind, subject, program, arguments, count); }
+};
+
 struct Outcome {
   static constexpr uint32_t kType = 8;
   int64_t exit_code = 0;
@@ -101,9 +121,10 @@ struct Outcome {
   std::string variables;
   std::vector<std::string> file_paths;  // Those of RunScript::read_files that exist.
   std::vector<std::string> file_contents;
+  std::vector<std::string> observations;  // Each an encoded Observation.
   auto Fields() {
     return std::tie(exit_code, output, omitted_bytes, nanos, timed_out, crashed, background, shell_changed, folder,
-                    variables, file_paths, file_contents);
+                    variables, file_paths, file_contents, observations);
   }
 };
 

@@ -1,6 +1,7 @@
 // Drives a node as a training run with short shell tasks does, and prints the rate. See docs/sandboxes.md.
 #include <atomic>
 #include <iostream>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -15,8 +16,11 @@ namespace {
 constexpr int kRollouts = 1000;
 constexpr int kInFlight = 128;
 
-absl::Status Rollout(const NodeProcess& node, const std::string& id) {
+absl::Status Rollout(const NodeProcess& node, const std::string& id, bool watch) {
   proto::SandboxSpec spec;
+  if (watch) {
+    for (const char* pattern : {"/tests", "/verifier-*", "/**/.git/objects"}) spec.mutable_watch()->add_paths(pattern);
+  }
   spec.mutable_limits()->set_cpus(1);
   *spec.add_files() = TextFile("/workspace/name", "answer\n");
   RETURN_IF_ERROR(node.Create(id, spec));
@@ -24,6 +28,7 @@ absl::Status Rollout(const NodeProcess& node, const std::string& id) {
   ASSIGN_OR_RETURN(const proto::ExecResult result, node.Exec(id, "2", Script("echo 42 >answer")));
   RETURN_IF_ERROR(node.Destroy(id));
 
+  spec.clear_watch();
   spec.mutable_files()->MergeFrom(result.changes());
   proto::Command verify;
   verify.set_script("[ -f answer ] || exit 1\nanswer=$(cat answer)\n[ \"$answer\" = 42 ]");
@@ -33,7 +38,7 @@ absl::Status Rollout(const NodeProcess& node, const std::string& id) {
   return verdict.exit_code() == 0 ? absl::OkStatus() : absl::InternalError("the verifier failed");
 }
 
-void Measure() {
+void Measure(bool watch) {
   const NodeProcess node(User::kCurrent);
   const absl::Time start = absl::Now();
   std::atomic<int> next = 0;
@@ -41,7 +46,7 @@ void Measure() {
   for (std::thread& client : clients) {
     client = std::thread([&] {
       for (int rollout = next++; rollout < kRollouts; rollout = next++)
-        CHECK_OK(Rollout(node, std::to_string(rollout)));
+        CHECK_OK(Rollout(node, std::to_string(rollout), watch));
     });
   }
   for (std::thread& client : clients) client.join();
@@ -51,4 +56,4 @@ void Measure() {
 }  // namespace
 }  // namespace baton::sandbox
 
-int main() { baton::sandbox::Measure(); }
+int main(int argc, char** argv) { baton::sandbox::Measure(argc > 1 && std::string_view(argv[1]) == "--watch"); }

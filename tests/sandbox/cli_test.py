@@ -130,7 +130,7 @@ def test_doctor_gives_a_remedy_for_each_lack(program):
     report = json.loads(result.stdout)
     checks = {check["name"]: check for check in report["checks"]}
     assert (result.returncode, report["ok"]) == (0, True)
-    assert all(checks[name]["ok"] for name in ["sandboxes", "tools", "hardening", "disk", "image files"])
+    assert all(checks[name]["ok"] for name in ["sandboxes", "tools", "hardening", "disk", "image files", "evidence"])
     assert all(bool(check["remedy"]) != check["ok"] for check in checks.values())
 
 

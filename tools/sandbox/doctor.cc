@@ -108,6 +108,31 @@ Check RunTrial(const Platform& platform, const Trial& trial) {
           std::string(trial.remedy)};
 }
 
+absl::StatusOr<proto::Evidence> TryWatch(const Platform& platform) {
+  proto::SandboxSpec spec;
+  spec.mutable_watch()->add_paths("/etc/hosts");
+  ASSIGN_OR_RETURN(const auto sandbox, Sandbox::Create(platform, spec, [] { return false; }));
+  RETURN_IF_ERROR(sandbox->SetBaseline());
+  proto::Command command;
+  command.set_script("cat /etc/hosts; : </dev/tcp/192.0.2.1/80");
+  command.set_record_changes(true);
+  ASSIGN_OR_RETURN(const proto::ExecResult result, sandbox->Exec(command));
+  return result.evidence();
+}
+
+Check CheckEvidence(const Platform& platform) {
+  const absl::StatusOr<proto::Evidence> seen = TryWatch(platform);
+  if (!seen.ok()) return {"evidence", false, std::string(seen.status().message()), std::string(kReportKernel)};
+  if (!seen->gaps().empty()) {
+    return {"evidence", false, seen->gaps(0),
+            "Set kernel.yama.ptrace_scope below 3, and run outside any container that intercepts system calls."};
+  }
+  if (seen->executions().empty() || seen->accesses().empty() || seen->refused_connections().empty()) {
+    return {"evidence", false, "Some of what commands do is not recorded.", std::string(kReportKernel)};
+  }
+  return {"evidence", true, "Programs, uses of watched paths and refused connections are recorded."};
+}
+
 void PrintJson(const std::vector<Check>& checks, uid_t user) {
   Json list = Json::array();
   for (const Check& check : checks) {
@@ -137,6 +162,7 @@ int Doctor(bool json) {
   const bool sandboxes_run = checks.front().ok;
   if (sandboxes_run) {
     for (const Trial& trial : kTrials) checks.push_back(RunTrial(*platform, trial));
+    checks.push_back(CheckEvidence(*platform));
   }
   (json ? PrintJson : PrintText)(checks, user);
   return sandboxes_run ? 0 : kExitFailure;

@@ -1,0 +1,41 @@
+// A thread whose system call is being held: its memory, and what /proc says of it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace baton::guest {
+
+class Caller {
+ public:
+  explicit Caller(pid_t thread) : thread_(thread) {}
+
+  pid_t thread() const { return thread_; }
+  pid_t Process() const;
+  std::string Program() const;  // Empty if unknown.
+
+  // The link in /proc to one of its descriptors, or to its working directory for AT_FDCWD.
+  std::string LinkTo(int fd) const;
+
+  bool Read(uint64_t address, void* bytes, size_t size);
+  // Cut short at `limit`.
+  std::optional<std::string> ReadString(uint64_t address, size_t limit);
+  // The start of an argv.
+  std::vector<std::string> ReadArguments(uint64_t address);
+
+  // The errno of the last read that failed, or 0.
+  int read_error() const { return read_error_; }
+
+ private:
+  std::string Entry(const std::string& name) const { return "/proc/" + std::to_string(thread_) + '/' + name; }
+
+  pid_t thread_;
+  int read_error_ = 0;
+};
+
+}  // namespace baton::guest

@@ -1,0 +1,76 @@
+#include "sandbox/guest/watch/witness.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+
+#include "sandbox/guest/files.h"
+#include "sandbox/guest/watch/inspection.h"
+
+namespace baton::guest {
+namespace {
+
+constexpr pid_t kGuestThread = 1;
+
+// The thread library handles two signals of its own, and sigaction refuses to touch them. PID 1 gets only the signals
+// that it handles, and with these the agent could interrupt the guest's held calls.
+void DropThreadLibrarySignals() {
+  const uint64_t default_action[4] = {};
+  for (const int signal : {32, 33}) ::syscall(SYS_rt_sigaction, signal, default_action, nullptr, sizeof(uint64_t));
+}
+
+}  // namespace
+
+Witness::Witness(const std::vector<std::string>& patterns) : watched_(patterns) {
+  ::sem_init(&thread_known_, 0, 0);
+  ::sem_init(&trap_known_, 0, 0);
+}
+
+Witness* Witness::Start(const std::vector<std::string>& patterns) {
+  auto* witness = new Witness(patterns);
+  if (witness->StartThread()) witness->trap_ = CallTrap::Install(InspectedCalls(), witness->thread_);
+  if (!witness->trap_)
+    witness->failure_ = DescribeErrno("Nothing is recorded, as system calls cannot be trapped") + '.';
+  ::sem_post(&witness->trap_known_);
+  return witness;
+}
+
+bool Witness::StartThread() {
+  // Managing further arenas opens files under malloc's lock, which the thread that has to allow the open may need.
+  ::mallopt(M_ARENA_MAX, 1);
+  constexpr size_t kStackBytes = 256 << 10;  // The default could exceed a limit on the heap.
+  pthread_attr_t attributes;
+  ::pthread_attr_init(&attributes);
+  ::pthread_attr_setstacksize(&attributes, kStackBytes);
+  const auto serve = [](void* witness) -> void* {
+    static_cast<Witness*>(witness)->Serve();
+    return nullptr;
+  };
+  pthread_t thread{};
+  const int error = ::pthread_create(&thread, &attributes, serve, this);
+  ::pthread_attr_destroy(&attributes);
+  DropThreadLibrarySignals();
+  errno = error;
+  return error == 0 && TEMP_FAILURE_RETRY(::sem_wait(&thread_known_)) == 0;
+}
+
+void Witness::Serve() {
+  thread_ = static_cast<pid_t>(::syscall(SYS_gettid));
+  ::sem_post(&thread_known_);
+  TEMP_FAILURE_RETRY(::sem_wait(&trap_known_));
+  while (trap_) {
+    const HeldCall call = trap_->Await();
+    trap_->Release(call, call.thread == kGuestThread ? 0 : Inspect(call, watched_, log_));
+  }
+}
+
+std::vector<std::string> Witness::Take() {
+  if (!failure_.empty()) log_.AddGap(failure_);
+  return log_.Take();
+}
+
+}  // namespace baton::guest

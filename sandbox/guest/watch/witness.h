@@ -1,0 +1,45 @@
+// Recording what a sandbox's processes do.
+//
+// The kernel holds each system call that names a path or an address, and a second thread of the guest looks at it
+// before it runs. That takes no privilege and no descriptor of the node, and goes on while no node lives.
+#pragma once
+
+#include <semaphore.h>
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sandbox/guest/watch/call_trap.h"
+#include "sandbox/guest/watch/evidence_log.h"
+#include "sandbox/guest/watch/watched_paths.h"
+
+namespace baton::guest {
+
+class Witness {
+ public:
+  // For the guest's main thread, once it has blocked SIGCHLD and before it has a child. The witness is never freed.
+  static Witness* Start(const std::vector<std::string>& patterns);
+
+  // Encoded Observations, since the last call.
+  std::vector<std::string> Take();
+
+ private:
+  explicit Witness(const std::vector<std::string>& patterns);
+
+  bool StartThread();
+  void Serve();
+
+  const WatchedPaths watched_;
+  EvidenceLog log_;
+  std::string failure_;  // Why nothing is recorded.
+
+  // The trap needs the thread's id, and would bind a thread that started after it.
+  pid_t thread_ = 0;
+  sem_t thread_known_;
+  std::optional<CallTrap> trap_;
+  sem_t trap_known_;
+};
+
+}  // namespace baton::guest
