@@ -105,6 +105,7 @@ cc_library(
     hdrs = ["subprocess.h"],
     deps = [
         ":files",
+        ":process_handle",
         ":status",
         ":unique_fd",
     ],

@@ -1,9 +1,7 @@
 #include "base/subprocess.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,11 +12,10 @@
 #include "absl/time/clock.h"
 #include "base/files.h"
 #include "base/status.h"
+#include "base/unique_fd.h"
 
 namespace baton {
 namespace {
-
-constexpr long kPidfdOpen = 434;  // SYS_pidfd_open, which the pinned kernel headers predate.
 
 // Runs between fork and exec, so it makes only async-signal-safe calls. Returns only on failure, with errno set.
 void ExecChild(const SpawnOptions& options, char* const* argv, pid_t parent) {
@@ -64,8 +61,8 @@ absl::StatusOr<Subprocess> Subprocess::Spawn(const SpawnOptions& options) {
     ::_exit(::write(failure.writer.get(), &error, sizeof error) > 0 ? 127 : 126);
   }
   failure.writer.Reset();
-  UniqueFd pidfd(static_cast<int>(::syscall(kPidfdOpen, pid, 0)));
-  int error = pidfd.valid() ? 0 : errno;
+  ProcessHandle handle(pid);
+  int error = handle.valid() ? 0 : errno;
   if (error != 0 || TEMP_FAILURE_RETRY(::read(failure.reader.get(), &error, sizeof error)) > 0) {
     ::kill(pid, SIGKILL);
     ::waitpid(pid, nullptr, 0);
@@ -73,11 +70,11 @@ absl::StatusOr<Subprocess> Subprocess::Spawn(const SpawnOptions& options) {
     errno = error;
     return ErrnoError("cannot run " + options.argv.front() + place);
   }
-  return Subprocess(pid, std::move(pidfd), options.outlives_parent);
+  return Subprocess(pid, std::move(handle), options.outlives_parent);
 }
 
 Subprocess::~Subprocess() {
-  if (!pidfd_.valid() || outlives_parent_) return;
+  if (!handle_.valid() || outlives_parent_) return;
   Signal(SIGKILL);
   Wait();
 }
@@ -90,9 +87,8 @@ std::optional<int> Subprocess::Wait(absl::Duration timeout) {
   const absl::Time deadline = absl::Now() + timeout;
   while (!exit_code_) {
     const absl::Duration left = std::clamp(deadline - absl::Now(), absl::ZeroDuration(), absl::Hours(1));
-    pollfd ended{.fd = pidfd_.get(), .events = POLLIN};
     int status = 0;
-    if (::poll(&ended, 1, absl::ToInt64Milliseconds(absl::Ceil(left, absl::Milliseconds(1)))) > 0) {
+    if (handle_.HasEnded(left)) {
       TEMP_FAILURE_RETRY(::waitpid(pid_, &status, 0));
       exit_code_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     } else if (absl::Now() >= deadline) {

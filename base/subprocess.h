@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "base/unique_fd.h"
+#include "base/process_handle.h"
 
 namespace baton {
 
@@ -42,11 +42,11 @@ class Subprocess {
   std::optional<int> Wait(absl::Duration timeout = absl::InfiniteDuration());
 
  private:
-  Subprocess(pid_t pid, UniqueFd pidfd, bool outlives_parent)
-      : pid_(pid), pidfd_(std::move(pidfd)), outlives_parent_(outlives_parent) {}
+  Subprocess(pid_t pid, ProcessHandle handle, bool outlives_parent)
+      : pid_(pid), handle_(std::move(handle)), outlives_parent_(outlives_parent) {}
 
   pid_t pid_;
-  UniqueFd pidfd_;
+  ProcessHandle handle_;
   bool outlives_parent_;
   std::optional<int> exit_code_;
 };
