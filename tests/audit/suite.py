@@ -43,7 +43,7 @@ def load(path):
 
 
 def write(cases, folder):
-    """Gives each case its own copy of its task, under the case's name. Returns the job file; labels.jsonl is beside it."""
+    """Gives each case a copy of its task, under the case's name. Returns the job file, beside labels.jsonl."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     files = {
