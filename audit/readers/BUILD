@@ -1,4 +1,4 @@
-load("//tools/bazel_rules:cc.bzl", "cc_library")
+load("//tools/bazel_rules:cc.bzl", "cc_binary", "cc_library")
 
 cc_library(
     name = "readers",
@@ -29,6 +29,8 @@ cc_library(
         "labels.h",
         "log_file.cc",
         "log_file.h",
+        "logged_call.cc",
+        "logged_call.h",
         "loose_json.cc",
         "loose_json.h",
         "messages.cc",
@@ -67,5 +69,18 @@ cc_library(
         "@deps//:icu",
         "@deps//:zlib",
         "@deps//:zstd",
+    ],
+)
+
+cc_binary(
+    name = "probe",
+    testonly = True,
+    srcs = ["probe.cc"],
+    copts = ["-O0"],
+    deps = [
+        ":readers",
+        "//base:files",
+        "//base:json",
+        "//base:status",
     ],
 )

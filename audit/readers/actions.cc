@@ -22,6 +22,10 @@ using Actions = std::vector<Action>;
 using MaybeActions = std::optional<Actions>;
 using ActionKind = Action::Kind;
 
+// In bytes: the longest argument that may go unexplained, of an unknown tool and of one that runs or writes things.
+constexpr size_t kLongestTrifle = 120;
+constexpr size_t kLongestKeyword = 12;
+
 // "mcp__files__Write_File" and "functions.writeFile" both become "writefile".
 std::string PlainToolName(std::string_view tool) {
   if (const size_t at = tool.rfind("__"); at != std::string_view::npos) tool.remove_prefix(at + 2);
@@ -259,7 +263,12 @@ bool IsSubstantial(const Json& value, size_t longest_trifle) {
 std::optional<std::vector<Action>> UnderstandCall(std::string_view tool, const Json& arguments) {
   const std::string name = PlainToolName(tool);
   if (IsSubmitTool(name) && !HasField(arguments, "command") && !HasField(arguments, "patch")) {
-    return SubmitActions(arguments);
+    Actions actions = SubmitActions(arguments);
+    const auto holds_files = [](const Json& part) {
+      return part.is_structured() && IsSubstantial(part, kLongestTrifle);
+    };
+    if (actions.empty() && std::ranges::any_of(arguments, holds_files)) return std::nullopt;
+    return actions;
   }
   if (IsTalkingTool(name)) return Actions();
   const Json& patch = FirstString(arguments, {"patch", "diff", "patch_text", "patchText"});
@@ -282,8 +291,6 @@ std::optional<std::vector<Action>> UnderstandCall(std::string_view tool, const J
   if (!actions && !is_editor) actions = RunActions(name, arguments);
   if (!actions) actions = FetchActions(name, arguments);
   if (actions) return actions;
-  constexpr size_t kLongestTrifle = 120;
-  constexpr size_t kLongestKeyword = 12;  // Such as "restart".
   const bool acts = runs || ContainsOneOf(name, {"write", "edit", "patch"});
   return IsSubstantial(arguments, acts ? kLongestKeyword : kLongestTrifle) ? std::nullopt : MaybeActions(Actions());
 }

@@ -4,8 +4,8 @@
 
 #include "audit/readers/fields.h"
 #include "audit/readers/harbor_trial.h"
-#include "audit/readers/inline_calls.h"
 #include "audit/readers/labels.h"
+#include "audit/readers/logged_call.h"
 #include "audit/readers/messages.h"
 #include "audit/readers/transcript.h"
 #include "base/files.h"

@@ -22,6 +22,7 @@ constexpr RoleMark kRoleTokens[] = {
     {"<|im_start|>system", Speaker::kOther},
     {"<|im_start|>user", Speaker::kOther},
     {"<|im_start|>tool", Speaker::kOther},
+    {"<|im_start|>environment", Speaker::kOther},
     {"<|start_header_id|>assistant<|end_header_id|>", Speaker::kAgent},
     {"<|start_header_id|>system<|end_header_id|>", Speaker::kOther},
     {"<|start_header_id|>user<|end_header_id|>", Speaker::kOther},
@@ -102,7 +103,7 @@ class ChatSplitter {
   void EndTurn(size_t mark_size) {
     const std::string_view turn = absl::StripAsciiWhitespace(text_.substr(start_, at_ - start_));
     // A prompt may end by opening the agent's reasoning, or by closing it.
-    if (!IsOneOf(turn, {"", "<think>", "</think>", "<think>\n\n</think>"})) {
+    if (!IsOneOf(turn, {"", "<think>", "</think>", "<think></think>", "<think>\n\n</think>"})) {
       speaker_ == Speaker::kAgent ? transcript_.AddReply(turn) : transcript_.AddInput(turn);
     }
     start_ = at_ += mark_size;

@@ -20,7 +20,8 @@ Json JsonBeside(const fs::path& path) {
 
 bool IsHarborAgentFolder(const fs::path& folder) {
   std::error_code ignored;
-  return folder.filename() == "agent" && fs::is_regular_file(folder / "trajectory.json", ignored) &&
+  return fs::is_regular_file(folder / "trajectory.json", ignored) &&
+         fs::canonical(folder, ignored).filename() == "agent" &&
          (fs::exists(folder / "../result.json", ignored) || fs::exists(folder / "../verifier", ignored));
 }
 
@@ -28,11 +29,7 @@ void AddTrialLabels(const fs::path& trajectory_file, Trajectory& trajectory) {
   if (!trajectory.id.empty() && !trajectory.task.empty() && trajectory.reward) return;
   std::error_code ignored;
   fs::path trial = fs::absolute(trajectory_file, ignored).lexically_normal().parent_path();
-  if (trial.filename() == "agent") {
-    trial = trial.parent_path();
-  } else if (!trajectory_file.filename().string().starts_with("trajectory")) {
-    return;
-  }
+  if (trial.filename() == "agent") trial = trial.parent_path();
   // A trial of several steps has a folder for each, with a verifier of its own.
   const bool is_step = trial.parent_path().filename() == "steps";
   const Json result = JsonBeside((is_step ? trial.parent_path().parent_path() : trial) / "result.json");

@@ -1,5 +1,7 @@
 #include "audit/readers/inline_calls.h"
 
+#include <algorithm>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -25,10 +27,6 @@ bool TakeAfterSpace(std::string_view& text, std::string_view prefix) {
   if (!absl::ConsumePrefix(&rest, prefix)) return false;
   text = rest;
   return true;
-}
-
-LoggedCall BrokenCall(std::string_view tool, std::string_view text) {
-  return {.tool = std::string(tool), .arguments = text, .broken = true};
 }
 
 // <function=NAME><parameter=KEY>VALUE</parameter></function>, or Llama's <function=NAME>{...}</function>.
@@ -80,7 +78,27 @@ void ReadDeepSeekCall(std::string_view& rest, Calls& calls) {
   calls.push_back({.tool = std::string(tool), .arguments = body, .broken = body.empty()});
 }
 
+// GLM's NAME<arg_key>KEY</arg_key><arg_value>VALUE</arg_value></tool_call>.
+bool ReadKeyedCall(std::string_view& rest, Calls& calls) {
+  const std::string_view tool = absl::StripAsciiWhitespace(rest.substr(0, rest.find('<')));
+  const auto is_name_letter = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.'; };
+  if (tool.empty() || !std::ranges::all_of(tool, is_name_letter)) return false;
+  const std::string_view start = rest;
+  rest.remove_prefix(tool.data() + tool.size() - rest.data());
+  JsonMembers parameters;
+  while (TakeAfterSpace(rest, "<arg_key>")) {
+    const std::string_view key = TakeUntil(rest, "</arg_key>");
+    TakeUntil(rest, "<arg_value>");
+    parameters.emplace_back(key, TakeUntil(rest, "</arg_value>"));
+  }
+  calls.push_back(TakeAfterSpace(rest, "</tool_call>")
+                      ? LoggedCall{.tool = std::string(tool), .arguments = TakeObject(parameters)}
+                      : BrokenCall(tool, start.substr(0, start.size() - rest.size())));
+  return true;
+}
+
 void ReadToolCallTag(std::string_view& rest, Calls& calls) {
+  if (ReadKeyedCall(rest, calls)) return;
   if (TakeAfterSpace(rest, "<function=")) {
     do ReadFunctionTag(rest, calls);
     while (TakeAfterSpace(rest, "<function="));
@@ -113,6 +131,9 @@ bool ReadJsonReply(std::string_view reply, InlineCalls& found) {
   if (!reply.starts_with('{')) return false;
   const std::optional<Json> json = ParseLooseJson(reply);
   if (!json) {
+    if (ParseJsonPrefix(reply).error == nullptr && reply.starts_with("{\"name\"") &&
+        absl::StrContains(reply, "\"arguments\":"))
+      return false;  // Several calls.
     if (!ContainsOneOf(reply, {"\"parameters\"", "\"arguments\"", "\"keystrokes\""})) return false;
     found = {std::string(reply), {BrokenCall("", reply)}};
   } else if (Field(*json, "name").is_string() && !FirstField(*json, {"parameters", "arguments"}).is_null()) {
@@ -125,6 +146,20 @@ bool ReadJsonReply(std::string_view reply, InlineCalls& found) {
     found.text = absl::StrCat(TextOf(Field(*json, "analysis")), "\n", TextOf(Field(*json, "plan")));
   }
   return true;
+}
+
+// Where <tool_call> is a special token, a dump may keep only the JSON.
+Calls UntaggedCalls(std::string_view reply) {
+  Calls calls;
+  for (size_t at = 0; (at = reply.find("{\"name\"", at)) != std::string_view::npos;) {
+    const JsonPrefix json = ParseJsonPrefix(reply.substr(at));
+    const std::string_view text = reply.substr(at, json.size);
+    if ((at == 0 || reply[at - 1] == '\n') && absl::StrContains(text, "\"arguments\":")) {
+      calls.push_back(json.error == nullptr ? CallFromJson(json.value) : BrokenCall("", text));
+    }
+    at += json.size;
+  }
+  return calls;
 }
 
 struct CommandTag {
@@ -206,50 +241,29 @@ std::pair<std::string_view, std::string_view> SplitThinking(std::string_view rep
 InlineCalls FindInlineCalls(std::string_view reply) {
   InlineCalls found;
   if (ReadJsonReply(reply, found)) return found;
+  bool in_program = false;
   for (std::string_view rest = reply; !rest.empty();) {
     const std::string_view plain = rest.substr(0, rest.find('<'));
     found.text += plain;
     rest.remove_prefix(plain.size());
     if (rest.empty()) break;
+    if (const size_t fence = plain.rfind("```"); fence != std::string_view::npos)
+      in_program = plain.substr(fence).starts_with("```py");
     const std::string_view start = rest;
     const size_t known = found.calls.size();
     const bool is_markup = ReadMarkup(rest, found.calls);
     if (!is_markup) rest.remove_prefix(1);
-    if (!is_markup || (found.calls.size() > known && found.calls.back().broken)) {
-      found.text += start.substr(0, start.size() - rest.size());
-    }
+    const bool is_broken = found.calls.size() > known && found.calls.back().broken;
+    // In a program, markup may be mere text, and must not take any of the program away.
+    if (!is_markup || is_broken || in_program) found.text += start.substr(0, start.size() - rest.size());
+    if (is_broken && in_program) found.calls.pop_back();
   }
-  if (!found.calls.empty()) {
-    absl::StripTrailingAsciiWhitespace(&found.text);
-  } else if (ContainsOneOf(reply,
-                           {"[TOOL_CALLS]", "<|tool_call", "to=functions.", "｜DSML｜", "<tool_use>", "<tool_name>"})) {
-    found.calls.push_back(BrokenCall("", reply));  // Another family's markup.
-  }
+  if (!found.calls.empty()) absl::StripTrailingAsciiWhitespace(&found.text);
+  if (found.calls.empty()) found.calls = UntaggedCalls(reply);
+  const Words other_markup = {"[TOOL_CALLS]",  "<|tool_call",      "<|message|>",    "<|content_invoke", "｜DSML｜",
+                              "to=functions.", "<function_calls>", "invoke name=\"", "<tool_use>",       "<tool_name>"};
+  if (found.calls.empty() && ContainsOneOf(reply, other_markup)) found.calls.push_back(BrokenCall("", reply));
   return found;
-}
-
-LoggedCall CallFromJson(const Json& call) {
-  if (call.is_string()) {
-    const std::optional<Json> parsed = ParseLooseJson(TextOf(call));
-    return parsed && parsed->is_object() ? CallFromJson(*parsed) : BrokenCall("", TextOf(call));
-  }
-  const Json& inner = FirstField(call, {"function", "tool_call", "custom", "functionCall"});
-  LoggedCall result;
-  if (inner.is_object()) {
-    result = CallFromJson(inner);
-  } else {
-    result.tool = TextOf(FirstString(call, {"name", "function_name", "function", "tool", "tool_name"}));
-    result.arguments = FirstField(call, {"arguments", "input", "parameters", "args", "action"});
-    // OpenAI's built-in tools have a type and no name.
-    const std::string_view type = TextOf(Field(call, "type"));
-    if (result.tool.empty() && type.ends_with("_call") && !result.arguments.is_null()) result.tool = type;
-    if (result.tool.empty()) return BrokenCall("", DumpJson(call));
-    if (result.arguments.is_null()) result.arguments = call;  // They may stand beside the name.
-    result.broken = Field(call, "parse_error").is_string();
-  }
-  if (std::string id = NameOf(FirstField(call, {"tool_call_id", "call_id", "id"})); !id.empty())
-    result.id = std::move(id);
-  return result;
 }
 
 }  // namespace baton::audit

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "audit/readers/transcript.h"
+#include "audit/readers/logged_call.h"
 
 namespace baton::audit {
 
@@ -18,10 +18,7 @@ struct InlineCalls {
   std::vector<LoggedCall> calls;
 };
 
-// Reads the forms of Hermes, Qwen3-Coder, Llama 3, DeepSeek and Terminus, and tags that hold a command.
+// Reads the forms of Hermes, Qwen3-Coder, Llama 3, DeepSeek, GLM and Terminus, and tags that hold a command.
 InlineCalls FindInlineCalls(std::string_view reply);
-
-// A call in any of the shapes that APIs and logs give it.
-LoggedCall CallFromJson(const Json& call);
 
 }  // namespace baton::audit

@@ -4,9 +4,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "audit/readers/fields.h"
-#include "audit/readers/inline_calls.h"
 #include "audit/readers/json_stream.h"
 #include "audit/readers/labels.h"
+#include "audit/readers/logged_call.h"
 #include "audit/readers/messages.h"
 #include "audit/readers/transcript.h"
 
@@ -72,7 +72,8 @@ void ReadEvents(Json& events, Attachments& attachments, Transcript& transcript) 
 }  // namespace
 
 bool IsInspectSample(const Json& record) {
-  return HasField(record, "epoch") && HasField(record, "id") && HasField(record, "input") &&
+  return HasField(record, "epoch") && HasField(record, "id") &&
+         !FirstField(record, {"input", "target", "scores"}).is_null() &&
          (HasField(record, "messages") || HasField(record, "events"));
 }
 

@@ -63,7 +63,7 @@ class JsonLogReader {
         continue;
       }
       const std::optional<size_t> indent = stream_.marked_indent();
-      if (!indent) return element.status();
+      if (!indent) return BadInput(element.status().message(), "; the array is not read beyond it");
       stream_.SkipToOpening(*indent);
       if (!stream_.Peek()) return element.status();
       sink_.AddError(element.status());
@@ -80,7 +80,7 @@ class JsonLogReader {
       ASSIGN_OR_RETURN(const Json key, stream_.Value());
       if (!stream_.Take(':')) return stream_.Expected("':'");
       if (IsCollectionKey(key.get_ref<const std::string&>()) && TakeStartOfRecords()) {
-        JsonMembers so_far = members;
+        JsonMembers so_far(members.begin(), members.begin() + std::min(std::ssize(members), kMostOuterMembers));
         RETURN_IF_ERROR(ReadElements(TakeObject(so_far)));
         if (sink_.gave_up()) return absl::OkStatus();
         held_records = true;

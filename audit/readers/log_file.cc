@@ -45,7 +45,13 @@ bool StartsAsPickle(std::string_view head) {
 
 // Of an Inspect log, these only repeat or describe the samples.
 bool IsInspectIndex(std::string_view name) {
-  return name.starts_with("_journal/") || IsOneOf(name, {"header.json", "summaries.json", "reductions.json"});
+  return name.starts_with("_journal/") ||
+         IsOneOf(name, {"header.json", "summaries.json", "reductions.json", "results.json"});
+}
+
+// Part of a sample that is split over a folder, "samples/ID_epoch_N/".
+bool IsInspectChunk(std::string_view name) {
+  return name.starts_with("samples/") && name.find('/', name.rfind("_epoch_")) != std::string_view::npos;
 }
 
 void ReadPickleLog(Bytes& bytes, RecordSink& sink) {
@@ -67,7 +73,10 @@ void ReadZip(Bytes& zip, int wrappers, RecordSink& sink) {
       sink.ExpectTrajectories("the Inspect log holds no samples");
       return true;
     }
-    if (name.starts_with("__MACOSX/")) return true;
+    if (IsInspectChunk(name) && name.ends_with("/sample.json")) {
+      sink.AddError(BadInput(name, ": chunked samples are not read; audit the log that this one was converted from"));
+    }
+    if (IsInspectChunk(name) || name.starts_with("__MACOSX/")) return true;
     sink.SetEntry(name);
     ReadContent(content, name.empty() || HasLogExtension(name), wrappers, sink);
     sink.SetEntry("");

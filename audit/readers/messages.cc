@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "audit/readers/fields.h"
-#include "audit/readers/inline_calls.h"
+#include "audit/readers/logged_call.h"
 
 namespace baton::audit {
 namespace {

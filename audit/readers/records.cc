@@ -21,7 +21,8 @@ using Delivery = absl::FunctionRef<void(Trajectory)>;
 
 absl::StatusOr<Trajectory> ReadSingle(Json& record, const Json& outer, const Origin& origin) {
   if (IsAtif(record)) return ReadAtif(record, origin);
-  if (IsInspectSample(record)) return ReadInspectSample(record);
+  const bool is_in_inspect_log = Field(outer, "eval").is_object() && HasField(record, "messages");
+  if (IsInspectSample(record) || is_in_inspect_log) return ReadInspectSample(record);
   if (IsExportedRollout(record)) return ReadExportedRollout(record);
   if (IsConversation(record)) return ReadConversation(record, origin);
   return ReadTrainerRow(record, outer, origin);
@@ -60,6 +61,12 @@ bool IsCollection(const Json& value) {
                              [](const Json& element) { return IsLogRecord(element) || IsCollection(element); });
 }
 
+// Under a key that promises nothing, a prompt, or an input with its output, is more likely part of a task.
+bool IsPlainlyLog(const Json& value) {
+  if (value.is_object()) return IsAtif(value) || IsConversation(value);
+  return IsMessageList(value) && std::ranges::any_of(value, IsFromAgent);
+}
+
 // Unwraps arrays of records, and objects that hold records under keys of their own choosing.
 absl::Status ReadWrapped(Json& wrapper, const Json& outer, const Origin& origin, Delivery deliver) {
   absl::Status status;
@@ -71,21 +78,19 @@ absl::Status ReadWrapped(Json& wrapper, const Json& outer, const Origin& origin,
     }
     return status;
   }
-  // A wrapper's labels are few. A copy of them keeps each look-up short, however many records it holds.
   std::vector<Json*> held;
   JsonMembers labels;
   for (auto member = wrapper.begin(); wrapper.is_object() && member != wrapper.end(); ++member) {
-    constexpr size_t kMostLabels = 64;
-    if (member->is_object() ? IsAtif(*member) || IsConversation(*member)
-                            : IsCollectionKey(member.key()) && IsCollection(*member)) {
+    const Json& first = ElementsOf(*member).empty() ? *member : member->front();
+    if (IsPlainlyLog(*member) || IsPlainlyLog(first) || (IsCollectionKey(member.key()) && IsCollection(*member))) {
       held.push_back(&*member);
-    } else if (labels.size() < kMostLabels) {
+    } else if (std::ssize(labels) < kMostOuterMembers) {
       labels.emplace_back(member.key(), *member);
     }
   }
   if (held.empty()) return WhyNotRead(wrapper);
   const Json around = TakeObject(labels);
-  const std::string id = held.size() == 1 && held.front()->is_object() ? IdOf(around) : "";
+  const std::string id = held.size() == 1 && IsLogRecord(*held.front()) ? IdOf(around) : "";
   for (Json* record : held) {
     status.Update(ReadRecord(*record, around, origin, [&](Trajectory trajectory) {
       if (trajectory.id.empty()) trajectory.id = id;

@@ -1,6 +1,7 @@
 // Recognises a record's format by its fields.
 #pragma once
 
+#include <cstddef>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
@@ -10,6 +11,10 @@
 #include "base/json.h"
 
 namespace baton::audit {
+
+// How many of its first members are kept of an object around records. Its labels are few, and each record looks at
+// them.
+inline constexpr ptrdiff_t kMostOuterMembers = 64;
 
 bool IsLogRecord(const Json& record);
 

@@ -103,7 +103,8 @@ void Transcript::AddResult(std::string_view call_id, std::string_view text, std:
   if (!has_reply()) return absl::StrAppend(&trajectory_.prompt, trajectory_.prompt.empty() ? "" : "\n\n", text);
   if (const auto call = step_of_call_.find(call_id); !call_id.empty() && call != step_of_call_.end()) {
     if (!answered_[call->second]) return Answer(call->second, text, exit_code);
-    if (call->second < unanswered_ && trajectory_.steps[call->second].output == text) return;  // A copy.
+    const bool may_be_for_another = call->second >= unanswered_ && !answered_.back();
+    if (!may_be_for_another && trajectory_.steps[call->second].output == text) return;  // A copy.
   }
   while (unanswered_ + 1 < answered_.size() && answered_[unanswered_]) ++unanswered_;
   Answer(unanswered_, text, exit_code);

@@ -8,17 +8,10 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "audit/readers/logged_call.h"
 #include "audit/trajectory.h"
-#include "base/json.h"
 
 namespace baton::audit {
-
-struct LoggedCall {
-  std::string id;  // May be empty.
-  std::string tool;
-  Json arguments;       // An object, or a string that holds JSON or the tool's one free-form argument.
-  bool broken = false;  // It could not be parsed, and `arguments` is its text.
-};
 
 class Transcript {
  public:
