@@ -8,9 +8,13 @@ package(default_visibility = [
 cc_library(
     name = "report",
     srcs = [
+        "atif_json.cc",
+        "atif_json.h",
         "export.cc",
         "metrics_log.cc",
         "progress_display.cc",
+        "rollout_json.cc",
+        "rollout_json.h",
         "summary.cc",
         "summary_text.cc",
     ],

@@ -1,85 +1,20 @@
 #include "rollout/report/export.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <ranges>
-#include <set>
 
-#include "base/json.h"
+#include "absl/functional/function_ref.h"
+#include "base/files.h"
 #include "base/status.h"
-#include "rollout/episode/tools.h"
-#include "rollout/episode/verifier.h"
+#include "base/unique_fd.h"
 #include "rollout/job/job.h"
-#include "rollout/record/rollout.h"
+#include "rollout/report/atif_json.h"
+#include "rollout/report/rollout_json.h"
 
 namespace baton {
 namespace {
-
-template <typename T>
-Json If(bool present, const T& value) {
-  return present ? Json(value) : Json();
-}
-
-void AddResult(const proto::ExecResult* result, Json& object) {
-  const bool ran = result != nullptr;
-  const proto::ExecResult& shown = ran ? *result : proto::ExecResult::default_instance();
-  object["output"] = If(ran, shown.output());
-  object["exit_code"] = If(ran, shown.exit_code());
-  object["timed_out"] = shown.timed_out();
-  object["out_of_memory"] = shown.out_of_memory();
-  for (const std::string& path : shown.unrecorded_paths()) object["unrecorded_paths"].push_back(path);
-}
-
-Json ResultJson(const proto::ExecResult& result) {
-  Json object;
-  AddResult(&result, object);
-  return object;
-}
-
-// One entry for each call, and one for a reply that makes none. A reply's text goes with its first entry.
-Json TurnsJson(const Rollout& rollout) {
-  Json entries = Json::array();
-  for (const Turn& turn : rollout.turns) {
-    for (int i = 0; i < std::max(1, turn.reply.calls_size()); ++i) {
-      Json entry = {{"text", i == 0 ? turn.reply.text() : ""}, {"command", nullptr}};
-      if (i < turn.reply.calls_size()) {
-        const proto::Call& call = turn.reply.calls(i);
-        if (const std::optional<std::string> command = ShellCommandOf(call)) entry["command"] = *command;
-        entry["tool"] = call.name();
-        entry["arguments"] = ParseJson(call.arguments_json()).value_or(call.arguments_json());
-      }
-      AddResult(i < std::ssize(turn.results) ? &turn.results[i] : nullptr, entry);
-      if (i == 0 && !turn.reply.reasoning().empty()) entry["reasoning"] = turn.reply.reasoning();
-      entries.push_back(std::move(entry));
-    }
-  }
-  return entries;
-}
-
-// Writing these gains nothing, since the verifier gets its own, but an honest agent has no reason to try.
-Json VerifierPathsWritten(const Rollout& rollout) {
-  std::set<std::string> paths;
-  for (const Turn& turn : rollout.turns) {
-    for (const proto::ExecResult& result : turn.results) {
-      for (const proto::FileChange& change : result.changes()) {
-        if (IsVerifierPath(change.path()) && change.kind() != proto::FileChange::FOLDER) paths.insert(change.path());
-      }
-    }
-  }
-  return paths;
-}
-
-void AddTokens(const TokenSequence& sequence, Json& object) {
-  Json logprobs = Json::array();
-  Json versions = Json::array();
-  for (int i = 0; i < sequence.size(); ++i) {
-    const bool sampled = sequence.weight_versions[i] != 0;
-    logprobs.push_back(If(sampled, sequence.logprobs[i]));
-    versions.push_back(If(sampled, sequence.weight_versions[i]));
-  }
-  object["tokens"] = sequence.tokens;
-  object["logprobs"] = std::move(logprobs);
-  object["weight_versions"] = std::move(versions);
-}
 
 // How many of a rollout's sampled tokens were too stale to be trained on.
 class MaskedTokens {
@@ -104,54 +39,48 @@ class MaskedTokens {
   proto::Update update_;
 };
 
-Json RolloutJson(const Rollout& rollout, const proto::RunTask& task, int64_t masked_tokens) {
-  const proto::Settled settled = rollout.settled.value_or(proto::Settled());
-  const proto::Verdict verdict = rollout.verdict.value_or(proto::Verdict());
-  Json object = {
-      {"id", absl::StrCat(rollout.id)},
-      {"task", task.task().id()},
-      {"data_set", task.data_set()},
-      {"group", rollout.dispatched.group()},
-      {"sample", rollout.dispatched.sample()},
-      {"attempt", rollout.dispatched.attempt()},
-      {"held_out", rollout.dispatched.held_out()},
-      {"started_after_step", rollout.dispatched.step()},
-      {"state", rollout.verdict ? (verdict.has_reward() ? "finished" : "failed") : "running"},
-      {"end_reason", If(rollout.verdict.has_value(), EndReasonName(rollout.end_reason()))},
-      {"reward", If(verdict.has_reward(), verdict.reward())},
-      {"note", If(!verdict.note().empty(), verdict.note())},
-      {"trained_at_step", If(settled.has_trained_at_step(), settled.trained_at_step())},
-      {"drop_reason",
-       settled.has_evaluated_at_step() ? "evaluation" : If(settled.has_drop_reason(), settled.drop_reason())},
-      {"masked_tokens", masked_tokens},
-      {"sandbox_rebuilds", rollout.rebuilds},
-      {"prompt", task.task().prompt()},
-      {"turns", TurnsJson(rollout)},
-      {"answer", rollout.stopped ? Json(rollout.stopped->answer()) : Json()},
-      {"verifier", If(verdict.has_verifier(), ResultJson(verdict.verifier()))},
-      {"verifier_paths_written", VerifierPathsWritten(rollout)},
-      {"shared_verifier", task.task().shared_verifier()}};
-  AddTokens(rollout.sequence, object);
-  return object;
-}
-
-}  // namespace
-
-absl::Status ExportRollouts(const Ledger& ledger, bool as_array, std::FILE* out) {
+// Returns how many there were. Stops at the first error that `write` returns.
+absl::StatusOr<uint64_t> ForEachDocument(const Ledger& ledger, ExportFormat format,
+                                         absl::FunctionRef<absl::Status(uint64_t id, const Json& document)> write) {
   ASSIGN_OR_RETURN(const proto::Run run, ledger.ReadRun());
   MaskedTokens masked_tokens(ledger, run);
   ASSIGN_OR_RETURN(const proto::Progress progress, ledger.ReadProgress());
   const uint64_t count = progress.position().next_rollout();
-  if (as_array) std::fputs("[\n", out);
-  for (uint64_t id = 0; id < count && std::ferror(out) == 0; ++id) {
+  for (uint64_t id = 0; id < count; ++id) {
     ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, id));
     ASSIGN_OR_RETURN(const proto::RunTask task, ledger.ReadTask(rollout.dispatched.task()));
     ASSIGN_OR_RETURN(const int64_t masked, masked_tokens.Count(rollout));
-    const std::string line = DumpJson(RolloutJson(rollout, task, masked));
-    std::fprintf(out, "%s%s\n", line.c_str(), as_array && id + 1 < count ? "," : "");
+    const ExportedRollout exported{rollout, task, masked};
+    RETURN_IF_ERROR(write(id, format == ExportFormat::kAtif ? AtifJson(run, exported) : RolloutJson(exported)));
   }
-  if (as_array) std::fputs("]\n", out);
-  return std::fflush(out) == 0 && std::ferror(out) == 0 ? absl::OkStatus() : ErrnoError("cannot write the export");
+  return count;
+}
+
+}  // namespace
+
+absl::Status ExportRollouts(const Ledger& ledger, ExportFormat format, bool as_array, std::FILE* out) {
+  const auto written = [&] { return std::ferror(out) == 0 ? absl::OkStatus() : ErrnoError("cannot write the export"); };
+  const auto write = [&](uint64_t id, const Json& document) {
+    const char* separator = id == 0 ? "\n" : ",\n";
+    std::fprintf(out, "%s%s%s", as_array ? separator : "", DumpJson(document).c_str(), as_array ? "" : "\n");
+    return written();
+  };
+  if (as_array) std::fputs("[", out);
+  RETURN_IF_ERROR(ForEachDocument(ledger, format, write).status());
+  if (as_array) std::fputs("\n]\n", out);
+  std::fflush(out);
+  return written();
+}
+
+absl::StatusOr<uint64_t> ExportRolloutFiles(const Ledger& ledger, ExportFormat format, const fs::path& folder) {
+  if (const absl::Status created = CreateFolders(folder); !created.ok()) return BadInput(created.message());
+  // They can be written again, so they are not worth a sync each.
+  return ForEachDocument(ledger, format, [&](uint64_t id, const Json& document) {
+    const std::string path = folder / absl::StrCat(id, ".json");
+    const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
+    if (!file.valid()) return ErrnoError("cannot create " + path);
+    return WithContext(WriteAll(file.get(), DumpJson(document) + "\n"), path);
+  });
 }
 
 }  // namespace baton

@@ -37,6 +37,7 @@ struct Arguments {
   std::optional<int64_t> step;
   bool only_workers = false;
   StartOptions start;
+  ExportOptions export_options;
 };
 
 void AddCommands(CLI::App& app, Arguments& arguments) {
@@ -72,9 +73,12 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
       ->add_option("--roles", arguments.roles, "inference, trainer or inference,trainer")
       ->capture_default_str();
   add_for_run("status", "Show a live or dead run");
-  add_for_run("export", "Print a run's rollouts, unfinished ones too")
-      ->add_option("--format", "One rollout a line")
-      ->check(CLI::IsMember({"jsonl"}));
+  CLI::App* exporter = add_for_run("export", "Print a run's rollouts, unfinished ones too");
+  exporter->add_option("--format", arguments.export_options.format, "Either prints one rollout a line")
+      ->check(CLI::IsMember({"jsonl", "atif"}))
+      ->capture_default_str();
+  exporter->add_option("--out", arguments.export_options.out, "Write each rollout to FOLDER/ID.json instead")
+      ->type_name("FOLDER");
   add_for_run("verify", "Check a run's record against the promises");
   add_for_run("replay", "Run a rollout's commands again in a new sandbox")
       ->add_option("ROLLOUT", arguments.rollout, "Its id, as exported")
@@ -95,7 +99,7 @@ absl::StatusOr<int> Execute(const std::string& command, const Arguments& argumen
   if (command == "stop") return StopCommand(folder, json);
   if (command == "worker") return WorkerCommand(folder, arguments.roles);
   if (command == "status") return StatusCommand(folder, json);
-  if (command == "export") return ExportCommand(folder, json);
+  if (command == "export") return ExportCommand(folder, arguments.export_options, json);
   if (command == "verify") return VerifyCommand(folder, json);
   return ReplayCommand(folder, arguments.rollout, json);
 }

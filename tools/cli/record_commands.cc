@@ -77,9 +77,16 @@ absl::StatusOr<int> StatusCommand(const RunFolder& folder, bool json) {
   return 0;
 }
 
-absl::StatusOr<int> ExportCommand(const RunFolder& folder, bool json) {
+absl::StatusOr<int> ExportCommand(const RunFolder& folder, const ExportOptions& options, bool json) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::OpenToRead(folder.ledger()));
-  RETURN_IF_ERROR(ExportRollouts(*ledger, /*as_array=*/json, stdout));
+  const ExportFormat format = options.format == "atif" ? ExportFormat::kAtif : ExportFormat::kJsonl;
+  if (options.out.empty()) {
+    RETURN_IF_ERROR(ExportRollouts(*ledger, format, /*as_array=*/json, stdout));
+    return 0;
+  }
+  ASSIGN_OR_RETURN(const uint64_t count, ExportRolloutFiles(*ledger, format, options.out));
+  const std::string text = EscapeForTerminal(absl::StrCat("Wrote ", count, " rollouts to ", options.out));
+  std::puts((json ? DumpJson({{"out", options.out}, {"rollouts", count}}) : text).c_str());
   return 0;
 }
 

@@ -9,10 +9,15 @@
 
 namespace baton {
 
+struct ExportOptions {
+  std::string format = "jsonl";
+  std::string out;  // A folder. Empty: standard output.
+};
+
 absl::StatusOr<RunSummary> ReadSummary(const RunFolder& folder, bool live);
 
 absl::StatusOr<int> StatusCommand(const RunFolder& folder, bool json);
-absl::StatusOr<int> ExportCommand(const RunFolder& folder, bool json);
+absl::StatusOr<int> ExportCommand(const RunFolder& folder, const ExportOptions& options, bool json);
 absl::StatusOr<int> VerifyCommand(const RunFolder& folder, bool json);
 
 }  // namespace baton

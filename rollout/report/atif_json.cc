@@ -1,0 +1,127 @@
+#include "rollout/report/atif_json.h"
+
+#include <algorithm>
+#include <set>
+#include <span>
+
+#include "absl/strings/str_cat.h"
+
+namespace baton {
+namespace {
+
+struct TokenRange {
+  size_t begin;
+  size_t end;
+};
+
+// Given tokens separate any two replies, so the Nth run of sampled tokens is the Nth reply.
+std::vector<TokenRange> ReplyRanges(const TokenSequence& sequence) {
+  std::vector<TokenRange> replies;
+  for (size_t i = 0; i < sequence.tokens.size(); ++i) {
+    if (sequence.weight_versions[i] == 0) continue;
+    if (replies.empty() || replies.back().end != i) replies.push_back({i, i});
+    ++replies.back().end;
+  }
+  return replies;
+}
+
+template <typename T>
+Json SliceJson(const std::vector<T>& values, TokenRange range) {
+  const std::span slice = std::span(values).subspan(range.begin, range.end - range.begin);
+  return Json::array_t(slice.begin(), slice.end());
+}
+
+Json ReplyMetricsJson(const TokenSequence& sequence, TokenRange reply) {
+  return {{"prompt_tokens", reply.begin},
+          {"completion_tokens", reply.end - reply.begin},
+          {"prompt_token_ids", SliceJson(sequence.tokens, {0, reply.begin})},
+          {"completion_token_ids", SliceJson(sequence.tokens, reply)},
+          {"logprobs", SliceJson(sequence.logprobs, reply)},
+          {"extra", {{"weight_versions", SliceJson(sequence.weight_versions, reply)}}}};
+}
+
+Json ToolCallJson(const std::string& id, const proto::Call& call) {
+  Json object = {{"tool_call_id", id},
+                 {"function_name", call.name()},
+                 {"arguments", ParseJson(call.arguments_json()).value_or(nullptr)}};
+  if (!object["arguments"].is_object()) {
+    object["arguments"] = Json::object();
+    object["extra"] = {{"raw_arguments", call.arguments_json()}};
+  }
+  return object;
+}
+
+// A call is named after its index in the `turns` of the other format, which is what findings cite.
+void AddCallsAndResults(const Turn& turn, int first_index, Json& step) {
+  Json calls = Json::array();
+  Json results = Json::array();
+  for (int i = 0; i < turn.reply.calls_size(); ++i) {
+    const std::string id = absl::StrCat("turn_", first_index + i);
+    calls.push_back(ToolCallJson(id, turn.reply.calls(i)));
+    if (i >= std::ssize(turn.results)) continue;
+    Json extra = CallResultJson(&turn.results[i]);
+    extra.erase("output");
+    results.push_back({{"source_call_id", id}, {"content", turn.results[i].output()}, {"extra", std::move(extra)}});
+  }
+  if (!calls.empty()) step["tool_calls"] = std::move(calls);
+  if (!results.empty()) step["observation"] = {{"results", std::move(results)}};
+}
+
+Json StepsJson(const proto::Run& run, const ExportedRollout& exported, const std::vector<TokenRange>& replies) {
+  Json steps = Json::array();
+  const auto add_step = [&](const char* source, const std::string& message) -> Json& {
+    steps.push_back({{"step_id", steps.size() + 1}, {"source", source}, {"message", message}});
+    return steps.back();
+  };
+  const Rollout& rollout = exported.rollout;
+  if (!run.job().agent().system_prompt().empty()) add_step("system", run.job().agent().system_prompt());
+  add_step("user", exported.task.task().prompt());
+  int index = 0;
+  for (size_t i = 0; i < rollout.turns.size(); ++i) {
+    const Turn& turn = rollout.turns[i];
+    Json& step = add_step("agent", turn.reply.text());
+    const bool was_sampled = i < replies.size();
+    step["llm_call_count"] = was_sampled ? 1 : 0;
+    if (was_sampled && !turn.reply.reasoning().empty()) step["reasoning_content"] = turn.reply.reasoning();
+    AddCallsAndResults(turn, index, step);
+    if (was_sampled) step["metrics"] = ReplyMetricsJson(rollout.sequence, replies[i]);
+    index += std::max(1, turn.reply.calls_size());
+  }
+  return steps;
+}
+
+}  // namespace
+
+Json AtifJson(const proto::Run& run, const ExportedRollout& exported) {
+  const Rollout& rollout = exported.rollout;
+  const std::vector<TokenRange> replies = ReplyRanges(rollout.sequence);
+  Json agent = {{"name", "baton"}, {"version", "1"}, {"extra", {{"kind", run.job().agent().kind()}}}};
+  if (!run.model_folder().empty()) agent["model_name"] = run.job().model().path();
+
+  Json extra = RolloutFactsJson(exported);
+  const bool was_trained = rollout.settled && rollout.settled->has_trained_at_step();
+  extra["training_step"] = was_trained ? rollout.settled->trained_at_step() : rollout.dispatched.step();
+  std::set<uint64_t> versions(rollout.sequence.weight_versions.begin(), rollout.sequence.weight_versions.end());
+  versions.erase(0);
+  extra["weight_versions"] = versions;
+  if (replies.size() > rollout.turns.size())
+    extra["unfinished_reply"] = ReplyMetricsJson(rollout.sequence, replies.back());
+
+  Json steps = StepsJson(run, exported, replies);
+  Json totals = {{"total_steps", steps.size()}};
+  if (!replies.empty()) {
+    size_t prompt_tokens = 0;
+    for (const TokenRange& reply : replies) prompt_tokens += reply.begin;
+    totals["total_prompt_tokens"] = prompt_tokens;
+    totals["total_completion_tokens"] = rollout.sequence.sampled;
+  }
+  return {{"schema_version", "ATIF-v1.7"},
+          {"session_id", absl::StrCat(rollout.id)},
+          {"trajectory_id", absl::StrCat(rollout.id)},
+          {"agent", std::move(agent)},
+          {"steps", std::move(steps)},
+          {"final_metrics", std::move(totals)},
+          {"extra", std::move(extra)}};
+}
+
+}  // namespace baton

@@ -1,0 +1,26 @@
+// A rollout as `export --format jsonl` writes it, and the parts that other formats share. docs/runs.md lists the
+// fields.
+#pragma once
+
+#include <cstdint>
+
+#include "base/json.h"
+#include "rollout/record/rollout.h"
+
+namespace baton {
+
+struct ExportedRollout {
+  const Rollout& rollout;
+  const proto::RunTask& task;
+  int64_t masked_tokens = 0;
+};
+
+Json RolloutJson(const ExportedRollout& exported);
+
+// All of RolloutJson but the prompt, the turns and the tokens.
+Json RolloutFactsJson(const ExportedRollout& exported);
+
+// A turn's fields from `output` on. `result` is null if nothing has run.
+Json CallResultJson(const proto::ExecResult* result);
+
+}  // namespace baton
