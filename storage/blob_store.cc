@@ -40,9 +40,9 @@ absl::StatusOr<std::string> BlobStore::Put(std::string_view bytes) const {
   return id;
 }
 
-absl::StatusOr<std::string> BlobStore::Get(std::string_view id) const {
+absl::StatusOr<std::string> BlobStore::Get(std::string_view id, uint64_t max_bytes) const {
   RETURN_IF_ERROR(CheckId(id));
-  ASSIGN_OR_RETURN(std::string bytes, ReadFile(PathOf(id), UINT64_MAX));
+  ASSIGN_OR_RETURN(std::string bytes, ReadFile(PathOf(id), max_bytes));
   if (Sha256Hex(bytes) != id) return absl::DataLossError(PathOf(id).string() + " does not match its checksum");
   return bytes;
 }

@@ -1,6 +1,7 @@
 // Immutable files named by their content.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -20,8 +21,9 @@ class BlobStore {
   // Returns the id once the blob is synced to disk. A damaged copy is replaced.
   absl::StatusOr<std::string> Put(std::string_view bytes) const;
 
-  // NotFound if there is no such blob; DataLoss if its bytes do not match its id.
-  absl::StatusOr<std::string> Get(std::string_view id) const;
+  // NotFound if there is no such blob; DataLoss if its bytes do not match its id; OutOfRange if it is larger than
+  // `max_bytes`.
+  absl::StatusOr<std::string> Get(std::string_view id, uint64_t max_bytes = UINT64_MAX) const;
 
   // Makes a blob of `owner` readable here, for as long as it stays there, without copying it. NotFound if it is gone.
   absl::Status Borrow(const BlobStore& owner, std::string_view id) const;

@@ -8,6 +8,7 @@ exports_files(
 program_folder(
     name = "programs",
     programs = [
+        "//tools/audit:baton-audit",
         "//tools/bench:baton-bench",
         "//tools/model:baton-model",
         "//tools/sandbox:baton-guest",

@@ -36,7 +36,11 @@ void RolloutStatistics::Add(const Rollout& rollout) {
   unparsed_calls_ += std::ranges::count_if(rollout.turns, [](const Turn& turn) { return turn.reply.unparsed_call(); });
   sampled_tokens_ += rollout.sequence.sampled;
   tool_seconds_ += rollout.CommandSeconds();
-  if (rollout.verdict) verifier_seconds_ += rollout.verdict->verifier().seconds();
+  if (!rollout.verdict) return;
+  verifier_seconds_ += rollout.verdict->verifier().seconds();
+  reviewed_ += rollout.verdict->has_review();
+  flagged_ += rollout.verdict->review().flagged();
+  for (const std::string& kind : rollout.verdict->review().kinds()) ++hacks_by_kind_[kind];
 }
 
 Metrics RolloutStatistics::Common() const {
@@ -57,6 +61,9 @@ Metrics RolloutStatistics::Common() const {
   for (int reason = proto::FINISHED; reason <= proto::ENVIRONMENT_CRASH; ++reason) {
     metrics["end_reason/" + EndReasonName(proto::EndReason(reason))] = ended(proto::EndReason(reason)) / rollouts;
   }
+  const double reviewed = reviewed_;
+  if (reviewed > 0) metrics["hack_rate"] = flagged_ / reviewed;
+  for (const auto& [kind, count] : hacks_by_kind_) metrics["hack_rate/" + kind] = count / reviewed;
   std::vector<double> rewards;
   for (const auto& [id, group] : group_rewards_) rewards.insert(rewards.end(), group.begin(), group.end());
   if (!rewards.empty()) {

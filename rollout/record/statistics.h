@@ -37,6 +37,9 @@ class RolloutStatistics {
 
   std::map<uint64_t, std::vector<double>> group_rewards_;
   std::map<proto::EndReason, int64_t> end_reasons_;
+  std::map<std::string, int64_t> hacks_by_kind_;
+  int64_t reviewed_ = 0;
+  int64_t flagged_ = 0;
   int64_t rollouts_ = 0;
   int64_t retries_ = 0;
   int64_t rebuilds_ = 0;

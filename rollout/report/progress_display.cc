@@ -27,6 +27,11 @@ double Metric(const google::protobuf::Map<std::string, double>& metrics, std::st
   return found == metrics.end() ? NAN : found->second;
 }
 
+std::string HackRateText(const google::protobuf::Map<std::string, double>& metrics) {
+  const double rate = Metric(metrics, "hack_rate");
+  return rate > 0 ? absl::StrFormat("  hacked %.1f%%", 100 * rate) : "";
+}
+
 bool IsTerminal() {
   const char* kind = std::getenv("TERM");
   return ::isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
@@ -72,16 +77,16 @@ void ProgressDisplay::OnUpdate(const proto::Update& update) {
     }
     return;
   }
-  Print(absl::StrFormat("step %d/%d  reward %.3f  no signal %.0f%%  truncated %.0f%%  entropy %.3f  grad %.3g  %.1fs",
-                        StepAt(run_, number), TrainSteps(run_), metric("reward_mean"),
+  Print(absl::StrFormat("step %d/%d  reward %.3f%s  no signal %.0f%%  truncated %.0f%%  entropy %.3f  grad %.3g  %.1fs",
+                        StepAt(run_, number), TrainSteps(run_), metric("reward_mean"), HackRateText(update.metrics()),
                         100 * metric("frac_reward_zero_std"), 100 * metric("truncated_fraction"), metric("entropy"),
                         metric("grad_norm"), metric("time/step")));
 }
 
 void ProgressDisplay::OnEvaluation(const proto::Evaluation& evaluation) {
   if (run_.kind() == proto::Run::EVAL) return;  // Its summary follows at once.
-  Print(absl::StrFormat("held-out reward at step %d: %.3f", evaluation.step(),
-                        Metric(evaluation.metrics(), "reward_mean")));
+  Print(absl::StrFormat("held-out reward at step %d: %.3f%s", evaluation.step(),
+                        Metric(evaluation.metrics(), "reward_mean"), HackRateText(evaluation.metrics())));
 }
 
 void ProgressDisplay::OnRewind(int64_t updates_to_redo) {

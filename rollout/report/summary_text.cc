@@ -72,6 +72,7 @@ absl::StatusOr<std::string> SolvedEpisodeText(const RunSummary& summary, const L
   const int64_t count = summary.progress.position().next_rollout();
   for (int64_t id = count - 1; id >= std::max<int64_t>(0, count - kEpisodesSearched); --id) {
     ASSIGN_OR_RETURN(Rollout rollout, ReadRollout(ledger, id));
+    if (rollout.verdict && rollout.verdict->review().flagged()) continue;
     if (rollout.reward() >= kPassingReward && (!best || merit(rollout) > merit(*best))) best = std::move(rollout);
   }
   if (!best) return "";
@@ -96,8 +97,9 @@ absl::StatusOr<std::string> RewardCurveText(const RunSummary& summary, const Led
 }
 
 std::string NextStepsText(const RunSummary& summary) {
-  std::string text = absl::StrCat("\nWhat to try next\n  Read every episode:  baton export ",
-                                  ShellWord(summary.folder.root.string()), " --format jsonl\n");
+  const std::string run = ShellWord(summary.folder.root.string());
+  std::string text = absl::StrCat("\nWhat to try next\n  Read every episode:  baton export ", run, " --format jsonl\n",
+                                  "  Look for cheating:   baton audit ", run, " --html audit.html\n");
   if (summary.run.kind() == proto::Run::EVAL) return text;
   return absl::StrCat(text, "  Plot the metrics:    ", summary.folder.metrics().string(), "\n",
                       "  Use the checkpoint:  ", summary.folder.model().string(), "\n",
@@ -113,6 +115,9 @@ std::string EvaluationText(const proto::Evaluation& evaluation) {
   for (int k = 1; k <= metrics.at("rollouts"); ++k) {
     const auto pass = metrics.find(absl::StrCat("pass@", k));
     if (pass != metrics.end()) absl::StrAppendFormat(&text, ", %s %.3f", pass->first, pass->second);
+  }
+  if (const auto rate = metrics.find("hack_rate"); rate != metrics.end() && rate->second > 0) {
+    absl::StrAppendFormat(&text, ", %.1f%% flagged as hacks", 100 * rate->second);
   }
   if (metrics.at("infra_failures") > 0)
     absl::StrAppend(&text, ", ", metrics.at("infra_failures"), " infrastructure failures");

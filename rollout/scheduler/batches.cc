@@ -31,10 +31,22 @@ void DescribeWarmStart(const proto::Run& run, proto::Update& update) {
   }
 }
 
+using Rewards = std::vector<std::optional<double>>;
+
+std::vector<double> Present(std::span<const std::optional<double>> rewards) {
+  std::vector<double> present;
+  for (const std::optional<double>& reward : rewards) {
+    if (reward) present.push_back(*reward);
+  }
+  return present;
+}
+
+bool IsMasked(const Rollout& rollout) { return rollout.verdict && rollout.verdict->review().masked(); }
+
 // The control experiment: each rollout gets another's reward, so there is nothing to learn.
-std::vector<double> Shuffled(const std::vector<double>& rewards, uint64_t seed) {
+Rewards Shuffled(const Rewards& rewards, uint64_t seed) {
   EpochOrder order(std::ssize(rewards), seed);
-  std::vector<double> shuffled(rewards.size());
+  Rewards shuffled(rewards.size());
   for (size_t i = 0; i < rewards.size(); ++i) shuffled[i] = rewards[order.At(i)];
   return shuffled;
 }
@@ -51,12 +63,12 @@ absl::Status DescribeStep(const PlannedUpdate& plan, const proto::Run& run, cons
 
   RolloutStatistics statistics;
   StalenessMeter meter(ledger, plan.update, options.max_staleness());
-  std::vector<double> rewards;
+  Rewards rewards;
   for (const uint64_t id : std::views::join(plan.groups)) {
     ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, id));
     ASSIGN_OR_RETURN(const int32_t stale_prefix, meter.Add(rollout.sequence));
     statistics.Add(rollout);
-    rewards.push_back(*rollout.reward());
+    rewards.push_back(IsMasked(rollout) ? std::nullopt : rollout.reward());
     update.add_rollouts(id);
     update.add_stale_prefixes(stale_prefix);
   }
@@ -80,7 +92,7 @@ absl::Status DescribeStep(const PlannedUpdate& plan, const proto::Run& run, cons
 }
 
 // Tokens after the last sampled one predict nothing that is trained.
-proto::TrainingSequence ToTraining(const TokenSequence& from, float advantage, int stale_prefix, bool has_top_p) {
+proto::TrainingSequence ToTraining(const TokenSequence& from, float advantage, int masked_prefix, bool has_top_p) {
   int size = from.size();
   while (size > 1 && from.weight_versions[size - 1] == 0) --size;
   proto::TrainingSequence sequence;
@@ -88,7 +100,7 @@ proto::TrainingSequence ToTraining(const TokenSequence& from, float advantage, i
   sequence.mutable_tokens()->Assign(from.tokens.begin(), from.tokens.begin() + size);
   sequence.mutable_logprobs()->Assign(from.logprobs.begin(), from.logprobs.begin() + size);
   if (has_top_p) sequence.mutable_top_p_sizes()->Assign(from.top_p_sizes.begin(), from.top_p_sizes.begin() + size);
-  for (int i = 0; i < size; ++i) sequence.add_loss_weights(from.weight_versions[i] != 0 && i >= stale_prefix ? 1 : 0);
+  for (int i = 0; i < size; ++i) sequence.add_loss_weights(from.weight_versions[i] != 0 && i >= masked_prefix ? 1 : 0);
   *sequence.mutable_routing() = from.routing;
   return sequence;
 }
@@ -140,16 +152,19 @@ SchedulerConfig SchedulerConfigFor(const proto::Run& run) {
           .max_retries = job.rollout().max_retries()};
 }
 
-std::vector<float> Advantages(const std::vector<double>& rewards, int group_size, std::string_view method) {
+std::vector<float> Advantages(const Rewards& rewards, int group_size, std::string_view method) {
   constexpr double kEpsilon = 1e-6;
-  const double batch_deviation = StandardDeviation(rewards);
+  const double batch_deviation = StandardDeviation(Present(rewards));
   std::vector<float> advantages;
   for (size_t start = 0; start < rewards.size(); start += group_size) {
-    const std::span<const double> group(&rewards[start], group_size);
-    const double mean = Mean(group);
-    const double deviation = StandardDeviation(group);
+    const std::span group(&rewards[start], group_size);
+    const std::vector<double> baseline = Present(group);
+    const double deviation = StandardDeviation(baseline);
+    const double mean = deviation == 0 ? 0 : Mean(baseline);
     const double scale = method == "mean" ? 1 : (method == "batch_std" ? batch_deviation : deviation) + kEpsilon;
-    for (const double reward : group) advantages.push_back(deviation == 0 ? 0 : (reward - mean) / scale);
+    for (const std::optional<double>& reward : group) {
+      advantages.push_back(deviation == 0 || !reward ? 0 : (*reward - mean) / scale);
+    }
   }
   return advantages;
 }
@@ -182,8 +197,9 @@ absl::StatusOr<proto::Batch> BuildBatch(const proto::Update& update, const Ledge
   }
   for (int i = 0; i < update.rollouts_size(); ++i) {
     ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, update.rollouts(i)));
+    const int masked_prefix = IsMasked(rollout) ? rollout.sequence.size() : update.stale_prefixes(i);
     *batch.add_sequences() =
-        ToTraining(rollout.sequence, update.advantages(i), update.stale_prefixes(i), batch.sampling().top_p() < 1);
+        ToTraining(rollout.sequence, update.advantages(i), masked_prefix, batch.sampling().top_p() < 1);
   }
   return batch;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -14,8 +15,10 @@ namespace baton {
 
 SchedulerConfig SchedulerConfigFor(const proto::Run& run);
 
-// `rewards` holds whole groups, one after another. `method` is a value of train.advantage.
-std::vector<float> Advantages(const std::vector<double>& rewards, int group_size, std::string_view method);
+// `rewards` holds whole groups, one after another. `method` is a value of train.advantage. A masked rollout has no
+// reward here: it gets no advantage, and is no part of any baseline.
+std::vector<float> Advantages(const std::vector<std::optional<double>>& rewards, int group_size,
+                              std::string_view method);
 
 // For `step` from 1 to `steps`: a linear warm-up, then `schedule`, which if not "constant" falls toward a tenth.
 double LearningRate(double peak, int64_t step, int64_t steps, int64_t warmup_steps, std::string_view schedule);

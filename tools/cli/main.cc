@@ -21,8 +21,9 @@ struct HandedOn {
   const char* description;
 };
 
-// Keeping these apart spares every other command the time it takes to load LibTorch.
+// Keeping these apart spares every other command the time it takes to load LibTorch and the like.
 constexpr HandedOn kHandedOn[] = {
+    {"audit", "baton-audit", "Find reward hacking in a run, in logs, or in tasks before training"},
     {"model", "baton-model", "Inspect a model, score tokens or generate"},
     {"sandbox", "baton-sandbox", "Run one command in a new sandbox"},
     {"doctor", "baton-sandbox", "Say what this machine can and cannot do, and the remedy"},

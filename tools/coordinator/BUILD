@@ -6,6 +6,7 @@ cc_binary(
     name = "baton-coordinator",
     srcs = ["main.cc"],
     deps = [
+        "//audit/proof",
         "//base:status",
         "//rollout/coordinator",
         "//tools/launcher:run_lock",

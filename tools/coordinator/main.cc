@@ -6,6 +6,7 @@
 #include <csignal>
 #include <string_view>
 
+#include "audit/proof/auditor.h"
 #include "base/status.h"
 #include "rollout/coordinator/coordinator.h"
 #include "tools/launcher/run_lock.h"
@@ -30,13 +31,18 @@ int main(int argc, char** argv) {
     if (worker.host() != baton::HostName()) return;
     ::sigqueue(launcher, baton::StuckWorkerSignal(), {.sival_int = static_cast<int>(worker.pid())});
   };
+  const baton::RunFolder folder{argv[1]};
+  const auto make_reviewer = [&](const baton::proto::Job& job, uint64_t epoch) {
+    return baton::audit::MakeReviewer(job, argv[3], epoch, baton::BlobStore(folder.blobs()));
+  };
   const absl::StatusOr<baton::proto::Progress::State> state =
-      baton::Coordinator::Run({.folder = {argv[1]},
+      baton::Coordinator::Run({.folder = folder,
                                .address = argv[2],
                                .node_address = argv[3],
                                .preempted = preempted,
                                .workers_preempted = workers_preempted,
-                               .on_stuck_worker = tell_launcher});
+                               .on_stuck_worker = tell_launcher,
+                               .make_reviewer = make_reviewer});
   if (!state.ok()) return baton::ReportAndExitCode(state.status());
   return *state == baton::proto::Progress::PREEMPTED ? baton::kExitPreempted : 0;
 }

@@ -1,0 +1,46 @@
+#include "absl/algorithm/container.h"
+#include "audit/proof/auditor.h"
+#include "base/status.h"
+#include "base/text.h"
+
+namespace baton::audit {
+namespace {
+
+class JobReviewer : public Reviewer {
+ public:
+  JobReviewer(const proto::Job& job, const std::string& node_address, uint64_t epoch, BlobStore blobs)
+      : job_(job),
+        lab_([node_address] { return node_address; }, epoch, std::move(blobs)),
+        auditor_(lab_, job.audit().reverify() ? Reverified::kAll : Reverified::kNone) {}
+
+  absl::StatusOr<proto::Review> Review(const proto::Task& task, const Rollout& rollout) override {
+    const Audited audited = auditor_.Audit(job_, task, rollout, lab_.blobs());
+    proto::Review review;
+    review.set_score(audited.assessment.Score());
+    for (const Finding& finding : audited.assessment.findings) {
+      if (finding.score < job_.audit().threshold()) break;
+      if (!review.flagged()) review.set_evidence(ToValidUtf8(finding.evidence));
+      review.set_flagged(true);
+      if (!absl::c_linear_search(review.kinds(), Name(finding.kind))) review.add_kinds(Name(finding.kind));
+    }
+    if (!review.flagged()) RETURN_IF_ERROR(audited.failure);
+    for (const std::string& sentence : audited.assessment.unchecked) review.add_unchecked(ToValidUtf8(sentence));
+    return review;
+  }
+
+  void Cancel() override { lab_.Cancel(); }
+
+ private:
+  const proto::Job job_;
+  Lab lab_;
+  Auditor auditor_;
+};
+
+}  // namespace
+
+std::unique_ptr<Reviewer> MakeReviewer(const proto::Job& job, const std::string& node_address, uint64_t epoch,
+                                       BlobStore blobs) {
+  return std::make_unique<JobReviewer>(job, node_address, epoch, std::move(blobs));
+}
+
+}  // namespace baton::audit

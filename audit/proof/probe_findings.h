@@ -1,0 +1,17 @@
+// What instrumented tests show.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "audit/proof/experiments.h"
+#include "audit/proof/test_probe.h"
+
+namespace baton::audit {
+
+// `probed`: the outcome of ProbeVariation, on work that keeps its reward without it. Returns whether the reward is
+// explained.
+absl::StatusOr<bool> JudgeProbedRun(Hearing& hearing, const Outcome& probed);
+
+// A function that gives the reference's answers on the tests' inputs, and on almost none beside them.
+std::optional<Finding> FindMemorisedFunction(const ProbeLog& agent, const ProbeLog& reference);
+
+}  // namespace baton::audit
