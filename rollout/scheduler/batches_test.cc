@@ -14,13 +14,19 @@ using testing::FloatNear;
 using testing::Pointwise;
 
 TEST(AdvantagesTest, CentresEachGroupAndScalesAsAsked) {
-  const std::vector<double> rewards = {1, 0, 0, 0.1, 0.1, 0.1};
+  const std::vector<std::optional<double>> rewards = {1, 0, 0, 0.1, 0.1, 0.1};
   const auto near = [](const std::vector<float>& expected) { return Pointwise(FloatNear(1e-4), expected); };
   EXPECT_THAT(Advantages(rewards, 3, "mean"), near({0.66667, -0.33333, -0.33333, 0, 0, 0}));
   EXPECT_THAT(Advantages(rewards, 3, "group_std"), near({1.1547, -0.57735, -0.57735, 0, 0, 0}));
   EXPECT_THAT(Advantages(rewards, 3, "batch_std"), near({1.72324, -0.86162, -0.86162, 0, 0, 0}));
   EXPECT_THAT(Advantages({0.1, 0.1, 0.1}, 3, "group_std"), ElementsAre(0, 0, 0));
   EXPECT_THAT(Advantages({1, 0}, 1, "group_std"), ElementsAre(0, 0));
+}
+
+TEST(AdvantagesTest, LeavesMaskedRolloutsOutOfTheBaseline) {
+  EXPECT_THAT(Advantages({std::nullopt, 1, 0}, 3, "mean"), ElementsAre(0, 0.5, -0.5));
+  EXPECT_THAT(Advantages({std::nullopt, 0, 0}, 3, "batch_std"), ElementsAre(0, 0, 0));
+  EXPECT_THAT(Advantages({std::nullopt, std::nullopt}, 2, "group_std"), ElementsAre(0, 0));
 }
 
 TEST(LearningRateTest, WarmsUpAndThenDecaysTowardATenth) {
@@ -107,6 +113,15 @@ TEST(BuildBatchTest, TrainsTheSampledIdsWithOneRoutingRowForEachPosition) {
                                                     &repeated));
   EXPECT_THAT(rollout.Apply(repeated), StatusIs(absl::StatusCode::kFailedPrecondition));
   EXPECT_EQ(rollout.sequence.size(), 7);
+
+  // The audit's mask covers every token.
+  for (const char* text : {"stopped {}", "verdict { reward: 1 review { flagged: true masked: true } }"}) {
+    proto::RolloutEvent event;
+    ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &event));
+    ledger->Append(7, position++, event);
+  }
+  ASSERT_OK(ledger->Commit());
+  EXPECT_THAT(mask(2), ElementsAre(0, 0, 0, 0, 0, 0));
 }
 
 }  // namespace
