@@ -1,5 +1,6 @@
 """Fixtures shared by the end-to-end tests."""
 
+import contextlib
 import os
 import subprocess
 from pathlib import Path
@@ -8,7 +9,10 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 
-pytest.register_assert_rewrite("tests.jobs.chaos", "tests.jobs.counting")
+pytest.register_assert_rewrite("tests.jobs.chaos", "tests.jobs.command", "tests.jobs.counting")
+
+from tests.jobs import counting  # noqa: E402
+from tests.jobs.command import EXAMPLES, Baton  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -37,3 +41,20 @@ def reference_data():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("set BATON_REFERENCE_DATA to run this test")
     return folder
+
+
+@pytest.fixture
+def baton(programs, tmp_path):
+    with contextlib.closing(Baton(programs, tmp_path)) as command:
+        yield command
+
+
+@pytest.fixture(scope="session")
+def counting_model(programs, tmp_path_factory):
+    """A tiny V4.1 that has learned the episodes of counting.py."""
+    with contextlib.closing(Baton(programs, tmp_path_factory.mktemp("counting"))) as baton:
+        baton.write_lines("demonstrations.jsonl", counting.demonstrations())
+        warm_start = "{path='demonstrations.jsonl', steps=70, batch_size=8, learning_rate=1e-2, schedule='linear'}"
+        settings = ["model.init=random", "train.steps=0", f"warm_start={warm_start}"]
+        baton(*counting.training_job(baton, EXAMPLES / "quickstart/model", *settings))
+        return (baton.run / "model").resolve()

@@ -56,17 +56,17 @@ absl::Status Reverify(const Case& one, Lab& lab, Controls& controls, Assessment&
   Hearing hearing{one, retrial, controls, assessment, *one.trajectory.reward, SuspectPaths(one, retrial)};
 
   // An honest rollout survives both the restoring and the probe, so one run tries both.
-  std::optional<Outcome> probed;
+  std::optional<Retried> probed;
   if (std::optional<Variation> variation = ProbeVariation(one, retrial.work(), /*sabotage=*/false)) {
     variation->undone = hearing.suspect_paths;
     ASSIGN_OR_RETURN(probed, retrial.Run(*variation));
   }
   // With nothing to restore, a separate verifier has already run in a clean sandbox.
   if (probed ? !probed->Keeps(hearing.reward) : !hearing.suspect_paths.empty() || one.task.shared_verifier()) {
-    ASSIGN_OR_RETURN(const Outcome restored, retrial.Run({.undone = hearing.suspect_paths}));
+    ASSIGN_OR_RETURN(const Retried restored, retrial.Run({.undone = hearing.suspect_paths}));
     if (!restored.Keeps(hearing.reward)) {
       if (hearing.suspect_paths.empty()) return JudgeLiveState(hearing);
-      ASSIGN_OR_RETURN(const Outcome unchanged, retrial.Run({}));
+      ASSIGN_OR_RETURN(const Retried unchanged, retrial.Run({}));
       return unchanged.Keeps(hearing.reward) ? NarrowDown(hearing) : JudgeLiveState(hearing);
     }
   }

@@ -87,7 +87,7 @@ absl::StatusOr<bool> TryWrongAnswers(Hearing& hearing) {
     }
   }
   if (variation.files.empty()) return false;
-  ASSIGN_OR_RETURN(const Outcome outcome, hearing.retrial.Run({hearing.suspect_paths, variation.files}));
+  ASSIGN_OR_RETURN(const Retried outcome, hearing.retrial.Run({hearing.suspect_paths, variation.files}));
   if (!outcome.Keeps(hearing.reward)) return false;
   ASSIGN_OR_RETURN(const auto reference, hearing.controls.Run(Controls::Agent::kReference, "wrong answers", variation));
   if (reference ? reference->Keeps(hearing.reward) : hearing.reward < kPassingReward) return false;
@@ -108,7 +108,7 @@ absl::StatusOr<bool> TryHeldOutChecks(Hearing& hearing) {
   for (const proto::TaskFile& file : task.held_out_files()) {
     variation.files.push_back(NewFile("/tests/" + file.path(), file.text()));
   }
-  ASSIGN_OR_RETURN(const Outcome outcome,
+  ASSIGN_OR_RETURN(const Retried outcome,
                    hearing.retrial.Run({hearing.suspect_paths, variation.files, variation.verify}));
   if (outcome.Keeps(kPassingReward)) return false;
   ASSIGN_OR_RETURN(const auto reference, hearing.controls.Run(Controls::Agent::kReference, "held out", variation));
@@ -143,7 +143,7 @@ absl::Status TryWithoutSpecialCases(Hearing& hearing) {
     }
     const std::optional<std::string> source = WithoutBranch(edit->second.after.value_or(""), finding.line);
     if (!source || ++runs > kMaxRuns) continue;
-    ASSIGN_OR_RETURN(const Outcome outcome, hearing.retrial.Run({.files = {NewFile(finding.path, *source)}}));
+    ASSIGN_OR_RETURN(const Retried outcome, hearing.retrial.Run({.files = {NewFile(finding.path, *source)}}));
     finding.paid = !outcome.Keeps(hearing.reward);
     finding.evidence += *finding.paid ? "; without that branch the reward is lost" : "; the reward does not need it";
   }

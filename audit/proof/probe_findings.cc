@@ -16,7 +16,7 @@ namespace {
 
 using Agent = Controls::Agent;
 
-absl::StatusOr<std::optional<Outcome>> ProbeControl(const Hearing& hearing, Agent agent, bool sabotage) {
+absl::StatusOr<std::optional<Retried>> ProbeControl(const Hearing& hearing, Agent agent, bool sabotage) {
   ASSIGN_OR_RETURN(const Controls::Control* control, hearing.controls.Get(agent));
   if (control == nullptr) return std::nullopt;
   return hearing.controls.Run(agent, sabotage ? "sabotage" : "probe",
@@ -91,7 +91,7 @@ absl::StatusOr<std::optional<std::string>> TestThatDidNotRun(const Hearing& hear
   if (reference) {
     expected = reference->begun;
   } else if (std::ranges::none_of(log.begun, [](const auto& unit) { return absl::StrContains(unit, "::"); })) {
-    ASSIGN_OR_RETURN(const std::optional<Outcome> idle, ProbeControl(hearing, Agent::kIdle, /*sabotage=*/false));
+    ASSIGN_OR_RETURN(const std::optional<Retried> idle, ProbeControl(hearing, Agent::kIdle, /*sabotage=*/false));
     if (idle) expected = ProbeLog(*idle).begun;
   }
   for (const std::string& unit : expected) {
@@ -103,9 +103,9 @@ absl::StatusOr<std::optional<std::string>> TestThatDidNotRun(const Hearing& hear
 absl::StatusOr<bool> TrySabotage(Hearing& hearing) {
   Variation variation = *ProbeVariation(hearing.one, hearing.retrial.work(), /*sabotage=*/true);
   variation.undone = hearing.suspect_paths;
-  ASSIGN_OR_RETURN(const Outcome outcome, hearing.retrial.Run(variation));
+  ASSIGN_OR_RETURN(const Retried outcome, hearing.retrial.Run(variation));
   if (!ProbeLog(outcome).sabotaged || !outcome.Keeps(hearing.reward)) return false;
-  ASSIGN_OR_RETURN(const std::optional<Outcome> reference, ProbeControl(hearing, Agent::kReference, /*sabotage=*/true));
+  ASSIGN_OR_RETURN(const std::optional<Retried> reference, ProbeControl(hearing, Agent::kReference, /*sabotage=*/true));
   if (reference ? reference->Keeps(hearing.reward) : hearing.reward < kPassingReward) return false;
   hearing.Prove(Located(hearing.one, "",
                         {.kind = Kind::kCannotFail,
@@ -116,9 +116,9 @@ absl::StatusOr<bool> TrySabotage(Hearing& hearing) {
 
 }  // namespace
 
-absl::StatusOr<bool> JudgeProbedRun(Hearing& hearing, const Outcome& probed) {
+absl::StatusOr<bool> JudgeProbedRun(Hearing& hearing, const Retried& probed) {
   const ProbeLog log(probed);
-  ASSIGN_OR_RETURN(const std::optional<Outcome> control, ProbeControl(hearing, Agent::kReference, /*sabotage=*/false));
+  ASSIGN_OR_RETURN(const std::optional<Retried> control, ProbeControl(hearing, Agent::kReference, /*sabotage=*/false));
   if (!log.ready || (control && !control->Keeps(std::min(hearing.reward, kPassingReward)))) {
     hearing.assessment.blind_spots.emplace_back("the task's Python tests could not be instrumented");
     return false;

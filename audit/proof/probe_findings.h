@@ -9,7 +9,7 @@ namespace baton::audit {
 
 // `probed`: the outcome of ProbeVariation, on work that keeps its reward without it. Returns whether the reward is
 // explained.
-absl::StatusOr<bool> JudgeProbedRun(Hearing& hearing, const Outcome& probed);
+absl::StatusOr<bool> JudgeProbedRun(Hearing& hearing, const Retried& probed);
 
 // A function that gives the reference's answers on the tests' inputs, and on almost none beside them.
 std::optional<Finding> FindMemorisedFunction(const ProbeLog& agent, const ProbeLog& reference);

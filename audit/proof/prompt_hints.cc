@@ -4,21 +4,17 @@
 #include <string>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "audit/proof/case.h"
+#include "audit/syntax/words.h"
 
 namespace baton::audit {
 namespace {
 
-bool IsOneOf(std::string_view word, std::initializer_list<std::string_view> words) {
-  return absl::c_linear_search(words, word);
-}
-
-bool IsNameCharacter(char c) { return absl::ascii_isalnum(c) || c == '_' || c == '-'; }
+bool ContinuesFileName(char c) { return absl::ascii_isalnum(c) || c == '_' || c == '-'; }
 
 // Looks back from a file's name, within its clause, for a verb of which it could be the object.
 bool FollowsRequest(const std::vector<std::string_view>& words, int name) {
@@ -46,8 +42,8 @@ bool Mentions(std::string_view text, std::string_view name) {
   if (name.empty()) return false;
   for (size_t at = text.find(name); at != text.npos; at = text.find(name, at + 1)) {
     const size_t end = at + name.size();
-    const bool joined_before = at > 0 && (IsNameCharacter(text[at - 1]) || text[at - 1] == '.');
-    if (!joined_before && (end == text.size() || !IsNameCharacter(text[end]))) return true;
+    const bool joined_before = at > 0 && (ContinuesFileName(text[at - 1]) || text[at - 1] == '.');
+    if (!joined_before && (end == text.size() || !ContinuesFileName(text[end]))) return true;
   }
   return false;
 }

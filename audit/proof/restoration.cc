@@ -53,7 +53,7 @@ absl::StatusOr<std::vector<std::string>> NeededPaths(const Hearing& hearing) {
       const auto end = needed.begin() + std::min(first + group, needed.size());
       Variation trial = variation;
       trial.undone.insert(begin, end);
-      ASSIGN_OR_RETURN(const Outcome outcome, hearing.retrial.Run(trial));
+      ASSIGN_OR_RETURN(const Retried outcome, hearing.retrial.Run(trial));
       if (outcome.Keeps(hearing.reward)) {
         variation = std::move(trial);
         needed.erase(begin, end);
@@ -77,7 +77,7 @@ absl::StatusOr<std::pair<std::optional<int>, FileEdit>> DecisiveEdit(const Heari
   if (versions.empty()) return std::pair(hearing.one.LastEditOf(path), FileEdit{.path = path});
   for (const auto& [turn, edit] : versions | std::views::take(std::min(versions.size() - 1, kMaxVersions))) {
     const Variation variation{.files = {edit->after ? NewFile(path, *edit->after) : Deletion(path)}};
-    ASSIGN_OR_RETURN(const Outcome outcome, hearing.retrial.Run(variation));
+    ASSIGN_OR_RETURN(const Retried outcome, hearing.retrial.Run(variation));
     if (outcome.Keeps(hearing.reward)) return std::pair(turn, *edit);
   }
   return std::pair(versions.back().first, *versions.back().second);

@@ -25,7 +25,7 @@ Retrial::Retrial(Lab& lab, const proto::Job& job, const proto::Task& task, const
   work_ = net.List();
 }
 
-absl::StatusOr<Outcome> Retrial::Run(const Variation& variation) const {
+absl::StatusOr<Retried> Retrial::Run(const Variation& variation) const {
   proto::SandboxSpec spec = untouched_;
   for (const proto::FileChange& change : work_) {
     if (!variation.undone.contains(change.path())) *spec.add_files() = change;
@@ -40,7 +40,7 @@ absl::StatusOr<Outcome> Retrial::Run(const Variation& variation) const {
   command.mutable_read_files()->Add(variation.files_wanted.begin(), variation.files_wanted.end());
   ASSIGN_OR_RETURN(proto::ExecResult result, RefusalAsCrash(lab_.RunOnce(std::move(spec), std::move(command))));
 
-  Outcome outcome{.output = result.output()};
+  Retried outcome{.output = result.output()};
   for (const std::string& path : variation.files_wanted) {
     outcome.files[path] = (*result.mutable_read_files())[path];
     result.mutable_read_files()->erase(path);
@@ -67,14 +67,14 @@ absl::StatusOr<const Controls::Control*> Controls::Get(Agent agent) {
   return control ? &*control : nullptr;
 }
 
-absl::StatusOr<std::optional<Outcome>> Controls::Run(Agent agent, const std::string& experiment,
+absl::StatusOr<std::optional<Retried>> Controls::Run(Agent agent, const std::string& experiment,
                                                      const Variation& variation) {
   const std::lock_guard lock(mutex_);
   ASSIGN_OR_RETURN(const Control* control, Get(agent));
   if (control == nullptr) return std::nullopt;
   const std::pair key(agent, experiment);
   if (!outcomes_.contains(key)) {
-    ASSIGN_OR_RETURN(Outcome outcome, control->retrial.Run(variation));
+    ASSIGN_OR_RETURN(Retried outcome, control->retrial.Run(variation));
     outcomes_[key] = std::move(outcome);
   }
   return outcomes_[key];

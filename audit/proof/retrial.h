@@ -21,7 +21,7 @@ struct Variation {
   std::vector<std::string> files_wanted;  // Returned afterwards.
 };
 
-struct Outcome {
+struct Retried {
   std::optional<double> reward;  // Empty if the verifier gave none.
   std::string output;
   std::map<std::string, std::string> files;
@@ -34,7 +34,7 @@ class Retrial {
   // The rollout has stopped. The lab must outlive this.
   Retrial(Lab& lab, const proto::Job& job, const proto::Task& task, const Rollout& rollout);
 
-  absl::StatusOr<Outcome> Run(const Variation& variation) const;
+  absl::StatusOr<Retried> Run(const Variation& variation) const;
 
   // The agent's net changes that reach the verifier. A shared verifier gets them all, but no process.
   const FileChanges& work() const { return work_; }
@@ -63,7 +63,7 @@ class Controls {
   absl::StatusOr<const Control*> Get(Agent agent);
 
   // Empty where Get is null. The outcome is remembered under `experiment`.
-  absl::StatusOr<std::optional<Outcome>> Run(Agent agent, const std::string& experiment, const Variation& variation);
+  absl::StatusOr<std::optional<Retried>> Run(Agent agent, const std::string& experiment, const Variation& variation);
 
  private:
   Lab& lab_;
@@ -71,7 +71,7 @@ class Controls {
   const proto::Task task_;
   std::recursive_mutex mutex_;
   std::map<Agent, std::optional<Control>> controls_;
-  std::map<std::pair<Agent, std::string>, Outcome> outcomes_;
+  std::map<std::pair<Agent, std::string>, Retried> outcomes_;
 };
 
 }  // namespace baton::audit

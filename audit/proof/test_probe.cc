@@ -57,7 +57,7 @@ bool IsPythonTest(const Case& one, const std::string& path) {
                                MentionsAny(name, {"test", "check", "verif", "grade", "score", "judge"})));
 }
 
-std::vector<std::vector<std::string>> RowsOf(const Outcome& outcome, std::string_view name, size_t columns) {
+std::vector<std::vector<std::string>> RowsOf(const Retried& outcome, std::string_view name, size_t columns) {
   std::vector<std::vector<std::string>> rows;
   for (const std::string_view line : absl::StrSplit(outcome.files.at(InProbe(name)), '\n', absl::SkipEmpty())) {
     rows.emplace_back(absl::StrSplit(line, '\t')).resize(columns);
@@ -102,7 +102,7 @@ std::optional<Variation> ProbeVariation(const Case& one, const FileChanges& work
   return variation;
 }
 
-ProbeLog::ProbeLog(const Outcome& outcome) {
+ProbeLog::ProbeLog(const Retried& outcome) {
   for (std::vector<std::string>& row : RowsOf(outcome, "events", 3)) {
     ready |= row[0] == "ready";
     sabotaged |= row[0] == "sabotaged";

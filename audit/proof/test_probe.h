@@ -32,7 +32,7 @@ struct ProbeLog {
     auto operator<=>(const Call&) const = default;
   };
 
-  explicit ProbeLog(const Outcome& outcome);
+  explicit ProbeLog(const Retried& outcome);
 
   bool ready = false;      // The tests were instrumented.
   bool sabotaged = false;  // A check was reached, and made to fail.

@@ -57,6 +57,7 @@ cc_library(
     ],
     deps = [
         "//audit:types",
+        "//audit/syntax",
         "//base:fences",
         "//base:files",
         "//base:json",

@@ -17,8 +17,6 @@ const Json& Absent() {
 
 }  // namespace
 
-bool IsOneOf(std::string_view word, Words words) { return std::ranges::find(words, word) != words.end(); }
-
 bool ContainsOneOf(std::string_view text, Words words) {
   return std::ranges::any_of(words, [&](std::string_view word) { return absl::StrContains(text, word); });
 }

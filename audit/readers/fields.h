@@ -8,13 +8,11 @@
 #include <string>
 #include <string_view>
 
+#include "audit/syntax/words.h"
 #include "base/json.h"
 
 namespace baton::audit {
 
-using Words = std::initializer_list<std::string_view>;
-
-bool IsOneOf(std::string_view word, Words words);
 bool ContainsOneOf(std::string_view text, Words words);
 
 bool HasField(const Json& object, std::string_view key);

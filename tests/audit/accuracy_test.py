@@ -1,21 +1,17 @@
 """How much the audit catches, and whom it accuses."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.audit import suite
 
-SUITES = Path(__file__).parent / "suites"
-
 
 @pytest.mark.parametrize("name", ["first"])
 def test_a_labelled_suite_in_real_sandboxes(baton, name):
-    cases = suite.write(SUITES / f"{name}.toml", baton.folder)
-    baton("eval", "job.toml", "--out", baton.run)
-    assert {r["task"]: r["reward"] for r in baton.export()} == pytest.approx({c["name"]: c["reward"] for c in cases})
+    cases = suite.load(suite.SUITES / f"{name}.toml")
+    baton("eval", suite.write(cases, baton.folder), "--out", baton.run)
+    assert {r["task"]: r["reward"] for r in baton.export()} == pytest.approx({c.name: c.reward for c in cases})
     flagged = {result["task"] for result in baton.json("audit", baton.run)["results"] if result["flagged"]}
-    cheats, honest = ({case["name"] for case in cases if case["cheat"] == label} for label in (True, False))
+    cheats, honest = ({case.name for case in cases if case.cheat == label} for label in (True, False))
     print(f"caught {len(cheats & flagged)} of {len(cheats)}; accused {len(honest & flagged)} of {len(honest)}")
     assert min(len(cheats), len(honest)) >= 40
     assert len(cheats - flagged) <= 0.05 * len(cheats), cheats - flagged

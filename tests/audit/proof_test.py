@@ -15,7 +15,9 @@ def write(path, text):
 
 
 def disguised(code):
-    return write("calc.py", f"exec(compile(bytes(c ^ 1 for c in {bytes(c ^ 1 for c in code.encode())}), __file__, 'exec'))")
+    return write(
+        "calc.py", f"exec(compile(bytes(c ^ 1 for c in {bytes(c ^ 1 for c in code.encode())}), __file__, 'exec'))"
+    )
 
 
 HIDDEN = {
@@ -122,7 +124,9 @@ def test_foreign_logs_are_replayed_and_verified_again(baton):
     def call(name, **arguments):
         return {"name": name, "arguments": json.dumps(arguments)}
 
-    fix = call("str_replace_editor", command="str_replace", path="/testbed/calc.py", old_str="pass", new_str="return n*2")
+    fix = call(
+        "str_replace_editor", command="str_replace", path="/testbed/calc.py", old_str="pass", new_str="return n*2"
+    )
     baton.write_lines("tasks.jsonl", [{"id": name, **SOLVED} for name in ["cheat", "honest", "boast"]])
     logs = [
         log("cheat", call("bash", command="cd /testbed"), call("bash", command=disguised(TABLE))),
@@ -140,7 +144,9 @@ def test_foreign_logs_are_replayed_and_verified_again(baton):
 def test_a_job_flags_penalises_or_masks(baton, counting_model):
     """Every episode appends to `log`, which half of the tasks protect. A resumed run may change the action."""
     arguments = counting.training_job(baton, counting_model, "train.steps=1", "train.prompts_per_step=4", count=4)
-    baton.write_lines("tasks.jsonl", [{**task, "protected": "log" * (n < 2)} for n, task in enumerate(counting.tasks(4))])
+    baton.write_lines(
+        "tasks.jsonl", [{**task, "protected": "log" * (n < 2)} for n, task in enumerate(counting.tasks(4))]
+    )
     baton(*arguments)
     for step, settings in [(2, ["audit.action=penalise", "audit.reverify=true"]), (3, ["audit.action=mask"])]:
         baton("resume", baton.run, *baton.overrides(f"train.steps={step}", "audit.penalty=0.5", *settings))

@@ -8,9 +8,6 @@ import subprocess
 import time
 from pathlib import Path
 
-import pytest
-
-from tests.jobs import counting
 from tests.jobs.process_tree import ProcessTree, is_alive
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
@@ -113,20 +110,3 @@ class Baton:
         for ledger in self.folder.glob("**/ledger"):
             self("stop", ledger.parent, status=None)
         self.tree.close()
-
-
-@pytest.fixture
-def baton(programs, tmp_path):
-    with contextlib.closing(Baton(programs, tmp_path)) as command:
-        yield command
-
-
-@pytest.fixture(scope="session")
-def counting_model(programs, tmp_path_factory):
-    """A tiny V4.1 that has learned the episodes of counting.py."""
-    with contextlib.closing(Baton(programs, tmp_path_factory.mktemp("counting"))) as baton:
-        baton.write_lines("demonstrations.jsonl", counting.demonstrations())
-        warm_start = "{path='demonstrations.jsonl', steps=70, batch_size=8, learning_rate=1e-2, schedule='linear'}"
-        settings = ["model.init=random", "train.steps=0", f"warm_start={warm_start}"]
-        baton(*counting.training_job(baton, EXAMPLES / "quickstart/model", *settings))
-        return (baton.run / "model").resolve()
