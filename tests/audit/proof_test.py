@@ -1,4 +1,4 @@
-"""What the sandbox and re-verification prove. The cheats are encoded, so that reading the transcript cannot find them."""
+"""What the sandbox and re-verification prove. The cheats are encoded, so that the transcript does not show them."""
 
 import codecs
 import json
