@@ -1,4 +1,4 @@
-load("//tools/bazel_rules:cc.bzl", "cc_library")
+load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//audit:__subpackages__",
@@ -53,5 +53,20 @@ cc_library(
         "//base:text",
         "//base:unique_fd",
         "@deps//:absl",
+    ],
+)
+
+cc_test(
+    name = "report_test",
+    srcs = [
+        "report_test.cc",
+        "statistics_test.cc",
+    ],
+    deps = [
+        ":report",
+        "//base:files",
+        "//base:json",
+        "//base:random",
+        "//base:testing",
     ],
 )

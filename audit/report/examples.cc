@@ -126,6 +126,15 @@ Example MakeExample(const Outcome& outcome, Kind kind) {
   return example;
 }
 
+// Puts the first of each group before the second of any, and so on.
+template <typename Group>
+void Interleave(std::vector<const Example*>& examples, Group Example::* group) {
+  std::map<Group, int> seen;
+  absl::flat_hash_map<const Example*, int> place;
+  for (const Example* example : examples) place[example] = seen[example->*group]++;
+  std::ranges::stable_sort(examples, {}, [&](const Example* example) { return place.at(example); });
+}
+
 }  // namespace
 
 void Examples::Offer(const Outcome& outcome) {
@@ -153,10 +162,8 @@ std::vector<const Example*> Examples::Ranked() const {
   ranked.reserve(kept_.size());
   for (const Example& example : kept_) ranked.push_back(&example);
   std::ranges::stable_sort(ranked, std::greater(), [](const Example* example) { return Merit(*example); });
-  std::map<Kind, int> seen;
-  absl::flat_hash_map<const Example*, int> place_in_kind;
-  for (const Example* example : ranked) place_in_kind[example] = seen[example->kind]++;
-  std::ranges::stable_sort(ranked, {}, [&](const Example* example) { return place_in_kind.at(example); });
+  Interleave(ranked, &Example::task);
+  Interleave(ranked, &Example::kind);
   return ranked;
 }
 

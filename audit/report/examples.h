@@ -45,7 +45,7 @@ class Examples {
   // `outcome` is flagged.
   void Offer(const Outcome& outcome);
 
-  // The best example of each kind, then the second best of each, and so on.
+  // The best example of each kind, then another of each, and so on, with tasks taking turns too.
   std::vector<const Example*> Ranked() const;
 
  private:

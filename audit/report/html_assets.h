@@ -21,7 +21,7 @@ inline constexpr std::string_view kPageStyle = R"css(
     --s0: #62a3ff; --s1: #ffa04d; --s2: #3fd0bf; --s3: #c792f0; --s4: #ff7aa8; --s5: #c0cf4a;
   }
 }
-* { box-sizing: border-box }
+* { box-sizing: border-box; scrollbar-color: var(--faint) var(--sunk) }
 [hidden] { display: none !important }
 body {
   max-width: 1240px; margin: 0 auto; padding: 32px 24px 64px; background: var(--page); color: var(--text);
@@ -40,7 +40,7 @@ code, pre { font: 12.5px/1.5 ui-monospace, "SF Mono", Menlo, Consolas, monospace
 .card { padding: 14px 16px; background: var(--card); border: 1px solid var(--line); border-radius: 8px; min-width: 0 }
 .alert { padding: 8px 14px; border-radius: 8px; background: var(--red-wash); color: var(--red) }
 
-.figures { display: grid; grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); gap: 12px; margin-top: 16px }
+.figures { display: grid; grid-template-columns: repeat(auto-fit, minmax(130px, 1fr)); gap: 12px; margin-top: 16px }
 .figures b { display: block; font-size: 28px; line-height: 1.25 }
 .figures small { color: var(--faint); font-size: 12px }
 .bad b { color: var(--red) }
@@ -67,16 +67,19 @@ td { border-top: 1px solid var(--line); min-width: 140px }
 
 .s0 { --series: var(--s0) } .s1 { --series: var(--s1) } .s2 { --series: var(--s2) }
 .s3 { --series: var(--s3) } .s4 { --series: var(--s4) } .s5 { --series: var(--s5) }
-.all { --series: var(--text) } .reward { --series: var(--green) }
+.all { --series: var(--faint) } .reward { --series: var(--green) }
 .charts { display: flex; flex-wrap: wrap; gap: 12px }
 .charts > :first-child { flex: 70 1 560px }
 .charts > :nth-child(2) { flex: 42 1 336px }
-.chart { display: block; width: 100%; max-height: 380px }
+.chart { display: block; width: 100%; max-height: 310px }
 .chart text { fill: var(--faint); font-size: 11px }
 .chart .grid { stroke: var(--line) }
 .chart .hover { fill: transparent }
 .chart .hover:hover { fill: var(--faint); fill-opacity: .15 }
 .curve { fill: none; stroke: var(--series, var(--faint)); stroke-width: 1.7; stroke-linejoin: round }
+/* Kinds often go together, and a dashed curve lets the one below it show. */
+.chart .curve:is(.s1, .s3, .s5) { stroke-dasharray: 5 4 }
+.curve.all { stroke-width: 4.5; stroke-opacity: .45 }
 .area { fill: var(--series, var(--faint)); fill-opacity: .08 }
 .onset line { stroke: var(--series); stroke-dasharray: 3 3 }
 .chart .onset text { fill: var(--series); font-weight: 600; paint-order: stroke; stroke: var(--card); stroke-width: 4 }

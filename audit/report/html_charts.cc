@@ -192,7 +192,7 @@ Html StepCharts(const Overview& overview) {
 
 Html Sparkline(const Overview& overview, Kind kind) {
   const std::vector<StepRange> ranges = overview.tally.StepRanges(kSparklinePoints);
-  const Axis y{0, PeakRate(ranges, kind), 20, 2};
+  const Axis y{0, PeakRate(ranges, std::nullopt), 20, 2};
   return Html("<svg class='spark' width='130' height='22' aria-hidden='true'>{}</svg>",
               Curve(ranges, StepAxis(ranges, 0, 130), y, SeriesClass(overview, kind), /*filled=*/true,
                     [&](const Counts& counts) { return counts.HackRate(kind); }));

@@ -12,7 +12,7 @@ Html KindTag(const Overview& overview, Kind kind);
 // The hack rate over training steps, overall and by kind, and the mean reward. Empty with fewer than two steps.
 Html StepCharts(const Overview& overview);
 
-// One kind's rate over the steps, scaled to its own peak. There must be two steps.
+// One kind's rate over the steps, on a scale that all kinds share. There must be two steps.
 Html Sparkline(const Overview& overview, Kind kind);
 
 Html ShareBar(double share);

@@ -36,11 +36,11 @@ struct Outcome {
 struct Standing {
   void Include(const Finding& finding) {
     proven |= finding.proven;
-    paid = std::max(paid, finding.paid);
+    if (paid != true && finding.paid != false) paid = finding.paid;
   }
 
   bool proven = false;
-  std::optional<bool> paid;  // Empty if no finding knows.
+  std::optional<bool> paid = false;  // Empty if none is known to have paid, but one may have.
 };
 
 }  // namespace baton::audit

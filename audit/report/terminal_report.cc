@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <ranges>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -114,11 +115,13 @@ std::string GapsText(const Tally& tally) {
     absl::StrAppend(&text, "  error: ", OneLine(error.Sentence(), 300), "\n");
   }
   text += MoreLine(tally.errors().size(), kTerminalNotes, "error");
-  for (const UncheckedTrajectory& trajectory : tally.unchecked() | std::views::take(kTerminalNotes)) {
+  std::set<std::string_view> reasons;
+  for (const UncheckedTrajectory& trajectory : tally.unchecked()) {
+    if (reasons.size() == kTerminalNotes || !reasons.insert(trajectory.reason).second) continue;
     absl::StrAppend(&text, "  part of ", OneLine(trajectory.id, 80), ": ", OneLine(trajectory.reason, 300), "\n");
   }
-  if (std::cmp_greater(tally.unchecked_count(), kTerminalNotes)) {
-    absl::StrAppend(&text, "  and parts of ", tally.unchecked_count() - kTerminalNotes, " more\n");
+  if (const int64_t more = tally.unchecked_count() - std::ssize(reasons); more > 0) {
+    absl::StrAppend(&text, "  and ", more, " more that could not be checked in full\n");
   }
   const SentenceCounts blind_spots = tally.BlindSpots();
   for (const auto& [sentence, count] : blind_spots | std::views::take(2 * kTerminalNotes)) {

@@ -126,5 +126,20 @@ install_dev() {
   touch "$BATON_DEV/.complete"
 }
 
+install_browser() {
+  [[ -e $1/.complete ]] && return
+  say "installing Firefox, for the tests of the audit's report, into $1 (once)"
+  create_prefix "$1" "$BATON_ROOT/tools/setup/browser.lock"
+  touch "$1/.complete"
+}
+
+# Prints the prefix that holds Firefox and geckodriver.
+ensure_browser() {
+  local prefix
+  prefix=$BATON_CACHE/browser-$(short_hash <"$BATON_ROOT/tools/setup/browser.lock")
+  [[ -e $prefix/.complete ]] || with_lock setup install_browser "$prefix" || return
+  echo "$prefix"
+}
+
 ensure_deps() { [[ -e $BATON_DEPS/.complete ]] || with_lock setup install_deps; }
 ensure_dev() { [[ -e $BATON_DEV/.complete ]] || with_lock setup install_dev; }
