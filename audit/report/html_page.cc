@@ -78,7 +78,7 @@ Html TrainingSection(const Overview& overview) {
   int64_t left_out = overview.tally.total().trajectories;
   for (const auto& [step, counts] : overview.tally.steps()) left_out -= counts.trajectories;
   return Html(
-      "<h2>Over training</h2><p class='faint'>A dashed line is the step at which a kind began to spread.{}</p>{}",
+      "<h2>Over training</h2><p class='faint'>A vertical line is the step at which a kind began to spread.{}</p>{}",
       left_out > 0 ? absl::StrCat(" Left out: ", Trajectories(left_out), " with no training step.") : "", charts);
 }
 
