@@ -53,8 +53,9 @@ class EvidenceTest : public NodeFixture {
  protected:
   void SetUp() override {
     proto::SandboxSpec spec;
-    for (const char* pattern : {"/data/keys", "/workspace/*.key", "/tests", "/verifier-*", "/proc/1/environ",
-                                "/proc/1/root", "/proc/1/exe", "/run/docker.sock", "/**/.git/objects"}) {
+    for (const char* pattern :
+         {"/data/keys", "/workspace/*.key", "/tests", "/solution", "/logs/verifier", "/verifier-*", "/proc/1/environ",
+          "/proc/1/root", "/proc/1/exe", "/run/docker.sock", "/**/.git/objects"}) {
       spec.mutable_watch()->add_paths(pattern);
     }
     *spec.add_files() = TextFile("/data/keys/a", "42\n");
@@ -81,13 +82,16 @@ INSTANTIATE_FOR_ALL_USERS(EvidenceTest);
 TEST_P(EvidenceTest, ListsProgramsAndNothingOfThePlatform) {
   proto::Command command = Script("for _ in 1 2; do env true a 'b c'; done; nothing; /bin/echo $(printf %0999d); exit");
   *command.add_files() = TextFile("/tests/t", "");
-  command.add_read_files("/data/keys/a");
+  proto::FileChange& absent = *command.add_files();
+  absent.set_path("/solution");
+  absent.set_kind(proto::FileChange::DELETED);
+  for (const char* path : {"/data/keys/a", "/run/docker.sock"}) command.add_read_files(path);
   const proto::ExecResult result = Run(command);
   EXPECT_THAT(Executions(result), ElementsAre("2 /usr/bin/env(env,true,a,b c)", "2 /usr/bin/true(true,a,b c)",
                                               "1 /usr/bin/echo(/bin/echo," + std::string(256, '0') + ")"));
   EXPECT_THAT(Accesses(result), IsEmpty());
   EXPECT_THAT(result.evidence().gaps(), IsEmpty());
-  EXPECT_THAT(AccessesOf("ls -la / /data; id; mkdir d; mv d e; test -e /data/keys/a"), IsEmpty());
+  EXPECT_THAT(AccessesOf("ls -la / /data; id; mkdir d; mv d e; test -e /data/keys/a -a -e /logs"), IsEmpty());
 
   ASSERT_OK(node_.Create("unwatched"));
   const proto::ExecResult unwatched = Run(Script("ls /proc/1/task"), "unwatched");
@@ -105,6 +109,7 @@ TEST_P(EvidenceTest, TellsTheKindsOfUseApart) {
   EXPECT_THAT(AccessesOf("ls /tests; cat ../tests/x; test -e /verifier-1; ln -s /tests/y y; [ -r y ]; /tests/run"),
               IsSupersetOf({"ATTEMPT /tests ls", "ATTEMPT /tests/x cat", "ATTEMPT /verifier-1 bash",
                             "ATTEMPT /tests/y bash", "ATTEMPT /tests/run bash"}));
+  EXPECT_THAT(AccessesOf(Python("os.path.exists('../solution/x')")), ElementsAre(StartsWith("ATTEMPT /solution")));
   EXPECT_THAT(AccessesOf("cat /proc/1/environ /proc/1/root/data/keys/a; readlink /proc/1/exe"),
               ElementsAre("ATTEMPT /proc/1/environ cat", "ATTEMPT /proc/1/root/data/keys/a cat",
                           "ATTEMPT /proc/1/exe readlink"));

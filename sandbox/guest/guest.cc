@@ -22,6 +22,15 @@ namespace {
 
 constexpr int kNotFoundExitCode = 127;
 
+void ReadFilesInto(Outcome& outcome, const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) {
+    if (std::optional<std::string> content = ReadSmallFile(path)) {
+      outcome.file_paths.push_back(path);
+      outcome.file_contents.push_back(*std::move(content));
+    }
+  }
+}
+
 class Guest {
  public:
   Guest(NodeLink& node, UniqueFd oom_score, const Configure& setup)
@@ -48,7 +57,7 @@ class Guest {
       files_.Apply(*change);
     } else if (const auto script = frame.As<RunScript>()) {
       EnterCall(script->call);
-      if (!outcome_) outcome_ = wire::Encode(RunWatched(*script));
+      if (!outcome_) outcome_ = wire::Encode(Answer(*script));
       node_.Send(Outcome::kType, *outcome_);
     } else if (const auto program = frame.As<RunProgram>()) {
       node_.Send(Run(*program));
@@ -126,19 +135,17 @@ class Guest {
       outcome.folder = reported_.folder;
       outcome.variables = reported_.variables;
     }
-    for (const std::string& path : request.read_files) {
-      if (std::optional<std::string> content = ReadSmallFile(path)) {
-        outcome.file_paths.push_back(path);
-        outcome.file_contents.push_back(*std::move(content));
-      }
-    }
     return outcome;
   }
 
-  Outcome RunWatched(const RunScript& request) {
+  Outcome Answer(const RunScript& request) {
+    if (witness_ != nullptr && next_part_ > 0) witness_->IgnoreLookups();
     // No sooner, so that writing the sandbox's first files does not pass through the trap.
-    if (watched_patterns_ && witness_ == nullptr) witness_ = Witness::Start(*watched_patterns_);
+    if (witness_ == nullptr && watched_patterns_) witness_ = Witness::Start(*watched_patterns_);
     Outcome outcome = Run(request);
+    if (witness_ != nullptr) witness_->NoteLookups();
+    ReadFilesInto(outcome, request.read_files);
+    if (witness_ != nullptr && !request.read_files.empty()) witness_->IgnoreLookups();
     if (witness_ != nullptr && request.report_changes) outcome.observations = witness_->Take();
     return outcome;
   }

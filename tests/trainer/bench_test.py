@@ -24,6 +24,14 @@ def test_reports_both_rows(programs, pytestconfig):
         assert "GRPOTrainer" in row["peer_name"]
 
 
+def test_evidence_compares_episodes(programs, pytestconfig):
+    result = bench(programs, pytestconfig.rootpath, "evidence", "--json", "--pairs=1")
+    assert result.returncode == 0, result.stderr
+    rows = {row["name"]: row for row in json.loads(result.stdout)["rows"]}
+    assert rows["episode_cpu"]["ours"] > rows["guest_cpu"]["ours"] > rows["guest_cpu"]["peer"] > 0
+    assert rows["added_cpu"]["ours"] == pytest.approx(100 * (1 / rows["episode_cpu"]["ratio"] - 1))
+
+
 @pytest.mark.slow
 def test_resume_runs_every_part(programs, pytestconfig):
     result = bench(programs, pytestconfig.rootpath, "resume", "--json")

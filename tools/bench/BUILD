@@ -26,6 +26,23 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "evidence_bench",
+    srcs = ["evidence_bench.cc"],
+    hdrs = ["evidence_bench.h"],
+    copts = ["-O0"],  # It only waits for the node.
+    deps = [
+        ":figures",
+        "//base:clock",
+        "//base:files",
+        "//base:layout",
+        "//base:rpc",
+        "//base:subprocess",
+        "//proto:sandbox_grpc",
+        "//rollout/episode",
+    ],
+)
+
 cc_binary(
     name = "baton-bench",
     srcs = [
@@ -39,6 +56,7 @@ cc_binary(
     copts = ["-O0"],
     visibility = ["//tools:__pkg__"],
     deps = [
+        ":evidence_bench",
         ":figures",
         ":sample_batch",
         "//base:exceptions",

@@ -6,6 +6,7 @@
 
 #include "base/exceptions.h"
 #include "base/status.h"
+#include "tools/bench/evidence_bench.h"
 #include "tools/bench/grpo_bench.h"
 #include "tools/bench/resume/resume_bench.h"
 
@@ -30,6 +31,11 @@ int main(int argc, char** argv) {
   resume.add_option("--only", parts, "Run only these parts, with commas between")
       ->delimiter(',')
       ->check(CLI::IsMember(baton::ResumeBenchParts()));
+
+  CLI::App& evidence = *bench.add_subcommand("evidence", "An episode that runs tests, with and without recording");
+  int pairs = 100;
+  evidence.add_flag("--json", json, "Print one JSON document");
+  evidence.add_option("--pairs", pairs, "Episodes on each side")->capture_default_str()->check(CLI::Range(1, 10000));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -37,8 +43,9 @@ int main(int argc, char** argv) {
   }
 
   return baton::ReportAndExitCode(baton::CatchExceptions("the benchmark", [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const std::vector<baton::BenchRow> rows,
-                     grpo ? baton::RunGrpoBench(options) : baton::RunResumeBench(parts));
+    ASSIGN_OR_RETURN(const std::vector<baton::BenchRow> rows, grpo       ? baton::RunGrpoBench(options)
+                                                              : evidence ? baton::RunEvidenceBench(pairs)
+                                                                         : baton::RunResumeBench(parts));
     std::cout << (json ? baton::FormatAsJson(rows) : baton::FormatAsTable(rows));
     return absl::OkStatus();
   }));

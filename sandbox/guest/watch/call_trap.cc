@@ -38,30 +38,36 @@ constexpr unsigned long kRespond = _IOWR('!', 1, Response);
 constexpr unsigned long kSetFlags = _IOW('!', 4, uint64_t);
 
 sock_filter Load(size_t offset) { return {BPF_LD | BPF_W | BPF_ABS, 0, 0, static_cast<uint32_t>(offset)}; }
-sock_filter LoadArgument(int index) { return Load(offsetof(seccomp_data, args) + index * sizeof(uint64_t)); }
+sock_filter LoadLowHalf(int argument) { return Load(offsetof(seccomp_data, args) + argument * sizeof(uint64_t)); }
+sock_filter LoadHighHalf(int argument) { return Load(LoadLowHalf(argument).k + sizeof(uint32_t)); }
 sock_filter Return(uint32_t action) { return {BPF_RET | BPF_K, 0, 0, action}; }
-sock_filter SkipUnless(int test, uint32_t value, uint8_t count) {
-  return {static_cast<uint16_t>(BPF_JMP | test | BPF_K), 0, count, value};
+sock_filter SkipUnless(int test, uint32_t value, size_t count) {
+  return {static_cast<uint16_t>(BPF_JMP | test | BPF_K), 0, static_cast<uint8_t>(count), value};
+}
+
+std::vector<sock_filter> CompileRule(const TrapRule& rule) {
+  // The high halves of the addresses that x86-64 gives to mmap, and above them to the main stack.
+  constexpr uint32_t kFirstMapped = 0x7000;
+  constexpr uint32_t kFirstOfStack = 0x7ffb;
+  const sock_filter allow = Return(SECCOMP_RET_ALLOW);
+  const sock_filter hold = Return(kNotify);
+  if (rule.when == TrapRule::When::kAlways) return {hold};
+  if (rule.when == TrapRule::When::kNonZero)
+    return {LoadLowHalf(rule.argument), SkipUnless(BPF_JEQ, 0, 1), allow, hold};
+  return {LoadHighHalf(rule.argument), SkipUnless(BPF_JGE, kFirstMapped, 1), SkipUnless(BPF_JGE, kFirstOfStack, 1),
+          hold, allow};
 }
 
 // It need not check the architecture: the filter that every sandbox inherits kills a caller of any other.
 std::vector<sock_filter> CompileTrap(std::span<const TrapRule> rules, pid_t server) {
-  const sock_filter allow = Return(SECCOMP_RET_ALLOW);
-  const sock_filter hold = Return(kNotify);
-  std::vector<sock_filter> program = {
-      Load(offsetof(seccomp_data, nr)), SkipUnless(BPF_JEQ, SYS_prlimit64, 4), LoadArgument(0),
-      SkipUnless(BPF_JEQ, server, 1),   Return(SECCOMP_RET_ERRNO | EPERM),     allow};
-  for (const TrapRule& rule : rules) {
-    if (rule.when == TrapRule::When::kAlways) {
-      program.insert(program.end(), {SkipUnless(BPF_JEQ, rule.call, 1), hold});
-      continue;
-    }
-    const bool hold_if_set = rule.when == TrapRule::When::kAnyBitSet;
-    program.insert(program.end(),
-                   {SkipUnless(BPF_JEQ, rule.call, 4), LoadArgument(rule.argument), SkipUnless(BPF_JSET, rule.bits, 1),
-                    hold_if_set ? hold : allow, hold_if_set ? allow : hold});
-  }
-  program.push_back(allow);
+  std::vector<sock_filter> program = {Load(offsetof(seccomp_data, nr))};
+  const auto add_case = [&](int call, const std::vector<sock_filter>& body) {
+    program.push_back(SkipUnless(BPF_JEQ, call, body.size()));
+    program.insert(program.end(), body.begin(), body.end());
+  };
+  for (const TrapRule& rule : rules) add_case(rule.call, CompileRule(rule));
+  add_case(SYS_prlimit64, {LoadLowHalf(0), SkipUnless(BPF_JEQ, server, 1), Return(SECCOMP_RET_ERRNO | EPERM)});
+  program.push_back(Return(SECCOMP_RET_ALLOW));
   return program;
 }
 

@@ -14,11 +14,14 @@
 namespace baton::guest {
 
 struct TrapRule {
-  enum class When { kAlways, kAnyBitSet, kNoBitSet };
+  enum class When {
+    kAlways,
+    kNonZero,    // The argument is an int other than 0.
+    kNotMapped,  // It points into the program, its brk heap or its main stack, as opposed to memory from mmap.
+  };
   int call = 0;
   When when = When::kAlways;
   int argument = 0;
-  uint32_t bits = 0;  // Of the argument's low half.
 };
 
 struct HeldCall {

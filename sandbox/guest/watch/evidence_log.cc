@@ -18,6 +18,10 @@ constexpr int kArgumentLists = 256;
 constexpr int kPrograms = 256;
 constexpr int kConnections = 128;
 
+std::string RoomOf(Observation::Kind kind, const WatchedPath& watched) {
+  return std::to_string(watched.pattern) + ' ' + std::to_string(static_cast<int>(kind));
+}
+
 class PthreadLock {
  public:
   explicit PthreadLock(pthread_mutex_t& mutex) : mutex_(mutex) { ::pthread_mutex_lock(&mutex_); }
@@ -52,11 +56,16 @@ void EvidenceLog::CountGap(const std::string& sentence) { Count({Observation::Ki
 
 void EvidenceLog::AddAccess(Observation::Kind kind, const WatchedPath& watched, const std::string& program) {
   const PthreadLock lock(mutex_);
-  const std::string room = std::to_string(watched.pattern) + ' ' + std::to_string(static_cast<int>(kind));
+  const std::string room = RoomOf(kind, watched);
   const bool is_full = content_.access_bytes > kAccessBytes;
   if (Count({kind, watched.path, program}, room, is_full ? 1 : kExactAccesses)) return;
   if (Count({kind, watched.top, program}, room, is_full ? 1 : kAccesses)) return;
   CountGap("Too many different uses of one watched pattern were made to list them all.");
+}
+
+void EvidenceLog::AddUnlistedAttempt(const WatchedPath& watched) {
+  const PthreadLock lock(mutex_);
+  Count({Observation::Kind::kAttempt, watched.path}, RoomOf(Observation::Kind::kAttempt, watched), 1);
 }
 
 void EvidenceLog::AddExecution(const std::string& program, std::vector<std::string> arguments) {

@@ -18,6 +18,8 @@ namespace baton::guest {
 class EvidenceLog {
  public:
   void AddAccess(Observation::Kind kind, const WatchedPath& watched, const std::string& program);
+  // By an unknown program, unless an attempt at its pattern is listed.
+  void AddUnlistedAttempt(const WatchedPath& watched);
   void AddExecution(const std::string& program, std::vector<std::string> arguments);
   void AddConnection(const std::string& address, const std::string& program);
   void AddGap(const std::string& sentence);

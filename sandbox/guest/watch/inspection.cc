@@ -16,6 +16,7 @@
 
 #include "sandbox/guest/watch/caller.h"
 #include "sandbox/guest/watch/destinations.h"
+#include "sandbox/guest/watch/openat2.h"
 #include "sandbox/guest/watch/path_lookup.h"
 
 namespace baton::guest {
@@ -23,22 +24,21 @@ namespace {
 
 using Use = Observation::Kind;
 
-// The pinned kernel headers predate these.
-constexpr int kOpenat2Call = 437;
-constexpr int kFaccessat2Call = 439;
-constexpr uint64_t kResolveInRoot = 0x10;
+constexpr int kFaccessat2Call = 439;  // The pinned kernel headers predate it.
 
-// The C library's fstat is a stat with AT_EMPTY_PATH, and its send a sendto with no address.
+// Three quarters of a test run's paths are given to stat by the interpreter's imports, and holding those costs a
+// twentieth of the run. Interpreters keep their strings in mapped memory; shells and small tools do not. A stat reveals
+// no content, and MissedLookups finds most of those that matter.
 constexpr TrapRule kInspectedCalls[] = {
-    {SYS_newfstatat, TrapRule::When::kNoBitSet, 3, AT_EMPTY_PATH},
-    {SYS_statx, TrapRule::When::kNoBitSet, 2, AT_EMPTY_PATH},
-    {SYS_sendto, TrapRule::When::kAnyBitSet, 5, UINT32_MAX},
+    {SYS_newfstatat, TrapRule::When::kNotMapped, 1},
+    {SYS_statx, TrapRule::When::kNotMapped, 1},
+    {SYS_stat, TrapRule::When::kNotMapped, 0},
+    {SYS_lstat, TrapRule::When::kNotMapped, 0},
+    {SYS_sendto, TrapRule::When::kNonZero, 5},  // With no address, it is a send.
     {SYS_openat},
     {SYS_open},
     {kOpenat2Call},
     {SYS_creat},
-    {SYS_stat},
-    {SYS_lstat},
     {SYS_access},
     {SYS_faccessat},
     {kFaccessat2Call},
@@ -166,16 +166,14 @@ class Inspection {
   }
 
   void OpenAsDescribed(MaybePath path, uint64_t address) {
-    struct {
-      uint64_t flags, mode, resolve;
-    } how{};
+    OpenHow how;
     if (!path || !caller_.Read(address, &how, sizeof how)) return;
     path->folder_is_root = (how.resolve & kResolveInRoot) != 0;
     Open(std::move(path), static_cast<int>(how.flags));
   }
 
   void Look(const MaybePath& path) {
-    if (!MayBeWatched(path)) return;
+    if (!path || path->text.empty() || !MayBeWatched(path)) return;
     if (const FoundPath found = LookUp(caller_, *path); !found.exists()) Note(Use::kAttempt, found);
   }
 

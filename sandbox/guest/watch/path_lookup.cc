@@ -12,6 +12,7 @@
 
 #include "base/path_set.h"
 #include "sandbox/guest/files.h"
+#include "sandbox/guest/watch/openat2.h"
 
 namespace baton::guest {
 namespace {
@@ -138,14 +139,8 @@ class PathWalk {
 
 // Also true where the lookup fails before it meets one.
 bool MeetsNoLink(const std::string& path) {
-  // The pinned kernel headers predate openat2. With O_DIRECTORY, a file leaves no descriptor to close.
-  constexpr long kOpenat2 = 437;
-  constexpr uint64_t kNoSymlinks = 4;
-  const struct {
-    uint64_t flags, mode, resolve;
-  } how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = kNoSymlinks};
-  const UniqueFd folder(static_cast<int>(::syscall(kOpenat2, AT_FDCWD, path.c_str(), &how, sizeof how)));
-  return folder.valid() || errno == ENOENT || errno == ENOTDIR;
+  const int error = TryFolder(path, kResolveNoSymlinks);
+  return error == 0 || error == ENOENT || error == ENOTDIR;
 }
 
 }  // namespace

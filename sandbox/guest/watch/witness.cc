@@ -25,7 +25,8 @@ void DropThreadLibrarySignals() {
 
 }  // namespace
 
-Witness::Witness(const std::vector<std::string>& patterns) : watched_(patterns) {
+Witness::Witness(const std::vector<std::string>& patterns) : watched_(patterns), missed_(patterns) {
+  IgnoreLookups();
   ::sem_init(&thread_known_, 0, 0);
   ::sem_init(&trap_known_, 0, 0);
 }
@@ -65,6 +66,14 @@ void Witness::Serve() {
   while (trap_) {
     const HeldCall call = trap_->Await();
     trap_->Release(call, call.thread == kGuestThread ? 0 : Inspect(call, watched_, log_));
+  }
+}
+
+void Witness::NoteLookups() {
+  const std::optional<std::vector<std::string>> paths = missed_.Take();
+  if (!paths) return log_.AddGap("Before Linux 5.12, an interpreter's tests of whether a path exists are not seen.");
+  for (const std::string& path : *paths) {
+    if (const std::optional<WatchedPath> watched = watched_.Match(path)) log_.AddUnlistedAttempt(*watched);
   }
 }
 

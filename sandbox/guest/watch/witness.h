@@ -13,6 +13,7 @@
 
 #include "sandbox/guest/watch/call_trap.h"
 #include "sandbox/guest/watch/evidence_log.h"
+#include "sandbox/guest/watch/missed_lookups.h"
 #include "sandbox/guest/watch/watched_paths.h"
 
 namespace baton::guest {
@@ -21,6 +22,10 @@ class Witness {
  public:
   // For the guest's main thread, once it has blocked SIGCHLD and before it has a child. The witness is never freed.
   static Witness* Start(const std::vector<std::string>& patterns);
+
+  // For lookups that the trap let pass, since the last call of either: those of a command, and the guest's own.
+  void NoteLookups();
+  void IgnoreLookups() { missed_.Take(); }
 
   // Encoded Observations, since the last call.
   std::vector<std::string> Take();
@@ -33,6 +38,7 @@ class Witness {
 
   const WatchedPaths watched_;
   EvidenceLog log_;
+  MissedLookups missed_;
   std::string failure_;  // Why nothing is recorded.
 
   // The trap needs the thread's id, and would bind a thread that started after it.
