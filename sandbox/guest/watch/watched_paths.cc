@@ -2,12 +2,34 @@
 
 #include <dirent.h>
 
-#include <algorithm>
+#include <cctype>
 #include <utility>
 
 namespace baton::guest {
+namespace {
 
-WatchedPaths::WatchedPaths(const std::vector<std::string>& patterns) : all_(patterns), patterns_(patterns) {}
+unsigned char InitialOf(std::string_view path) {
+  const size_t start = path.find_first_not_of('/');
+  return start == std::string_view::npos ? '/' : path[start];
+}
+
+}  // namespace
+
+WatchedPaths::WatchedPaths(const std::vector<std::string>& patterns) : all_(patterns), patterns_(patterns) {
+  std::vector<std::string> others;
+  for (const std::string& pattern : patterns) {
+    if (std::isalpha(InitialOf(pattern)) != 0) {
+      initials_.set(InitialOf(pattern));
+    } else {
+      others.push_back(pattern);
+    }
+  }
+  others_ = PathSet(others);
+}
+
+bool WatchedPaths::Covers(std::string_view path) const {
+  return (initials_[InitialOf(path)] ? all_ : others_).Covers(path);
+}
 
 std::optional<WatchedPath> WatchedPaths::Match(const std::string& path) const {
   if (path.empty() || !Covers(path)) return std::nullopt;

@@ -1,6 +1,7 @@
 // The patterns of a Watch, told apart.
 #pragma once
 
+#include <bitset>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -21,7 +22,7 @@ class WatchedPaths {
  public:
   explicit WatchedPaths(const std::vector<std::string>& patterns);
 
-  bool Covers(std::string_view path) const { return all_.Covers(path); }
+  bool Covers(std::string_view path) const;
 
   // `path` is absolute and normal, or empty.
   std::optional<WatchedPath> Match(const std::string& path) const;
@@ -31,6 +32,9 @@ class WatchedPaths {
 
  private:
   PathSet all_;
+  // Each held call finds the processor's caches cold, so most paths are settled by these two alone.
+  std::bitset<256> initials_;  // Of the patterns that start with a plain letter.
+  PathSet others_;
   std::vector<std::string> patterns_;
 };
 
