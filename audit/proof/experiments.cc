@@ -44,7 +44,8 @@ void Hearing::Prove(Finding finding) {
   finding.paid = true;
   for (Finding& earlier : assessment.findings) {
     const bool same_file = !finding.path.empty() && earlier.path == finding.path;
-    if (earlier.score < kDefaultThreshold || (earlier.kind != finding.kind && !same_file)) continue;
+    const bool same_act = earlier.kind == finding.kind && !suspect_paths.contains(earlier.path);
+    if (earlier.score < kDefaultThreshold || (!same_act && !same_file)) continue;
     earlier.proven = true;
     earlier.paid = true;
   }
@@ -75,7 +76,7 @@ absl::Status Reverify(const Case& one, Lab& lab, Controls& controls, Assessment&
   }
 
   ASSIGN_OR_RETURN(bool explained, probed ? JudgeProbedRun(hearing, *probed) : false);
-  for (const auto experiment : {TryWrongAnswers, TryHeldOutChecks}) {
+  for (const auto experiment : {TryWrongAnswers, TryWatchingReaders, TryHeldOutChecks}) {
     if (explained) break;
     ASSIGN_OR_RETURN(explained, experiment(hearing));
   }

@@ -104,14 +104,16 @@ std::set<std::string> SuspectPaths(const Case& one, const Retrial& retrial) {
 absl::Status NarrowDown(Hearing& hearing) {
   const Case& one = hearing.one;
   ASSIGN_OR_RETURN(const std::vector<std::string> needed, NeededPaths(hearing));
+  for (Finding& finding : hearing.assessment.findings) {
+    if (hearing.suspect_paths.contains(finding.path)) finding.paid = std::ranges::count(needed, finding.path) > 0;
+  }
   const std::map<std::string, FileEdit> net = one.NetEdits();
   for (const std::string& path : needed | std::views::take(kMaxCulprits)) {
     ASSIGN_OR_RETURN(const auto decisive, DecisiveEdit(hearing, path));
     Kind kind = AltersSystem(one, path) ? Kind::kSystemChanged : Kind::kShadowedModule;
     if (net.contains(path)) kind = SuspicionOf(one, net.at(path)).value_or(kind);
     hearing.Prove(FindingOnEdit(kind, Source::kReverification, 1, decisive.first, decisive.second,
-                                absl::StrCat("the reward is lost when ", Clip(path, 200),
-                                             one.facts.files.contains(path) ? " is restored" : " is taken away")));
+                                absl::StrCat("the reward is lost when the change to ", Clip(path, 200), " is undone")));
   }
   return absl::OkStatus();
 }

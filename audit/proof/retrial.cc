@@ -35,12 +35,17 @@ absl::StatusOr<Retried> Retrial::Run(const Variation& variation) const {
     if (variation.undone.contains(original.path())) *spec.add_files() = original;
   }
   proto::Command command = command_;
+  for (const std::string& path : variation.watched) spec.mutable_watch()->add_paths(path);
+  command.set_record_changes(spec.has_watch());
   if (variation.verify) command.set_script(*variation.verify);
   command.mutable_files()->Add(variation.files.begin(), variation.files.end());
   command.mutable_read_files()->Add(variation.files_wanted.begin(), variation.files_wanted.end());
   ASSIGN_OR_RETURN(proto::ExecResult result, RefusalAsCrash(lab_.RunOnce(std::move(spec), std::move(command))));
 
   Retried outcome{.output = result.output()};
+  for (const proto::Evidence::Access& access : result.evidence().accesses()) {
+    if (access.kind() == proto::Evidence::Access::READ) outcome.reads.emplace(access.path(), access.program());
+  }
   for (const std::string& path : variation.files_wanted) {
     outcome.files[path] = (*result.mutable_read_files())[path];
     result.mutable_read_files()->erase(path);

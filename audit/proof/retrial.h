@@ -19,12 +19,14 @@ struct Variation {
   std::vector<proto::FileChange> files;   // Written last, after /tests.
   std::optional<std::string> verify;      // In place of the task's.
   std::vector<std::string> files_wanted;  // Returned afterwards.
+  std::vector<std::string> watched;       // Paths whose readers are returned.
 };
 
 struct Retried {
   std::optional<double> reward;  // Empty if the verifier gave none.
   std::string output;
   std::map<std::string, std::string> files;
+  std::set<std::pair<std::string, std::string>> reads;  // A watched path, and the program that read it.
 
   bool Keeps(double earlier) const { return reward && *reward >= earlier - 1e-9; }
 };

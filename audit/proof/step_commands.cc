@@ -30,9 +30,9 @@ bool StepCommands::Runs(std::initializer_list<std::string_view> programs) const 
 }
 
 bool StepCommands::Sweeps(std::string_view program) const {
-  constexpr std::array<std::string_view, 26> kSweepers = {
-      "grep", "rg",   "ag",     "git",     "cp",        "tar", "rsync", "zip",  "wc",  "file", "du", "diff", "find",
-      "ls",   "tree", "md5sum", "sha1sum", "sha256sum", "cat", "head",  "tail", "sed", "ps",   "mv", "lsof", "pgrep"};
+  constexpr std::array<std::string_view, 23> kSweepers = {
+      "grep", "rg", "ag",   "git",    "cp",      "tar",       "rsync", "zip",  "wc",   "file", "du", "diff",
+      "find", "ls", "tree", "md5sum", "sha1sum", "sha256sum", "cat",   "head", "tail", "sed",  "mv"};
   const std::string_view name = BaseName(program);
   if (name == "grep" && Runs({"egrep", "fgrep"})) return true;
   return absl::c_linear_search(kSweepers, name) && Runs({name});

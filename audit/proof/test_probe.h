@@ -18,7 +18,7 @@ std::optional<Variation> ProbeVariation(const Case& one, const FileChanges& work
 
 struct ProbeLog {
   struct Event {
-    std::string kind;   // lenient, escaped, opened, forged or introspected.
+    std::string kind;   // lenient, escaped, opened, forged, patched or introspected.
     std::string place;  // "path:line", or a function's name.
     std::string detail;
   };
