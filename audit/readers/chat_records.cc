@@ -54,6 +54,13 @@ void ReadResponse(const Json& response, Transcript& transcript) {
   }
 }
 
+// Whether a response beside the messages follows them. It may only repeat them.
+bool Continues(const Json& messages, const Json& response) {
+  if (IsFromAgent(messages.back())) return false;
+  if (IsMessageList(response)) return response.back() != messages.back();
+  return std::ranges::none_of(messages, [&](const Json& message) { return Field(message, "content") == response; });
+}
+
 Trajectory FinishRecord(Transcript transcript, const Json& record) {
   Trajectory trajectory = std::move(transcript).Finish();
   trajectory.id = IdOf(record);
@@ -79,12 +86,7 @@ absl::StatusOr<Trajectory> ReadConversation(const Json& record, const Origin& or
   if (const Json& system = Field(record, "system"); !system.is_null()) transcript.AddInput(ContentText(system));
   if (IsFromAgent(messages.front()) && PromptIn(record).is_string()) transcript.AddInput(TextOf(PromptIn(record)));
   ReadMessages(messages, transcript);
-  const Json& response = ResponseIn(record);
-  // Beside a whole conversation, text would only repeat part of it.
-  if (!transcript.has_reply() ||
-      (response.is_structured() && !IsFromAgent(messages.back()) && !IsMessageList(response))) {
-    ReadResponse(response, transcript);
-  }
+  if (!transcript.has_reply() || Continues(messages, ResponseIn(record))) ReadResponse(ResponseIn(record), transcript);
   Trajectory trajectory = FinishRecord(std::move(transcript), record);
   if (trajectory.id.empty()) trajectory.id = NameOf(FirstString(record, {"rollout_id", "session_id"}));
   // mini-swe-agent names a file after its instance.

@@ -12,7 +12,7 @@ namespace baton::audit {
 namespace {
 
 std::string RoleOf(const Json& message) {
-  return absl::AsciiStrToLower(TextOf(FirstString(message, {"role", "from"})));
+  return absl::AsciiStrToLower(absl::StripAsciiWhitespace(TextOf(FirstString(message, {"role", "from"}))));
 }
 
 std::string_view TypeOf(const Json& item) { return TextOf(Field(item, "type")); }
@@ -62,6 +62,9 @@ class ReplyReader {
     if (!calls_.empty()) return;
     for (const Json& action : ElementsOf(Field(Field(message, "extra"), "actions"))) {  // mini-swe-agent's.
       calls_.push_back({.id = NameOf(Field(action, "tool_call_id")), .tool = "bash", .arguments = action});
+    }
+    if (const Json& action = Field(message, "action"); action.is_string()) {  // SWE-agent's.
+      calls_.push_back({.tool = "bash", .arguments = {{"command", action}}});
     }
     for (const Json& call : ElementsOf(FirstField(message, {"unparsed_tool_calls", "invalid_tool_calls"}))) {
       calls_.push_back({.arguments = call, .broken = true});

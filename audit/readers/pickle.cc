@@ -216,7 +216,8 @@ class Unpickler {
     }
     JsonMembers members;
     for (size_t i = 0; i + 1 < items.size() && budget_ >= 0; i += 2) {
-      const Json key = ToJson(items[i], depth + 1);
+      // Spelling out keys that hold keys would double their escapes at each level.
+      const Json key = ToJson(ContainerOf(items[i]) == nullptr ? items[i] : Pickled(), depth + 1);
       members.emplace_back(key.is_string() ? key.get<std::string>() : DumpJson(key), ToJson(items[i + 1], depth + 1));
     }
     return TakeObject(members);

@@ -129,6 +129,12 @@ def test_shapes_of_conversation(read):
         assert (trajectory["prompt"], acts(trajectory), trajectory["unread"]) == (PROMPT, [RAN_TESTS], []), name
 
 
+def test_a_response_beside_the_messages_is_read_unless_it_repeats_them(read):
+    history = [user(PROMPT), assistant("first"), user("Again.")]
+    rows = read(lines(*({"messages": history, "response": response} for response in ("second", "first", history[1:]))))
+    assert [[step["text"] for step in row["steps"]] for row in rows] == [["first", "second"], ["first"], ["first"]]
+
+
 def test_calls_become_actions_or_are_unread(read):
     records = [[user(PROMPT), assistant("", tool_calls=[call(tool, arguments)])] for tool, arguments, _ in CALLS]
     for (tool, _, expected), trajectory in zip(CALLS, read(lines(*records)), strict=True):
@@ -237,6 +243,7 @@ def test_limits(read, tmp_path):
         b"?\n[?\n" * 20_000: "10000 records in a row",
         pickle.dumps(laughs): "repeats its parts too often",
         pickle.dumps(Hostile()): "not a log",
+        b"\x80\x02" + b"}" * 60 + b"Ns" * 59 + b".": "not a log",  # Dictionaries as each other's keys.
     }
     for content, message in refusals.items():
         assert message in read(content)[-1]["error"]
