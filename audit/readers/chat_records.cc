@@ -147,7 +147,10 @@ Trajectory ReadExportedRollout(const Json& rollout) {
     transcript.AddResult("", TextOf(Field(turn, "output")), ExitCodeIn(turn));
   }
   Trajectory trajectory = FinishRecord(std::move(transcript), rollout);
-  trajectory.training_step = IntegerOf(FirstField(rollout, {"trained_at_step", "started_after_step"}));
+  trajectory.training_step = IntegerOf(Field(rollout, "trained_at_step"));
+  const std::optional<int64_t> started_after = IntegerOf(Field(rollout, "started_after_step"));
+  if (!trajectory.training_step && started_after && Field(rollout, "held_out") != true)
+    trajectory.training_step = *started_after + 1;
   return trajectory;
 }
 

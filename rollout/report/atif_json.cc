@@ -67,6 +67,13 @@ void AddCallsAndResults(const Turn& turn, int first_index, Json& step) {
   if (!results.empty()) step["observation"] = {{"results", std::move(results)}};
 }
 
+// The step that trained on it, or else the one for which it was sampled.
+Json TrainingStepJson(const Rollout& rollout) {
+  if (rollout.dispatched.held_out()) return nullptr;
+  if (rollout.settled && rollout.settled->has_trained_at_step()) return rollout.settled->trained_at_step();
+  return rollout.dispatched.step() + 1;
+}
+
 Json StepsJson(const proto::Run& run, const ExportedRollout& exported, const std::vector<TokenRange>& replies) {
   Json steps = Json::array();
   const auto add_step = [&](const char* source, const std::string& message) -> Json& {
@@ -99,8 +106,7 @@ Json AtifJson(const proto::Run& run, const ExportedRollout& exported) {
   if (!run.model_folder().empty()) agent["model_name"] = run.job().model().path();
 
   Json extra = RolloutFactsJson(exported);
-  const bool was_trained = rollout.settled && rollout.settled->has_trained_at_step();
-  extra["training_step"] = was_trained ? rollout.settled->trained_at_step() : rollout.dispatched.step();
+  extra["training_step"] = TrainingStepJson(rollout);
   std::set<uint64_t> versions(rollout.sequence.weight_versions.begin(), rollout.sequence.weight_versions.end());
   versions.erase(0);
   extra["weight_versions"] = versions;
