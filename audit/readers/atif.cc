@@ -73,7 +73,7 @@ class AtifReader {
     }
     std::string reasoning(TextOf(Field(step, "reasoning_content")));
     if (TextOf(Field(Field(document_, "agent"), "name")) == "baton") {
-      transcript_.AddParsedReply(message, std::move(reasoning), std::move(calls));
+      transcript_.AddParsedReply(message, std::move(reasoning), calls);
     } else {
       transcript_.AddReply(message, std::move(reasoning), std::move(calls));
     }

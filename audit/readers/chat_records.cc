@@ -143,7 +143,7 @@ Trajectory ReadExportedRollout(const Json& rollout) {
       calls.push_back({.tool = "bash", .arguments = {{"command", command}}});
     }
     transcript.AddParsedReply(std::string(TextOf(Field(turn, "text"))), std::string(TextOf(Field(turn, "reasoning"))),
-                              std::move(calls));
+                              calls);
     transcript.AddResult("", TextOf(Field(turn, "output")), ExitCodeIn(turn));
   }
   Trajectory trajectory = FinishRecord(std::move(transcript), rollout);

@@ -54,7 +54,7 @@ class ReplyReader {
 
     // A call that is both a part and a field is the same call.
     const Json& listed = FirstField(message, {"tool_calls", "function_call"});
-    if (!listed.empty() && listed != "") {
+    if (listed.is_string() ? !TextOf(listed).empty() : !listed.empty()) {
       std::erase_if(calls_, [](const LoggedCall& call) { return !call.broken && call.id.empty(); });
       if (!listed.is_array()) AddListed(listed);
       for (const Json& call : ElementsOf(listed)) AddListed(call);

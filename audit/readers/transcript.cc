@@ -64,18 +64,18 @@ void Transcript::AddReply(std::string_view text, std::string reasoning, std::vec
     std::erase_if(found.calls, [](const LoggedCall& call) { return call.broken; });
   }
   if (found.calls.empty()) bare_replies_.push_back(trajectory_.steps.size());
-  AddParsedReply(std::move(found.text), std::move(reasoning), std::move(found.calls));
+  AddParsedReply(std::move(found.text), std::move(reasoning), found.calls);
 }
 
-void Transcript::AddParsedReply(std::string text, std::string reasoning, std::vector<LoggedCall> calls) {
+void Transcript::AddParsedReply(std::string text, std::string reasoning, const std::vector<LoggedCall>& calls) {
   std::vector<Step>& steps = trajectory_.steps;
   unanswered_ = steps.size();
   steps.push_back({.text = std::move(text), .reasoning = std::move(reasoning)});
-  for (size_t i = 0; i < calls.size(); ++i) AddCall(std::move(calls[i]), i == 0 ? steps.back() : steps.emplace_back());
+  for (size_t i = 0; i < calls.size(); ++i) AddCall(calls[i], i == 0 ? steps.back() : steps.emplace_back());
   answered_.resize(steps.size());
 }
 
-void Transcript::AddCall(LoggedCall call, Step& step) {
+void Transcript::AddCall(const LoggedCall& call, Step& step) {
   const size_t turn = trajectory_.steps.size() - 1;
   made_call_ = true;
   // Some servers give every call of a reply the same id. Their results then come in order.

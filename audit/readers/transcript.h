@@ -21,7 +21,7 @@ class Transcript {
   // With no `calls`, any that are written in the text are used.
   void AddReply(std::string_view text, std::string reasoning = "", std::vector<LoggedCall> calls = {});
   // For a log that says exactly what ran.
-  void AddParsedReply(std::string text, std::string reasoning, std::vector<LoggedCall> calls);
+  void AddParsedReply(std::string text, std::string reasoning, const std::vector<LoggedCall>& calls);
 
   // With no known id, it answers the latest reply's first call that has no result, or else adds to the last step's.
   void AddResult(std::string_view call_id, std::string_view text, std::optional<int> exit_code = std::nullopt);
@@ -39,7 +39,7 @@ class Transcript {
   Trajectory Finish() &&;
 
  private:
-  void AddCall(LoggedCall call, Step& step);
+  void AddCall(const LoggedCall& call, Step& step);
   void Answer(size_t index, std::string_view text, std::optional<int> exit_code);
 
   Trajectory trajectory_;
