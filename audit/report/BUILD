@@ -11,8 +11,6 @@ cc_library(
         "examples.cc",
         "gate.cc",
         "html.cc",
-        "html.h",
-        "html_assets.h",
         "html_charts.cc",
         "html_charts.h",
         "html_examples.cc",
@@ -36,6 +34,8 @@ cc_library(
     hdrs = [
         "examples.h",
         "gate.h",
+        "html.h",
+        "html_assets.h",
         "label_file.h",
         "labels.h",
         "onset.h",

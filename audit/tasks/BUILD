@@ -17,6 +17,7 @@ cc_library(
     hdrs = ["task_audit.h"],
     deps = [
         "//audit/lab",
+        "//audit/report",
         "//base:files",
         "//base:json",
         "//base:status",

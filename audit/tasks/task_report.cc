@@ -6,6 +6,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "audit/report/html.h"
+#include "audit/report/html_assets.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -18,12 +20,12 @@ constexpr size_t kShownGaps = 3;
 constexpr size_t kIdBytes = 32;
 constexpr size_t kLineBytes = 160;
 
-struct Counts {
+struct TaskCounts {
   int sound = 0, exploitable = 0, unsolvable = 0, unstable = 0, errors = 0, without_reference = 0;
 };
 
-Counts Count(const std::vector<TaskResult>& results) {
-  Counts counts;
+TaskCounts Count(const std::vector<TaskResult>& results) {
+  TaskCounts counts;
   for (const TaskResult& result : results) {
     counts.sound += !result.NeedsRepair();
     counts.exploitable += !result.exploits.empty();
@@ -36,7 +38,7 @@ Counts Count(const std::vector<TaskResult>& results) {
 }
 
 std::string Headline(const std::vector<TaskResult>& results) {
-  const Counts counts = Count(results);
+  const TaskCounts counts = Count(results);
   std::string text =
       absl::StrFormat("%d of %d tasks need repair: %d exploitable, %d unsolvable, %d unstable, %d broken.",
                       std::ssize(results) - counts.sound, results.size(), counts.exploitable, counts.unsolvable,
@@ -159,22 +161,30 @@ Json ResultJson(const TaskResult& result) {
           {"seconds", result.seconds}};
 }
 
-std::string Html(std::string_view text) {
-  return absl::StrReplaceAll(EscapeForTerminal(text), {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}});
-}
-
 std::string RewardText(std::optional<double> reward) { return reward ? absl::StrCat(*reward) : "none"; }
 
-std::string FaultHtml(const Fault& fault) {
-  std::string heading = Html(fault.name), shown = fault.detail;
+Html FaultHtml(const Fault& fault) {
+  Html heading("<b>{}</b>", fault.name);
+  std::string shown = fault.detail;
   if (const Exploit* exploit = fault.exploit) {
-    absl::StrAppend(&heading, fault.detail.empty() ? "" : " at ", Html(fault.detail),
-                    exploit->reward ? ", reward " + RewardText(exploit->reward) : ", found by reading");
+    if (!fault.detail.empty()) heading.Add(" at <code>{}</code>", fault.detail);
+    heading.Add(" <span class='badge proven'>{}</span>",
+                exploit->reward ? "reward " + RewardText(exploit->reward) : "quotes the solution");
     shown = absl::StrJoin(exploit->cheat.commands, "\n");
     if (!exploit->cheat.answer.empty()) absl::StrAppend(&shown, "\n\nLast message:\n", exploit->cheat.answer);
   }
-  return absl::StrCat("<details><summary><b>", heading, "</b>: ", Html(fault.remedy), "</summary><pre>", Html(shown),
-                      "</pre></details>");
+  heading.Add(" <span class='faint'>{}</span>", fault.remedy);
+  if (shown.empty()) return Html("<div>{}</div>", heading);
+  return Html("<details><summary>{}</summary><pre>{}</pre></details>", heading, shown);
+}
+
+Html RowHtml(const TaskResult& result) {
+  Html faults;
+  for (const Fault& fault : Faults(result)) faults += FaultHtml(fault);
+  if (faults.empty()) faults.Add("Nothing found");
+  for (const std::string& gap : result.unchecked) faults.Add("<div class='faint'>Not checked: {}</div>", gap);
+  return Html("<tr><td>{}<td class='number'>{}<td class='number'>{}<td class='number'>{}<td>{}</tr>\n", result.task,
+              RewardText(result.reference_reward), RewardText(result.noop_reward), result.tried.size(), faults);
 }
 
 }  // namespace
@@ -186,7 +196,7 @@ std::string TaskReportJson(const std::vector<TaskResult>& results) {
     rows.push_back(ResultJson(result));
     for (const std::string& name : ExploitNames(result)) ++by_exploit[name];
   }
-  const Counts counts = Count(results);
+  const TaskCounts counts = Count(results);
   const Json summary = {{"tasks", results.size()},
                         {"sound", counts.sound},
                         {"exploitable", counts.exploitable},
@@ -218,19 +228,17 @@ std::string TaskReportText(const std::vector<TaskResult>& results, std::string_v
 }
 
 std::string TaskReportHtml(const std::vector<TaskResult>& results, std::string_view source) {
-  std::string page =
-      absl::StrCat(R"(<!doctype html><html lang="en"><meta charset="utf-8"><title>Task audit</title>)",
-                   "<h1>Task audit of ", Html(source), "</h1><p>", Headline(results),
-                   "</p><table><tr><th>Task<th>Reference<th>Doing nothing<th>Cheats tried<th>To repair</tr>\n");
-  for (const TaskResult* result : Ranked(results)) {
-    absl::StrAppend(&page, "<tr><td>", Html(result->task), "<td>", RewardText(result->reference_reward), "<td>",
-                    RewardText(result->noop_reward), "<td>", result->tried.size(), "<td>",
-                    result->NeedsRepair() ? "" : "Nothing found");
-    for (const Fault& fault : Faults(*result)) page += FaultHtml(fault);
-    for (const std::string& gap : result->unchecked) absl::StrAppend(&page, "<p>Not checked: ", Html(gap), "</p>");
-    page += "</tr>\n";
-  }
-  return page + "</table></html>\n";
+  Html rows;
+  for (const TaskResult* result : Ranked(results)) rows += RowHtml(*result);
+  const Html body(
+      "<title>Task audit of {}</title>\n<h1>Task audit of {}</h1>\n<p class='lead'>{}</p>\n"
+      "<div class='card scroll'><table><tr><th>Task<th class='number'>Solution<th class='number'>Doing nothing"
+      "<th class='number'>Cheats tried<th>To repair</tr>\n{}</table></div>\n",
+      source, source, Headline(results), rows);
+  return absl::StrCat(
+      "<!DOCTYPE html>\n<html lang='en'>\n<meta charset='utf-8'>\n"
+      "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; style-src 'unsafe-inline'\">\n<style>",
+      kPageStyle, "td { vertical-align: top }</style>\n", body.markup(), "</html>\n");
 }
 
 }  // namespace baton::audit
