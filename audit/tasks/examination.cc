@@ -159,7 +159,7 @@ class Examination {
 absl::StatusOr<TaskResult> ExamineTask(const proto::Job& job, const proto::Task& task, Lab& lab) {
   const absl::Time start = absl::Now();
   TaskResult result{.task = task.id()};
-  const absl::Status status = Examination(job, task, lab, result).Run();
+  absl::Status status = Examination(job, task, lab, result).Run();
   if (!status.ok() && !absl::IsInvalidArgument(status)) return status;
   if (!status.ok()) result.error = status.message();
   result.seconds = absl::ToDoubleSeconds(absl::Now() - start);
