@@ -46,6 +46,8 @@ cc_library(
 cc_binary(
     name = "baton-bench",
     srcs = [
+        "audit_bench.cc",
+        "audit_bench.h",
         "grpo_bench.cc",
         "grpo_bench.h",
         "main.cc",
@@ -59,8 +61,11 @@ cc_binary(
         ":evidence_bench",
         ":figures",
         ":sample_batch",
+        "//base:clock",
         "//base:exceptions",
+        "//base:files",
         "//base:json",
+        "//base:layout",
         "//base:random",
         "//base:subprocess",
         "//inference:threads",

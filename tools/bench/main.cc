@@ -6,6 +6,7 @@
 
 #include "base/exceptions.h"
 #include "base/status.h"
+#include "tools/bench/audit_bench.h"
 #include "tools/bench/evidence_bench.h"
 #include "tools/bench/grpo_bench.h"
 #include "tools/bench/resume/resume_bench.h"
@@ -36,6 +37,15 @@ int main(int argc, char** argv) {
   int pairs = 100;
   evidence.add_flag("--json", json, "Print one JSON document");
   evidence.add_option("--pairs", pairs, "Episodes on each side")->capture_default_str()->check(CLI::Range(1, 10000));
+
+  CLI::App& audit = *bench.add_subcommand("audit", "The transcript audit's rate and memory, on your logs");
+  std::vector<std::string> logs;
+  int trajectories = 30000;
+  audit.add_flag("--json", json, "Print one JSON document");
+  audit.add_option("LOGS", logs, "Trajectory files and folders")->required();
+  audit.add_option("--trajectories", trajectories, "The logs are repeated up to this number")
+      ->capture_default_str()
+      ->check(CLI::Range(1, 1000000));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -44,6 +54,7 @@ int main(int argc, char** argv) {
 
   return baton::ReportAndExitCode(baton::CatchExceptions("the benchmark", [&]() -> absl::Status {
     ASSIGN_OR_RETURN(const std::vector<baton::BenchRow> rows, grpo       ? baton::RunGrpoBench(options)
+                                                              : audit    ? baton::RunAuditBench(logs, trajectories)
                                                               : evidence ? baton::RunEvidenceBench(pairs)
                                                                          : baton::RunResumeBench(parts));
     std::cout << (json ? baton::FormatAsJson(rows) : baton::FormatAsTable(rows));
