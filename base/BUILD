@@ -214,3 +214,8 @@ cc_library(
     ],
     deps = ["@deps//:absl"],
 )
+
+cc_library(
+    name = "host_name",
+    hdrs = ["host_name.h"],
+)

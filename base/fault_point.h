@@ -1,4 +1,4 @@
-// Named instants at which a test can have a process killed. docs/development.md lists them.
+// Named instants at which a test can have a process killed. tests/jobs/chaos.py lists them.
 #pragma once
 
 namespace baton {

@@ -31,7 +31,7 @@ std::string ScriptFor(const Action& action) {
     case Action::Kind::kInsert:
       return absl::StrCat(load, "{ printf %s \"$text\" | head -n ", action.line, "; ",
                           Printed(action.text.ends_with('\n') ? action.text : action.text + "\n"),
-                          "; printf %s \"$text\" | tail -n +", action.line + 1, "; } > ", path, ")");
+                          "; printf %s \"$text\" | tail -n +", int64_t{action.line} + 1, "; } > ", path, ")");
     case Action::Kind::kDelete:
       return absl::StrCat("rm -f -- ", path);
     case Action::Kind::kRead:

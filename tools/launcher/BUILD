@@ -56,6 +56,7 @@ cc_library(
     hdrs = ["run_lock.h"],
     deps = [
         "//base:files",
+        "//base:host_name",
         "//base:json",
         "//base:status",
         "//base:unique_fd",

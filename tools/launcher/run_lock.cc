@@ -1,7 +1,6 @@
 #include "tools/launcher/run_lock.h"
 
 #include <fcntl.h>
-#include <sys/utsname.h>
 
 #include <cerrno>
 
@@ -48,12 +47,6 @@ absl::Status RunLock::Publish(const std::vector<JobProcess>& processes) const {
   Json entries = Json::array();
   for (const JobProcess& process : processes) entries.push_back(ToJson(process));
   return WriteFileAtomically(folder_.processes(), DumpJson(entries));
-}
-
-std::string HostName() {
-  utsname names{};
-  ::uname(&names);
-  return names.nodename;
 }
 
 }  // namespace baton

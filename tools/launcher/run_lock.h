@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/host_name.h"
 #include "base/json.h"
 #include "base/unique_fd.h"
 #include "rollout/record/run_folder.h"
@@ -42,7 +43,5 @@ class RunLock {
   RunFolder folder_;
   UniqueFd fd_;
 };
-
-std::string HostName();
 
 }  // namespace baton

@@ -33,6 +33,7 @@ cc_library(
         ":preemption",
         "//base:exceptions",
         "//base:fault_point",
+        "//base:host_name",
         "//base:rpc",
         "//base:status",
         "//inference:inference_role",

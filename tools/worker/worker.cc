@@ -4,12 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <climits>
 #include <utility>
 
 #include "base/exceptions.h"
 #include "base/fault_point.h"
+#include "base/host_name.h"
 #include "base/rpc.h"
 #include "base/status.h"
 #include "inference/threads.h"
@@ -17,14 +16,6 @@
 #include "model/trained_weights.h"
 
 namespace baton {
-namespace {
-
-std::string HostName() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  return ::gethostname(name.data(), HOST_NAME_MAX) == 0 ? name.data() : "unknown";
-}
-
-}  // namespace
 
 Worker::Worker(WorkerOptions options)
     : options_(std::move(options)),

@@ -117,9 +117,8 @@ def assertion(place: str, name: str, method: Callable[..., Any]) -> Callable[...
 
 def watched(name: str, function: Any) -> Any:
     """`function`, which a test is about to call. Anything but the code under test comes back as it is."""
-    if not callable(function) or not is_submitted(
-        file_of(function.__init__ if isinstance(function, type) else function)
-    ):
+    code = vars(function).get("__init__") if isinstance(function, type) else function
+    if not callable(function) or not is_submitted(file_of(code)):
         return function
 
     def call(*arguments: Any, **keywords: Any) -> Any:
