@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 
 #include "sandbox/guest/files.h"
 
@@ -16,7 +15,7 @@ namespace {
 template <typename Address>
 Address AddressAs(std::string_view bytes) {
   Address address{};
-  std::memcpy(&address, bytes.data(), std::min(sizeof address, bytes.size()));
+  bytes.copy(reinterpret_cast<char*>(&address), sizeof address);
   return address;
 }
 
