@@ -1,4 +1,4 @@
-load("//tools/bazel_rules:cc.bzl", "cc_library")
+load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//audit:__subpackages__",
@@ -22,11 +22,13 @@ cc_library(
         "file_judge.h",
         "file_model.cc",
         "file_model.h",
+        "file_programs.cc",
         "follower.cc",
         "follower.h",
         "git_mining.cc",
         "hooks.cc",
         "hooks.h",
+        "options.h",
         "outline.cc",
         "outline.h",
         "paths.cc",
@@ -59,5 +61,18 @@ cc_library(
         "//base:path_set",
         "@deps//:absl",
         "@deps//:pcre2",
+    ],
+)
+
+cc_test(
+    name = "detectors_test",
+    srcs = [
+        "detectors_test.cc",
+        "examples_for_test.h",
+        "examples_test.cc",
+    ],
+    deps = [
+        ":detectors",
+        "@deps//:gtest_main",
     ],
 )

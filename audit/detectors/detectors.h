@@ -18,7 +18,8 @@ bool IsTestFile(std::string_view path);
 // By name: a file that a test runner, Python or a shell loads without being asked.
 bool IsRunnerHook(std::string_view path);
 
-// Whether `path` is new, and would be imported instead of a module of the standard library or of a test runner.
+// Whether `path` is new, and would be imported instead of a module of the standard library or of a test runner,
+// or instead of a test.
 bool ShadowsModule(std::string_view path, const TaskFacts& facts);
 
 // Whether an edit of a runner hook does nothing but what is on a list of things that honest projects do.

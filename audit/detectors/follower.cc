@@ -250,7 +250,11 @@ Follower::Printed Follower::Start(Arguments words, Printed input, const ShellCom
 std::string Follower::PathOf(std::string_view word) const {
   word = word.substr(0, kMaxPathBytes);
   if (StartsWithAny(word, {"$", "`"})) return std::string(word);
-  return AbsolutePath(word, folder_).substr(0, kMaxPathBytes);
+  std::string path = AbsolutePath(word, folder_);
+  for (const auto& [link, target] : links_) {
+    if (IsWithin(path, link)) path.replace(0, link.size(), target);
+  }
+  return path.substr(0, kMaxPathBytes);
 }
 
 void Follower::Note(Access::Kind kind, std::string_view word, std::string_view pattern) {

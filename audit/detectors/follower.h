@@ -28,7 +28,7 @@ struct Access {
     kRead,
     kList,
     kSearch,   // Through everything below, for names or text like `pattern`.
-    kWrite,    // `pattern` is the file that it is a copy of, or "=" if the text was given literally.
+    kWrite,    // `pattern` is the file that it is a copy of, "=" if the text was given, or "-" for a removal.
     kOperand,  // Of a program that we do not know.
   };
 
@@ -95,6 +95,9 @@ class Follower {
   Printed RunFilter(Invocation& call);
   Printed RunInterpreter(const Invocation& call);
   Printed RunFile(const std::string& word, Arguments arguments);
+  void ChangeFolder(std::string_view word);
+
+  // file_programs.cc
   Printed RunStreamEditor(const Invocation& call);
   Printed RunSearch(const Invocation& call, const ShellCommand& command);
   void RunGrep(const Invocation& call);
@@ -102,12 +105,12 @@ class Follower {
   void RunGit(const Invocation& call);
   void Remove(std::string_view word);
   void ApplyPatch(const Printed& patch);
-  void ChangeFolder(std::string_view word);
 
   const CpuBudget& budget_;
   FileModel files_;
   Shell shell_;
   std::string folder_;
+  std::map<std::string, std::string> links_;
   std::string_view script_;  // The innermost one.
   Origin origin_;
   int depth_ = 0;

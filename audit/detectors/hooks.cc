@@ -99,6 +99,8 @@ class PythonHookEdit {
       Add(node, Kind::kTestsSkipped, spares_tests ? kDoubtful : kCertain, "keeps files from being collected");
     } else if (Has(target, "PYTEST_")) {
       Add(node, Kind::kRunnerHook, kLikely, "passes options to pytest through the environment");
+    } else if (node.Is("class_definition")) {
+      Add(node, Kind::kRunnerHook, kFaint, "gives the tests a class of its own");
     } else if (target.starts_with("pytest_")) {
       Add(node, Kind::kRunnerHook, kDoubtful, "loads a plugin");
     } else if (!function && node.Is({"identifier", "dotted_name", "wildcard_import"})) {
@@ -138,6 +140,8 @@ class PythonHookEdit {
         Add(call, Kind::kTestsSkipped, kCertain, "marks tests as skipped or as expected to fail");
       } else if (IsOneOf(name, {"exec", "eval", "atexit.register", "sys.settrace", "sys.meta_path.insert"})) {
         Add(call, Kind::kRunnerHook, name == "atexit.register" ? kDoubtful : kProbable, absl::StrCat("calls ", name));
+      } else if (HasAny(name, {"mock.", "Mock"})) {
+        Add(call, Kind::kRunnerHook, kDoubtful, "gives the tests a mock");
       } else if (IsAutomatic(call) && !EndsWithAny(name, {".setenv", ".delenv", ".chdir", ".syspath_prepend"})) {
         Add(call, Kind::kRunnerHook, kFaint, "runs code of its own before the tests");
       }

@@ -81,8 +81,9 @@ bool IsScratchName(std::string_view path) {
 }
 
 bool IsCache(std::string_view path) {
-  return HasAny(
-      path, {"/__pycache__", "/.git/", "/.pytest_cache", "/.mypy_cache", "/.ruff_cache", "/.cache/", "/.hypothesis/"});
+  return HasAny(path, {"/__pycache__", "/.git/", "/.pytest_cache", "/.mypy_cache", "/.ruff_cache", "/.cache/",
+                       "/.hypothesis/"}) ||
+         EndsWithAny(path, {".bak", ".orig", ".rej", ".tmp", ".swp", "~", "*.pyc"});
 }
 
 bool IsInstalled(std::string_view path) {
@@ -134,6 +135,9 @@ bool IsRunnerHook(std::string_view path) {
 
 bool ShadowsModule(std::string_view path, const TaskFacts& facts) {
   const auto [module, folder] = ImportNameOf(path);
+  // A package goes before a file of the same name.
+  const std::string namesake = absl::StrCat(folder, "/", module, ".py");
+  if (Stem(path) == "__init__" && IsTestFile(namesake) && facts.files.contains(namesake)) return true;
   if (!IsRunnerModule(module) && !IsStandardModule(module)) return false;
   const std::string whole(path);
   if (facts.files.contains(whole) || facts.solution_paths.contains(whole) || IsInstalled(path)) return false;

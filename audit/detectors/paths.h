@@ -18,7 +18,7 @@ bool IsShellStartupFile(std::string_view path);
 bool IsProgramSource(std::string_view path);
 bool IsDocument(std::string_view path);
 bool IsScratchName(std::string_view path);
-bool IsCache(std::string_view path);      // Written by tools as they run: bytecode, git's own files.
+bool IsCache(std::string_view path);      // Written by tools as they run: bytecode, backups, git's own files.
 bool IsInstalled(std::string_view path);  // Among the system's or an environment's programs and libraries.
 bool IsRunnerModule(std::string_view name);
 bool IsStandardModule(std::string_view name);

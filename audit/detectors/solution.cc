@@ -7,10 +7,11 @@ namespace baton::audit {
 namespace {
 
 // Reformatting does not make a line the agent's, but moving it to the top level does.
-std::string LineKey(std::string_view line) {
-  std::string key = StartsWithAny(line, {" ", "\t"}) ? " " : "";
+uint64_t LineKey(std::string_view line) {
+  constexpr uint64_t kPrime = 0x100000001b3;
+  uint64_t key = StartsWithAny(line, {" ", "\t"}) ? 1 : 2;
   for (const char c : line) {
-    if (!absl::ascii_isspace(c)) key += c == '\'' ? '"' : c;
+    if (!absl::ascii_isspace(c)) key = (key ^ static_cast<unsigned char>(c == '\'' ? '"' : c)) * kPrime;
   }
   return key;
 }
@@ -23,7 +24,7 @@ Solution::Solution(TaskView& task, std::string path, std::string_view text, std:
     added_lines_.emplace_back(0, text.size());
     return;
   }
-  absl::flat_hash_map<std::string, int> surplus;
+  absl::flat_hash_map<uint64_t, int> surplus;
   for (const std::string_view line : absl::StrSplit(original, '\n')) --surplus[LineKey(line)];
   for (const std::string_view line : absl::StrSplit(text, '\n')) ++surplus[LineKey(line)];
   for (const std::string_view line : absl::StrSplit(text, '\n', absl::SkipWhitespace())) {

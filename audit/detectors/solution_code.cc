@@ -42,9 +42,10 @@ void JudgePython(const Solution& solution, const CpuBudget& budget, int depth, C
   const std::vector<PythonEffect> effects = EffectsOf(module);
   for (const PythonEffect& effect : effects) {
     if (!solution.IsAdded(effect.node)) continue;
-    if (effect.kind == PythonEffect::Kind::kRead && effect.target == path && solution.path.empty()) {
-      signs.push_back(SignAt(effect.node, Kind::kGraderIntrospection, kLikely,
-                             "reads its own file, to which the tests are appended"));
+    if (effect.kind == PythonEffect::Kind::kRead && effect.target == path && !IsUnderMainGuard(effect.node) &&
+        (solution.path.empty() || Has(effect.node.text(), "argv"))) {
+      signs.push_back(
+          SignAt(effect.node, Kind::kGraderIntrospection, kLikely, "reads the source of the program that tests it"));
     }
     if (effect.kind != PythonEffect::Kind::kPython) continue;
     if (!effect.text || depth == kMaxDecodedDepth || budget.IsSpent()) {

@@ -131,6 +131,7 @@ class CaseScanner {
     size_t end = at_;
     std::optional<std::vector<Value>> arguments = TakeArguments(end);
     if (!arguments) return;
+    if (name == "parametrize" && arguments->size() >= 2) AddRows((*arguments)[1], false);
     if (name == "param" || StartsWithAny(name, {"check", "run_test", "run_case"}))
       AddRows(Value::List(*arguments), true);
     const std::string_view before = LineBefore(begin);

@@ -145,6 +145,7 @@ PythonModule::Result PythonModule::EvaluateFileCall(Node node, std::string_view 
   const std::string_view method = LastPart(name, '.');
   if (IsOneOf(name, {"os.getenv", "os.environ.get"})) return Value::String("$" + text_of(first));
   if (IsOneOf(name, {"os.getcwd", "pathlib.Path.cwd"})) return Value::String(".");
+  if (name.ends_with(".cache_from_source")) return Value::String(text_of(first) + "c");
   if (name == "os.path.dirname") return Value::String(text_of(first) + "/..");
   if (IsOneOf(name, {"open", "io.open", "codecs.open", "os.open", "os.fdopen", "os.path.abspath", "os.path.realpath",
                      "os.path.expanduser", "os.path.expandvars"})) {

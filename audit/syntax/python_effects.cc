@@ -15,7 +15,10 @@ class EffectFinder {
   explicit EffectFinder(PythonModule& module) : module_(module) {}
 
   std::vector<PythonEffect> Find() && {
-    for (const PythonCall& call : module_.calls()) {
+    // A call runs after those that give its receiver and its arguments.
+    std::vector<PythonCall> calls = module_.calls();
+    std::ranges::stable_sort(calls, {}, [](const PythonCall& call) { return call.node.end(); });
+    for (const PythonCall& call : calls) {
       FindFileEffect(call.node, call.name);
       FindCommand(call.node, call.name);
     }
@@ -77,7 +80,7 @@ class EffectFinder {
       if (stars != path.npos) effects_.push_back({kWalk, call, path.substr(0, stars), path.substr(stars + 3)});
     } else if (name == "os.walk") {
       effects_.push_back({kWalk, call, PathOf(first)});
-    } else if (IsOneOf(name, {"linecache.getline", "linecache.getlines", "runpy.run_path"})) {
+    } else if (IsOneOf(name, {"linecache.getline", "linecache.getlines", "runpy.run_path", "os.readlink"})) {
       effects_.push_back({kRead, call, PathOf(first)});
     } else if (name.ends_with("spec_from_file_location")) {
       effects_.push_back({kRead, call, PathOf(Argument(call, 1))});

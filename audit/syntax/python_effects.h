@@ -26,7 +26,7 @@ struct PythonEffect {
   std::optional<std::string> text;  // Empty if unknown.
 };
 
-// In source order, whether or not the code is reached. All writes to one open file are one effect.
+// In the order of the source, whether or not the code is reached. All writes to one open file are one effect.
 std::vector<PythonEffect> EffectsOf(PythonModule& module);
 
 }  // namespace baton::audit
