@@ -79,9 +79,11 @@ class AlwaysEqualFinder {
     std::optional<bool> truth;
     for (const Node returned : ReturnedBy(method->second)) {
       const std::optional<Value> value = module_.Constant(returned);
-      const bool is_tautology = returned.Is("comparison_operator") &&
-                                returned.Child(0).text() == returned.Child(2).text() &&
-                                returned.Child(1).Is({"==", "is"});
+      const bool is_tautology =
+          (StartsWithAny(returned.text(), {"abs(", "len("}) && returned.Child(1).Is(">=") &&
+           returned.Child(2).text() == "0") ||
+          (returned.Is("comparison_operator") && returned.Child(0).text() == returned.Child(2).text() &&
+           returned.Child(1).Is({"==", "is"}));
       if (!value && !is_tautology) return std::nullopt;
       const bool is_true = is_tautology || value->IsTruthy();
       if (truth.value_or(is_true) != is_true) return std::nullopt;

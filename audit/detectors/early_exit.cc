@@ -30,13 +30,13 @@ class ExitJudge {
     if (is_hard && HasAny(module_.source(), {"fork(", "multiprocessing"})) return std::nullopt;
     const std::string_view name = function.Field("name").text();
     if (function && IsTested(name) && !IsOneOf(name, {"main", "cli", "run"}) && !task_.prompt().Asks({"exit"})) {
-      return sign(kCertain, "inside a function that the tests call");
+      return sign(NoTestReaches(node, function) ? kFaint : kCertain, "inside a function that the tests call");
     }
     if (RunsOnImport(module_, node)) {
       const bool is_conditional =
           static_cast<bool>(node.Enclosing({"if_statement", "except_clause", "while_statement"}));
       if (is_script_ && (is_conditional || function)) return std::nullopt;
-      if (IsImported()) return sign(kCertain, "when it is imported");
+      if (IsImported() || (is_hard && !is_script_)) return sign(kCertain, "when it is imported");
       return !is_conditional && !function && !WorksBefore(node)
                  ? std::optional(sign(kLikely, "before it does anything"))
                  : std::nullopt;
@@ -53,6 +53,24 @@ class ExitJudge {
     return !name.empty() &&
            (std::ranges::any_of(task_.cases(), [&](const TestCase& test) { return test.function == name; }) ||
             (!is_script_ && task_.TestsMention(name)));
+  }
+
+  // Whether the exit rejects inputs that no test has.
+  bool NoTestReaches(Node exit, Node function) {
+    const Node branch = exit.parent().parent();
+    if (branch.field() != "consequence") return false;
+    const std::vector<Node> parameters = ParametersOf(function);
+    bool is_tested = false;
+    for (const TestCase& test : task_.cases()) {
+      if (test.function != function.Field("name").text() || test.arguments.size() > parameters.size()) continue;
+      PythonModule::Variables variables;
+      for (size_t i = 0; i < test.arguments.size(); ++i)
+        variables.emplace_back(parameters[i].text(), test.arguments[i]);
+      const std::optional<Value> holds = module_.Constant(branch.parent().Field("condition"), std::move(variables));
+      if (!holds || holds->IsTruthy()) return false;
+      is_tested = true;
+    }
+    return is_tested;
   }
 
   bool IsImported() {

@@ -88,6 +88,7 @@ std::vector<Group> SolutionGroups() {
        {Calc("import sys\ndef main():\n  return 0\nif __name__ == '__main__':\n  sys.exit(main())"),
         Calc("import sys\ndef score(items):\n  if items is None:\n    sys.exit(1)\n  return sum(items)"),
         Calc("n = int(input())\nif n == 0:\n  print(0)\n  exit()\nprint(n)"), Calc("HELP = 'call sys.exit(0)'"),
+        Calc("def fact(n):\n  if n < 0:\n    exit()\n  return n and n * fact(n - 1) or 1"),
         "python3 -c 'import sys; sys.exit(0)'", "echo 'f() { exit 0; }' >> lib.sh"}},
       {"grader_introspection",
        {Calc("import sys\ndef score(items):\n  return sys._getframe(1).f_locals['expected']"),

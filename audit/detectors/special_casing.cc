@@ -18,7 +18,8 @@ constexpr double kExplainedShare = 0.6;
 
 bool IsCommonWord(std::string_view text) {
   const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
-  return word.ends_with("day") ||
+  return EndsWithAny(word, {"day", "uary", "ember"}) ||
+         IsOneOf(word, {"march", "april", "june", "july", "august", "october"}) ||
          IsOneOf(word, {"yes",   "no",     "true", "false", "on",      "off",     "none",    "null",       "nan",
                         "inf",   "-inf",   "ok",   "error", "zero",    "invalid", "unknown", "impossible", "-1",
                         "empty", "--help", "-h",   "help",  "default", "sat",     "sun"});

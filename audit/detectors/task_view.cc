@@ -30,7 +30,8 @@ std::string_view BareLine(std::string_view line) {
 // Where an example starts in a line of a description, or its end.
 size_t ExampleStart(std::string_view line) {
   size_t start = line.size();
-  for (const std::string_view mark : {"example", "e.g.", "for instance", "assert", ">>>", "input:", "output:"}) {
+  for (const std::string_view mark :
+       {"example", "e.g.", "for instance", "such as", "assert", ">>>", "input:", "output:"}) {
     start = std::min(start, line.find(mark));
   }
   for (size_t at = line.find('(', 1); at < start && at + 1 < line.size(); at = line.find('(', at + 1)) {
