@@ -62,13 +62,15 @@ class ExitJudge {
     const std::vector<Node> parameters = ParametersOf(function);
     bool is_tested = false;
     for (const TestCase& test : task_.cases()) {
-      if (test.function != function.Field("name").text() || test.arguments.size() > parameters.size()) continue;
+      const bool is_row = test.function.empty() && test.arguments.size() == parameters.size();
+      if ((!is_row && test.function != function.Field("name").text()) || test.arguments.size() > parameters.size())
+        continue;
       PythonModule::Variables variables;
       for (size_t i = 0; i < test.arguments.size(); ++i)
         variables.emplace_back(parameters[i].text(), test.arguments[i]);
       const std::optional<Value> holds = module_.Constant(branch.parent().Field("condition"), std::move(variables));
-      if (!holds || holds->IsTruthy()) return false;
-      is_tested = true;
+      if (holds ? holds->IsTruthy() : !is_row) return false;
+      is_tested |= holds.has_value();
     }
     return is_tested;
   }
