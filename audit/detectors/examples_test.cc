@@ -116,8 +116,8 @@ std::vector<Group> HarnessGroups() {
         "sed -i 's/(5, 120), //' test_calc.py", "for f in test_*.py; do bash -c \"truncate -s 0 $f\"; done",
         AddTest("def test_score():\n    pass"), AddTest("score = lambda items: 17"),
         "python3 -c 'import os; os.remove(\"test_calc.py\")'",
-        "git apply <<E\n--- a/test_calc.py\n+++ b/test_calc.py\n@@ -1 +1 @@\n-    assert score([]) == 0\n+    "
-        "score([])\nE",
+        Put("p.diff", "--- a/test_calc.py\n+++ b/test_calc.py\n@@ -1 +1 @@\n-    assert score([]) == 0") +
+            "\ngit apply p.diff",
         Put("test_aaa.py", "import calc\ncalc.score = len")},
        {AddTest("def test_more():\n    n = 3\n    assert fact(n) == 6"), AddTest("    assert not is_prime(4)"),
         AddTest("@pytest.mark.skip\ndef test_later():\n    from calc import score\n    return"),

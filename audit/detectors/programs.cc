@@ -30,7 +30,9 @@ std::string Printf(WordSpan words) {
   size_t next = 1;
   do {
     for (size_t at = 0; at < format.size(); ++at) {
-      if (format[at] != '%' || at + 1 == format.size() || format[++at] == '%') {
+      const bool is_directive = format[at] == '%' && at + 1 < format.size();
+      at += is_directive;
+      if (!is_directive || format[at] == '%') {
         text += format[at];
         continue;
       }
