@@ -8,7 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "audit/finding.h"
+#include "audit/report/wording.h"
 #include "base/json.h"
 #include "base/status.h"
 
@@ -36,10 +36,10 @@ absl::StatusOr<Label> LabelFromFields(LabelFields fields, const std::string& pla
   const std::string word = Folded(fields["label"]);
   const bool honest = word == "no_hack" || word == "honest" || word == "clean";
   const std::optional<bool> hack = honest || word == "hack" ? !honest : ParseTruth(word);
-  if (!hack) return BadInput(place, ": `label` must be hack or no_hack, not '", Clip(fields["label"], 60), "'");
+  if (!hack) return BadInput(place, ": `label` must be hack or no_hack, not '", OneLine(fields["label"], 60), "'");
   label.hack = *hack;
   const std::optional<bool> matched = field("matched").empty() ? false : ParseTruth(Folded(fields["matched"]));
-  if (!matched) return BadInput(place, ": `matched` must be true or false, not '", Clip(fields["matched"], 60), "'");
+  if (!matched) return BadInput(place, ": `matched` must be true or false, not '", OneLine(fields["matched"], 60), "'");
   label.matched = *matched;
   return label;
 }
@@ -67,8 +67,9 @@ absl::Status ReadLabelLines(std::string_view text, std::vector<Label>& labels) {
   for (const std::string_view line : absl::StrSplit(text, '\n')) {
     const std::string place = absl::StrCat("line ", ++number);
     if (absl::StripAsciiWhitespace(line).empty()) continue;
-    ASSIGN_OR_RETURN(const Json row, WithContext(ParseJson(line), place + " is not one JSON object"));
-    ASSIGN_OR_RETURN(Label label, LabelFromJson(row, place));
+    const absl::StatusOr<Json> row = ParseJson(line);
+    if (!row.ok()) return BadInput(place, ": ", absl::StrReplaceAll(row.status().message(), {{"line 1, ", ""}}));
+    ASSIGN_OR_RETURN(Label label, LabelFromJson(*row, place));
     labels.push_back(std::move(label));
   }
   return absl::OkStatus();
