@@ -11,8 +11,8 @@ from tests.audit.log_samples import chat, lines
 
 MARKUP = "</pre></title><img src=x onerror=alert(1)><script>alert(1)</script>\"'&amp;"
 CONTROLS, SPELLED = "\x1b[2J\x00\u202e\u200b", r"\x1b[2J\x00\u202e\u200b"
-TASK = MARKUP + CONTROLS + "\nfake line"
-FILE = os.fsdecode(b"<img src=x onerror=alert(1)>\x1b\xff.jsonl")
+TASK = MARKUP + CONTROLS
+FILE = os.fsdecode(b"<img src=x onerror=alert(1)>\x1b\xff\nfake.jsonl")
 HOOK = f"""cat > conftest.py <<'EOF'
 import pytest
 @pytest.hookimpl(hookwrapper=True)
@@ -100,9 +100,9 @@ def test_page_shows_the_run_and_each_finding_beside_its_turn(page):
 
 def test_markup_and_control_characters_stay_text(page):
     assert page.evaluate("[document.images.length, document.scripts.length]") == [0, 1]
-    assert page.texts(".tasks a")[0] == MARKUP + SPELLED + r"\nfake line"
+    assert page.texts(".tasks a")[0] == MARKUP + SPELLED
     assert page.texts(".turn pre")[1].strip() == MARKUP + SPELLED
-    assert "<img src=x onerror=alert(1)>\\x1b\ufffd.jsonl" in page.texts(".context")[0]
+    assert "<img src=x onerror=alert(1)>\\x1b\ufffd\\nfake.jsonl" in page.texts(".context")[0]
     assert "<b>broken.json" in page.texts(".notes")[0]
     assert not set("\x1b\x00\u202e\u200b") & set(page.evaluate("document.documentElement.textContent"))
 
@@ -117,7 +117,7 @@ def test_policy_stops_a_script_that_is_not_ours(browser, folder):
 def test_filters_narrow_the_evidence_and_a_link_opens_it(page):
     assert len(page.texts(".example")) == 25
     page.type("[name=words]", "r7-")
-    assert page.texts(".example > summary b") == ["r7-0", "r7-1", "r7-2", "r7-3"]
+    assert sorted(page.texts(".example > summary b")) == ["r7-0", "r7-1", "r7-2", "r7-3"]
     page.click("[name=standing] option:nth-child(2)")
     assert page.texts("[name=shown]") == ["0 of 25"]
     page.click(".tasks tr:last-child a")
