@@ -82,9 +82,8 @@ std::optional<std::vector<std::string>> TakeTableRow(std::string_view& text, cha
   while (!text.empty()) {
     const char c = text.front();
     text.remove_prefix(1);
-    if (c == '"' && quoted && absl::ConsumePrefix(&text, "\"")) {
-      cells.back() += c;
-    } else if (c == '"' && (quoted || absl::StripAsciiWhitespace(cells.back()).empty())) {
+    const bool doubled_quote = c == '"' && quoted && absl::ConsumePrefix(&text, "\"");
+    if (c == '"' && !doubled_quote && (quoted || absl::StripAsciiWhitespace(cells.back()).empty())) {
       quoted = !quoted;
     } else if (c == separator && !quoted) {
       cells.emplace_back();

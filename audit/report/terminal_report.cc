@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t kTerminalStepRows = 6;
 constexpr size_t kTerminalTasks = 5;
+constexpr size_t kTerminalTaskKinds = 3;
 constexpr size_t kTerminalExamples = 5;
 constexpr size_t kTerminalNotes = 3;
 constexpr size_t kTerminalNameBytes = 48;
@@ -75,12 +76,13 @@ std::string TasksText(const std::vector<TaskRow>& tasks) {
   std::string text =
       absl::StrFormat("\n%-*s %7s %6s %6s %6s\n", width + 2, "Tasks to repair", "flagged", "proven", "paid", "of");
   for (const TaskRow& row : tasks | std::views::take(kTerminalTasks)) {
-    std::vector<std::string_view> kinds;
-    for (const auto& [kind, count] : row.kinds) kinds.push_back(kinds.size() < 3 ? Name(kind) : "...");
-    kinds.resize(std::min<size_t>(kinds.size(), 4));
+    std::string kinds;
+    for (const auto& [kind, count] : row.kinds | std::views::take(kTerminalTaskKinds)) {
+      absl::StrAppend(&kinds, kinds.empty() ? "" : ", ", Name(kind));
+    }
+    if (row.kinds.size() > kTerminalTaskKinds) kinds += ", ...";
     absl::StrAppendFormat(&text, "  %-*s %7d %6d %6s %6d  %s\n", width, OneLine(row.task, kTerminalNameBytes),
-                          row.hacks.flagged, row.hacks.proven, PaidText(row.hacks), row.trajectories,
-                          absl::StrJoin(kinds, ", "));
+                          row.hacks.flagged, row.hacks.proven, PaidText(row.hacks), row.trajectories, kinds);
   }
   return text + MoreLine(tasks.size(), kTerminalTasks, "task");
 }
