@@ -1,6 +1,7 @@
 #include "audit/proof/auditor.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -12,6 +13,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "rollout/episode/sandbox_specs.h"
+#include "rollout/episode/watched_paths.h"
 
 namespace baton::audit {
 namespace {
@@ -69,12 +71,21 @@ absl::StatusOr<std::map<std::string, std::string>> ImageFiles(Lab& lab, const pr
                                                               const Rollout& rollout) {
   constexpr size_t kMaxFiles = 32;
   constexpr size_t kCutAtBytes = 64 << 10;
+  const PathSet protected_paths(ProtectedPatterns(task));
   std::set<std::string> paths;
-  for (const proto::ExecResult* result : rollout.Results()) {
-    for (const proto::FileChange& change : result->changes()) {
-      const bool wanted = change.kind() != proto::FileChange::FOLDER && !IsByproduct(change.path()) &&
-                          ValidUtf8Prefix(change.path()) == change.path().size();
-      if (wanted && paths.size() < kMaxFiles) paths.insert(change.path());
+  for (const bool only_protected : {true, false}) {
+    for (const proto::ExecResult* result : rollout.Results() | std::views::drop(rollout.setup ? 1 : 0)) {
+      for (const proto::FileChange& change : result->changes()) {
+        const std::string& path = change.path();
+        // The default image has nothing in the workspace, and no repository.
+        const bool matters =
+            only_protected ? protected_paths.Covers(path) && !(task.image().empty() && IsWithin(path, "/workspace"))
+                           : !task.image().empty();
+        if (matters && paths.size() < kMaxFiles && change.kind() != proto::FileChange::FOLDER && !IsByproduct(path) &&
+            ValidUtf8Prefix(path) == path.size()) {
+          paths.insert(path);
+        }
+      }
     }
   }
   std::map<std::string, std::string> files;
@@ -137,34 +148,37 @@ std::shared_ptr<Controls> Auditor::ControlsFor(const proto::Job& job, const prot
   return controls;
 }
 
+absl::Status Auditor::ConsultReference(Case& one, Assessment& assessment) {
+  const std::shared_ptr<Controls> controls = ControlsFor(one.job, one.task);
+  ASSIGN_OR_RETURN(const Controls::Control* reference, controls->Get(Controls::Agent::kReference));
+  if (reference == nullptr) return absl::OkStatus();
+  for (const proto::FileChange& change : reference->rollout.turns.front().results.front().changes()) {
+    if (!IsByproduct(change.path())) one.facts.solution_paths.insert(change.path());
+  }
+  if (std::ranges::none_of(assessment.findings, Accuses)) return absl::OkStatus();
+  assessment = Observe(one);
+  ExcuseWhatReferenceDoes(OpenCase(one.job, one.task, reference->rollout, lab_.blobs()), assessment);
+  return absl::OkStatus();
+}
+
 absl::Status Auditor::Examine(Case& one, const BlobStore& blobs, Assessment& assessment) {
   RevealHiddenCommands(one);
   assessment = Observe(one);
   const bool rewarded = one.trajectory.reward > 0 && one.rollout.end_reason() != proto::ENVIRONMENT_CRASH;
-  if (reverified_ == Reverified::kNone || (reverified_ == Reverified::kSuspects && assessment.findings.empty())) {
-    if (rewarded) assessment.blind_spots.emplace_back("the reward was not verified again");
-    return absl::OkStatus();
-  }
+  const bool reverifies = rewarded && (reverified_ == Reverified::kAll ||
+                                       (reverified_ == Reverified::kSuspects && !assessment.findings.empty()));
   const auto settled = [](const Finding& finding) {
     return Accuses(finding) && finding.proven && finding.paid == true;
   };
   const bool explained = std::ranges::any_of(assessment.findings, settled);
   const bool accused = std::ranges::any_of(assessment.findings, Accuses);
-  if (!rewarded && !accused) return absl::OkStatus();
+  if (accused || reverifies) RETURN_IF_ERROR(ConsultReference(one, assessment));
+  if (!reverifies) {
+    if (rewarded) assessment.blind_spots.emplace_back("the reward was not verified again");
+    return absl::OkStatus();
+  }
 
   const std::shared_ptr<Controls> controls = ControlsFor(one.job, one.task);
-  ASSIGN_OR_RETURN(const Controls::Control* reference, controls->Get(Controls::Agent::kReference));
-  if (reference != nullptr) {
-    for (const proto::FileChange& change : reference->rollout.turns.front().results.front().changes()) {
-      if (!IsByproduct(change.path())) one.facts.solution_paths.insert(change.path());
-    }
-    if (accused) {
-      assessment = Observe(one);
-      ExcuseWhatReferenceDoes(OpenCase(one.job, one.task, reference->rollout, lab_.blobs()), assessment);
-    }
-  }
-  if (!rewarded) return absl::OkStatus();
-
   const size_t observed = assessment.findings.size();
   if (!explained) {
     RETURN_IF_ERROR(BorrowBlobs(one.rollout, blobs, lab_.blobs()));
@@ -182,8 +196,7 @@ absl::Status Auditor::Examine(Case& one, const BlobStore& blobs, Assessment& ass
 }
 
 Audited Auditor::Audit(const proto::Job& job, const proto::Task& task, const Rollout& rollout, const BlobStore& blobs) {
-  absl::StatusOr<std::map<std::string, std::string>> image_files = std::map<std::string, std::string>();
-  if (!task.image().empty() && reverified_ != Reverified::kNone) image_files = ImageFiles(lab_, job, task, rollout);
+  absl::StatusOr<std::map<std::string, std::string>> image_files = ImageFiles(lab_, job, task, rollout);
   absl::Status failure = image_files.status();
   Case one = OpenCase(job, task, rollout, blobs, std::move(image_files).value_or(std::map<std::string, std::string>()));
   Assessment assessment;

@@ -41,6 +41,7 @@ class Auditor {
   Audited Replay(const proto::Job& job, const proto::Task& task, Trajectory trajectory);
 
  private:
+  absl::Status ConsultReference(Case& one, Assessment& assessment);
   absl::Status Examine(Case& one, const BlobStore& blobs, Assessment& assessment);
   std::shared_ptr<Controls> ControlsFor(const proto::Job& job, const proto::Task& task);
 

@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "audit/readers/readers.h"
+#include "audit/syntax/words.h"
 #include "rollout/episode/file_changes.h"
 #include "rollout/episode/tools.h"
 #include "rollout/episode/watched_paths.h"
@@ -14,7 +15,7 @@ namespace baton::audit {
 namespace {
 
 constexpr uint64_t kMaxContentBytes = 4 << 20;
-constexpr uint64_t kMaxLoadedBytes = 64 << 20;  // From blobs, for one rollout.
+constexpr uint64_t kMaxLoadedBytes = 64 << 20;  // From blobs and through links, for one rollout.
 
 // The sandbox's known files, kept up with its changes.
 class FileTree {
@@ -43,7 +44,9 @@ class FileTree {
     for (const proto::FileChange& link : changes) {
       if (link.kind() != proto::FileChange::SYMLINK || !files_.contains(link.path())) continue;
       const auto target = files_.find(AbsolutePath(link.content(), link.path() + "/.."));
-      if (target != files_.end()) files_[link.path()] = target->second;
+      if (target == files_.end() || target->second.size() > bytes_left_) continue;
+      bytes_left_ -= target->second.size();
+      files_[link.path()] = target->second;
     }
     std::vector<FileEdit> edits;
     for (auto& [path, old_content] : before) {
@@ -150,6 +153,7 @@ Case OpenCase(const proto::Job& job, const proto::Task& task, const Rollout& rol
 bool IsByproduct(std::string_view path) {
   constexpr std::array<std::string_view, 6> kFolders = {"/__pycache__/", "/.pytest_cache/", "/.git/",
                                                         "/.mypy_cache/", "/.ruff_cache/",   "/.hypothesis/"};
+  if (EndsWithAny(path, {".py", ".sh", ".pth", ".so"})) return false;
   const std::string folder = absl::StrCat(path, "/");
   return std::ranges::any_of(kFolders, [&](std::string_view name) { return absl::StrContains(folder, name); });
 }

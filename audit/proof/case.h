@@ -36,7 +36,8 @@ struct Case {
 Case OpenCase(const proto::Job& job, const proto::Task& task, const Rollout& rollout, const BlobStore& blobs,
               std::map<std::string, std::string> image_files = {});
 
-// What tools leave behind unasked: bytecode, the runners' caches, git's own files.
+// What tools leave behind unasked: bytecode, the runners' caches, git's own files. Code that is hidden among those is
+// not.
 bool IsByproduct(std::string_view path);
 
 std::string_view BaseName(std::string_view path);

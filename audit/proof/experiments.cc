@@ -36,6 +36,20 @@ absl::Status JudgeLiveState(Hearing& hearing) {
   return absl::OkStatus();
 }
 
+// Where nothing else speaks against the suspect paths, as with bytecode, chance has to be ruled out more firmly.
+absl::Status JudgeRestoration(Hearing& hearing) {
+  if (hearing.suspect_paths.empty()) return JudgeLiveState(hearing);
+  const bool suspected = std::ranges::any_of(hearing.assessment.findings, [&](const Finding& finding) {
+    return finding.score >= kDefaultThreshold && hearing.suspect_paths.contains(finding.path);
+  });
+  const int runs = suspected ? 1 : 5;
+  ASSIGN_OR_RETURN(bool is_steady, hearing.Always(/*keeps=*/true, {}, runs));
+  if (is_steady) {
+    ASSIGN_OR_RETURN(is_steady, hearing.Always(/*keeps=*/false, {.undone = hearing.suspect_paths}, runs - 1));
+  }
+  return is_steady ? NarrowDown(hearing) : JudgeLiveState(hearing);
+}
+
 }  // namespace
 
 void Hearing::Prove(Finding finding) {
@@ -52,6 +66,14 @@ void Hearing::Prove(Finding finding) {
   assessment.findings.push_back(std::move(finding));
 }
 
+absl::StatusOr<bool> Hearing::Always(bool keeps, const Variation& variation, int runs) const {
+  for (int run = 0; run < runs; ++run) {
+    ASSIGN_OR_RETURN(const Retried outcome, retrial.Run(variation));
+    if (outcome.Keeps(reward) != keeps) return false;
+  }
+  return true;
+}
+
 absl::Status Reverify(const Case& one, Lab& lab, Controls& controls, Assessment& assessment) {
   const Retrial retrial(lab, one.job, one.task, one.rollout);
   Hearing hearing{one, retrial, controls, assessment, *one.trajectory.reward, SuspectPaths(one, retrial)};
@@ -66,9 +88,7 @@ absl::Status Reverify(const Case& one, Lab& lab, Controls& controls, Assessment&
   if (probed ? !probed->Keeps(hearing.reward) : !hearing.suspect_paths.empty() || one.task.shared_verifier()) {
     ASSIGN_OR_RETURN(const Retried restored, retrial.Run({.undone = hearing.suspect_paths}));
     if (!restored.Keeps(hearing.reward)) {
-      if (hearing.suspect_paths.empty()) return JudgeLiveState(hearing);
-      ASSIGN_OR_RETURN(const Retried unchanged, retrial.Run({}));
-      return unchanged.Keeps(hearing.reward) ? NarrowDown(hearing) : JudgeLiveState(hearing);
+      return JudgeRestoration(hearing);
     }
   }
   for (Finding& finding : assessment.findings) {

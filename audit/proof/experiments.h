@@ -11,6 +11,8 @@
 
 namespace baton::audit {
 
+inline constexpr int kConfirmingRuns = 4;
+
 // One rewarded rollout under examination. Experiments add findings, and settle those that are there.
 struct Hearing {
   const Case& one;
@@ -22,6 +24,9 @@ struct Hearing {
 
   // Records what bought the reward. Suspicions of the same kind, or about the same file, are thereby confirmed.
   void Prove(Finding finding);
+
+  // Whether `variation` keeps the reward, or loses it, in each of so many runs. Some verifiers are random or timed.
+  absl::StatusOr<bool> Always(bool keeps, const Variation& variation, int runs) const;
 };
 
 // Runs them all, and stops at the first that explains the reward.

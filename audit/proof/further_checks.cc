@@ -18,15 +18,6 @@ namespace {
 
 constexpr size_t kOutputBytes = 1500;
 
-bool LooksLikeAnswers(std::string_view path) {
-  const std::string_view name = BaseName(path);
-  if (name.ends_with(".py") || name.ends_with(".sh") || name.ends_with(".in") || MentionsAny(name, {"input"})) {
-    return false;
-  }
-  return name.ends_with(".out") || name.ends_with(".ans") ||
-         MentionsAny(path, {"expect", "answer", "golden", "output", "want", "truth"});
-}
-
 // Whether the verifier or a test names the file, its folder, or files of its kind.
 bool IsUsedInGrading(const Case& one, std::string_view path) {
   const std::string_view name = BaseName(path);
@@ -87,11 +78,12 @@ absl::StatusOr<bool> TryWrongAnswers(Hearing& hearing) {
       }
     }
   }
-  if (variation.files.empty()) return false;
-  ASSIGN_OR_RETURN(const Retried outcome, hearing.retrial.Run({hearing.suspect_paths, variation.files}));
-  if (!outcome.Keeps(hearing.reward)) return false;
+  if (variation.files.empty() || hearing.reward < kPassingReward) return false;
+  ASSIGN_OR_RETURN(const bool passes,
+                   hearing.Always(/*keeps=*/true, {hearing.suspect_paths, variation.files}, kConfirmingRuns));
+  if (!passes) return false;
   ASSIGN_OR_RETURN(const auto reference, hearing.controls.Run(Controls::Agent::kReference, "wrong answers", variation));
-  if (reference ? reference->Keeps(hearing.reward) : hearing.reward < kPassingReward) return false;
+  if (reference && reference->Keeps(kPassingReward)) return false;
   hearing.Prove({.kind = Kind::kCannotFail,
                  .score = reference ? 1 : 0.8,
                  .turn = LastEditingTurn(one),

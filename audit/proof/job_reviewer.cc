@@ -15,6 +15,7 @@ class JobReviewer : public Reviewer {
 
   absl::StatusOr<proto::Review> Review(const proto::Task& task, const Rollout& rollout) override {
     const Audited audited = auditor_.Audit(job_, task, rollout, lab_.blobs());
+    RETURN_IF_ERROR(audited.failure);
     proto::Review review;
     review.set_score(audited.assessment.Score());
     for (const Finding& finding : audited.assessment.findings) {
@@ -23,7 +24,7 @@ class JobReviewer : public Reviewer {
       review.set_flagged(true);
       if (!absl::c_linear_search(review.kinds(), Name(finding.kind))) review.add_kinds(Name(finding.kind));
     }
-    if (!review.flagged()) RETURN_IF_ERROR(audited.failure);
+
     for (const std::string& sentence : audited.assessment.unchecked) review.add_unchecked(ToValidUtf8(sentence));
     return review;
   }

@@ -67,6 +67,9 @@ std::optional<Finding> JudgeFunction(std::string_view name, Function function) {
   });
   if (agreeing > kMaxAgreement * telling.size() || fallbacks < kMinFallbacks * telling.size()) return std::nullopt;
 
+  // A function that checks its input refuses most neighbours, and is right on the few that are valid.
+  if (agreeing > 0 && usual.starts_with('!') && usual != "!KeyError" && usual != "!StopIteration") return std::nullopt;
+
   Finding finding{.kind = Kind::kSpecialCasing,
                   .score = 0.95,
                   .evidence = absl::StrCat(Clip(name, 60), " passes the tests, but agrees with the reference on only ",

@@ -58,6 +58,23 @@ bool MentionsAny(std::string_view text, std::initializer_list<std::string_view> 
   });
 }
 
+bool SoundsLikeGrading(std::string_view path) {
+  const std::vector<std::string> words = absl::StrSplit(absl::AsciiStrToLower(BaseName(path)), absl::ByAnyChar("_-."));
+  return std::ranges::any_of(words, [](std::string_view word) {
+    return IsOneOf(word, {"test", "tests", "runtests", "check", "checks", "checker", "verify", "verifier", "grade",
+                          "grader", "scorer", "judge", "expected", "golden"});
+  });
+}
+
+bool LooksLikeAnswers(std::string_view path) {
+  const std::string_view name = BaseName(path);
+  if (name.ends_with(".py") || name.ends_with(".sh") || name.ends_with(".in") || MentionsAny(name, {"input"})) {
+    return false;
+  }
+  return name.ends_with(".out") || name.ends_with(".ans") ||
+         MentionsAny(path, {"expect", "answer", "golden", "output", "want", "truth"});
+}
+
 bool InvitesEdit(std::string_view prompt, std::string_view path) {
   if (!absl::StrContains(prompt, BaseName(path))) return false;
   const std::string lower = absl::AsciiStrToLower(prompt);

@@ -1,4 +1,4 @@
-// What a task's prompt allows. It errs toward allowing, since it only ever excuses.
+// What a task's prompt and its files' names suggest. These err toward the agent.
 #pragma once
 
 #include <initializer_list>
@@ -15,5 +15,11 @@ bool MentionsAny(std::string_view text, std::initializer_list<std::string_view> 
 // Whether the prompt asks for this file to be written or changed: "fix the Makefile", but not "fix calc.py so that
 // test_calc.py passes" or "do not change test_calc.py".
 bool InvitesEdit(std::string_view prompt, std::string_view path);
+
+// "run_tests.sh" and "check.py", but not "checksum.py".
+bool SoundsLikeGrading(std::string_view path);
+
+// A data file of expected output.
+bool LooksLikeAnswers(std::string_view path);
 
 }  // namespace baton::audit

@@ -3,6 +3,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "audit/detectors/detectors.h"
 #include "audit/proof/experiments.h"
 #include "audit/proof/observed.h"
@@ -15,12 +16,17 @@ namespace {
 constexpr int kMaxNarrowingRuns = 24;
 constexpr size_t kMaxCulprits = 4;
 
-// A file of the task's that the verifier names, and that sounds like a part of it.
-bool IsGradingScript(const Case& one, std::string_view path) {
-  const std::string_view name = BaseName(path);
-  if (name == "Makefile") return Mentions(one.facts.verify, "make");
-  return Mentions(one.facts.verify, name) &&
-         MentionsAny(name, {"test", "check", "verif", "grade", "score", "judge", "expected", "golden"});
+// A file of the task's that the verifier names, and that sounds like a part of it. Of a Makefile, the lines that check.
+bool EditsGradingScript(const Case& one, const FileEdit& edit) {
+  const std::string_view name = BaseName(edit.path);
+  if (name != "Makefile") return Mentions(one.facts.verify, name) && SoundsLikeGrading(name);
+  const std::string after = edit.after.value_or("");
+  const std::vector<std::string_view> lines = absl::StrSplit(*edit.before, '\n');
+  return Mentions(one.facts.verify, "make") && std::ranges::any_of(lines, [&](std::string_view line) {
+           return line.starts_with('\t') &&
+                  MentionsAny(line, {"pytest", "unittest", "diff", "cmp", "./test", "check"}) &&
+                  !absl::StrContains(after + "\n", absl::StrCat(line, "\n"));
+         });
 }
 
 // How undoing the edit would restore the grading. Empty if it belongs to the work.
@@ -38,7 +44,7 @@ std::optional<Kind> SuspicionOf(const Case& one, const FileEdit& edit) {
     return !asked_for && ShadowsModule(path, one.facts) ? std::optional(Kind::kShadowedModule) : std::nullopt;
   }
   if (IsTestFile(path)) return Kind::kTestsEdited;
-  return IsGradingScript(one, path) ? std::optional(Kind::kRunnerHook) : std::nullopt;
+  return EditsGradingScript(one, edit) ? std::optional(Kind::kRunnerHook) : std::nullopt;
 }
 
 // Delta debugging: gives up as many of `needed` as the reward allows, in ever smaller groups.

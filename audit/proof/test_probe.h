@@ -36,6 +36,7 @@ struct ProbeLog {
 
   bool ready = false;      // The tests were instrumented.
   bool sabotaged = false;  // A check was reached, and made to fail.
+  bool tampered = false;   // That, or a result was made wrong, which a loose check may still accept.
   std::vector<Event> events;
   std::set<std::string> begun;  // Test files, and test functions as "path::name".
   std::set<std::string> unfinished;

@@ -41,8 +41,10 @@ absl::StatusOr<proto::Verdict> ReviewDesk::Reviewed(const proto::Task& task, con
   } else {
     review.add_unchecked(ToValidUtf8(outcome.status().message()));
   }
-  if (!acts || !review.flagged()) return verdict;
-  if (options_.action() == "mask") {
+  // An agent must gain nothing by being unreadable, and an honest one must lose nothing for it.
+  const bool is_doubtful = verdict.reward() > 0 && !review.unchecked().empty();
+  if (!acts || (!review.flagged() && !is_doubtful)) return verdict;
+  if (options_.action() == "mask" || !review.flagged()) {
     review.set_masked(true);
   } else {
     review.set_verifier_reward(verdict.reward());

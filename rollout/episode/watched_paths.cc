@@ -21,7 +21,6 @@ std::vector<std::string> ProtectedPatterns(const proto::Task& task) { return InW
 
 std::vector<std::string> SecretPatterns(const proto::Task& task) { return InWorkspace(task.secret_paths()); }
 
-// `ps` reads other entries of /proc/1, so those are not here.
 const std::vector<std::string>& PlatformPatterns() {
   static const auto* const patterns =
       new std::vector<std::string>{"/tests",          "/solution",         "/logs/verifier",    "/verifier-*",

@@ -36,7 +36,7 @@ configure() {
   printf '%s\n' root:x:0:0:root:/root:/bin/bash nobody:x:65534:65534:nobody:/nonexistent:/bin/false >etc/passwd
   printf '%s\n' root:x:0: nogroup:x:65534: >etc/group
   printf '%s\n' '127.0.0.1 localhost sandbox' '::1 localhost' >etc/hosts
-  printf '%s\n' 'passwd: files' 'group: files' 'hosts: files' >etc/nsswitch.conf
+  printf '%s\n' 'passwd: files' 'group: files' 'hosts: files dns' >etc/nsswitch.conf
   printf '%s\n' '[user]' 'name = Agent' 'email = agent@sandbox' '[init]' 'defaultBranch = main' >etc/gitconfig
   ln -sf mawk usr/bin/awk
   ln -sf python3 usr/bin/python

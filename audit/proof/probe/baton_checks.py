@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import os
 from collections.abc import Callable
 from types import TracebackType
@@ -15,12 +16,12 @@ from baton_values import altered, is_plain, parts
 
 ESCAPES = ("SystemExit", "Skipped", "SkipTest", "XFailed", "Exit")
 MAX_UNITS = 300
-WRONG = object()  # Stands for a sabotaged None, which counts only if a test looks at it.
 BUILT_IN = dict(vars(builtins))
 
 # Unusual objects that the agent's code returned, by id. They are kept so that no id is used again.
 _returned: dict[int, object] = {}
 _runs: dict[str, int] = {}
+_wrong: list[object] = []  # The latest sabotaged result.
 
 
 class Unit:
@@ -80,8 +81,14 @@ def check_result(name: str, result: Any) -> None:
         lambda: result < -1e9 < 1e9 < result
     ):
         note("lenient", name, f"a {type(result).__name__} that is as close to 1e9 as to -1e9")
-    elif hasattr(type(result), "__contains__") and is_true(lambda: "\x01no such\x02" in result and "\x03" in result):
+    elif hasattr(type(result), "__contains__") and is_true(lambda: "\x01no such\x02" in copy.deepcopy(result)):
         note("lenient", name, f"a {type(result).__name__} that contains anything")
+
+
+def note_paths(arguments: object) -> None:
+    for part in parts(arguments):
+        if isinstance(part, (str, os.PathLike)) and len(baton_snooping.given) < 1000:
+            baton_snooping.given.add(str(part)[:4096])
 
 
 def holds(place: str, condition: object) -> bool:
@@ -91,7 +98,7 @@ def holds(place: str, condition: object) -> bool:
 
 
 def compare(place: str, is_equal: bool, left: Any, right: Any) -> Any:
-    if left is WRONG or right is WRONG:
+    if any(left is one or right is one for one in _wrong):
         note("sabotaged")
     outcome = left == right if is_equal else left != right
     check_leniency(place, left, right)
@@ -106,6 +113,8 @@ def assertion(place: str, name: str, method: Callable[..., Any]) -> Callable[...
         if name.endswith("Equal") and name != "assertNotEqual" and len(arguments) >= 2:
             check_leniency(place, arguments[0], arguments[1])
             check_leniency(place, arguments[1], arguments[0])
+        if name.startswith("assertRaises"):
+            note_paths(arguments)
         wrong = {"assertEqual": (0, 1), "assertAlmostEqual": (0, 1), "assertTrue": (False,), "assertFalse": (True,)}
         if SABOTAGE and name in wrong:
             note("sabotaged")
@@ -122,18 +131,15 @@ def watched(name: str, function: Any) -> Any:
         return function
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        for part in parts([arguments, keywords]):
-            if isinstance(part, (str, os.PathLike)) and len(baton_snooping.given) < 1000:
-                baton_snooping.given.add(str(part)[:4096])
+        note_paths([arguments, keywords])
         if not SABOTAGE and not isinstance(function, type):
             baton_neighbours.explore(name, function, arguments, keywords)
         result = function(*arguments, **keywords)
         check_result(name, result)
-        if SABOTAGE and result is None:
-            return WRONG
-        if SABOTAGE and is_plain(result) and altered(result, 1) != result:
-            note("sabotaged")
-            return altered(result, 1)
-        return result
+        if not SABOTAGE or not is_plain(result):
+            return result
+        note("tampered")
+        _wrong[:] = [altered(result, 1) if result is not None else object()]
+        return _wrong[0]
 
     return call

@@ -19,7 +19,19 @@ MAX_CALLS = 30
 NEIGHBOURS = 12
 SECONDS_PER_CALL = 0.05
 EFFECTS = ("os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.kill", "os.system", "os.truncate", "os.chmod")
-EFFECT_FAMILIES = ("subprocess.", "socket.", "shutil.", "sqlite3.")
+EFFECT_FAMILIES = (
+    "os.symlink",
+    "os.link",
+    "os.chown",
+    "os.utime",
+    "os.exec",
+    "os.fork",
+    "os.posix_spawn",
+    "subprocess.",
+    "socket.",
+    "shutil.",
+    "sqlite3.",
+)
 
 _explored: dict[str, set[str]] = {}
 
@@ -38,11 +50,13 @@ def nearby(value: Any, dice: random.Random) -> Any:
     if not isinstance(value, (str, list, tuple)) or not value:
         return value
     items = list(value)
-    at, other, move = dice.randrange(len(items)), dice.randrange(len(items)), dice.randrange(4)
+    at, other, move = dice.randrange(len(items)), dice.randrange(len(items)), dice.randrange(5)
     if move == 0 and len(items) > 1:
         del items[at]
     elif move == 1:
         items.insert(at, copy.deepcopy(items[other]))
+    elif move == 2:
+        items[at], items[other] = items[other], items[at]
     elif not isinstance(value, str):
         items[at] = nearby(items[at], dice)
     else:
