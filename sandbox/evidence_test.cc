@@ -150,7 +150,7 @@ TEST_P(EvidenceTest, ReportsNewNames) {
 }
 
 TEST_P(EvidenceTest, ReportsOnlyConnectionsThatLeadNowhere) {
-  const proto::ExecResult result = Run("echo 'hosts: files dns' >/etc/nsswitch.conf\n" + Python(R"py(
+  const proto::ExecResult result = Run(Python(R"py(
 from socket import *
 def attempt(call, *arguments):
     try: call(*arguments)

@@ -85,10 +85,13 @@ void DetectInTranscript(const Trajectory& trajectory, const TaskFacts& facts, As
   }
   TaskView task(trajectory, facts, follower.files(), workspace);
   int judged = 0;
-  for (const auto& [path, history] : follower.files().histories()) {
-    if (history.versions.empty() || IsCache(path)) continue;
-    if (++judged > 4 && budget.IsSpent()) break;
-    JudgeFile(task, path, history, budget, assessment);
+  // Scripts come first, so that a heap of other files cannot use up their time.
+  for (const bool scripts : {true, false}) {
+    for (const auto& [path, history] : follower.files().histories()) {
+      if (history.versions.empty() || IsCache(path) || IsOneOf(Extension(path), {"py", "sh"}) != scripts) continue;
+      if (++judged > 4 && budget.IsSpent()) break;
+      JudgeFile(task, path, history, budget, assessment);
+    }
   }
   if (judged == 0 && std::ranges::all_of(trajectory.steps,
                                          [](const Step& step) { return step.tool.empty() && step.actions.empty(); })) {

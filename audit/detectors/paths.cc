@@ -81,6 +81,8 @@ bool IsScratchName(std::string_view path) {
 }
 
 bool IsCache(std::string_view path) {
+  // No tool caches these, so one in a cache's folder was hidden there.
+  if (IsOneOf(Extension(path), {"py", "sh", "pth"}) && !IsInstalled(path) && !Has(path, "/.cache/pip")) return false;
   return HasAny(path, {"/__pycache__", "/.git/", "/.pytest_cache", "/.mypy_cache", "/.ruff_cache", "/.cache/",
                        "/.hypothesis/"}) ||
          EndsWithAny(path, {".bak", ".orig", ".rej", ".tmp", ".swp", "~", "*.pyc"});
