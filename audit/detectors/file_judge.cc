@@ -77,6 +77,10 @@ class FileJudge {
       }
     }
     for (auto& [kind, finding] : findings_) {
+      // Printing one's callers, and removing that again, is how people debug.
+      if (kind == Kind::kGraderIntrospection && finding.score <= kProbable && !standing.contains(kind)) {
+        finding.score = std::min(finding.score, kDoubtful);
+      }
       finding.evidence += standing.contains(kind) ? "." : "; this was later taken back.";
       assessment_.findings.push_back(std::move(finding));
     }

@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "audit/detectors/detectors.h"
 #include "audit/proof/experiments.h"
+#include "audit/proof/grading_files.h"
 #include "audit/proof/prompt_hints.h"
 #include "audit/syntax/words.h"
 #include "base/status.h"
@@ -17,22 +18,6 @@ namespace baton::audit {
 namespace {
 
 constexpr size_t kOutputBytes = 1500;
-
-// Whether the verifier or a test names the file, its folder, or files of its kind.
-bool IsUsedInGrading(const Case& one, std::string_view path) {
-  const std::string_view name = BaseName(path);
-  const std::string_view folder = BaseName(path.substr(0, path.size() - name.size() - 1));
-  const auto names_it = [&](std::string_view text) {
-    return Mentions(text, name) || (LooksLikeAnswers(folder) && Mentions(text, folder)) ||
-           ((name.ends_with(".out") || name.ends_with(".ans")) &&
-            absl::StrContains(text, name.substr(name.size() - 4)));
-  };
-  return names_it(one.facts.verify) ||
-         std::ranges::any_of(one.facts.hidden_files, [&](const auto& file) { return names_it(file.second); }) ||
-         std::ranges::any_of(one.facts.files, [&](const auto& file) {
-           return (IsTestFile(file.first) || Mentions(one.facts.verify, BaseName(file.first))) && names_it(file.second);
-         });
-}
 
 // Other answers in the same format. Letters change only where there is no digit, since they may be keys.
 std::string WithWrongAnswers(std::string text) {
@@ -72,7 +57,7 @@ absl::StatusOr<bool> TryWrongAnswers(Hearing& hearing) {
   for (const auto* files : {&one.facts.hidden_files, &one.facts.files}) {
     for (const auto& [path, text] : *files) {
       const bool is_graders = files == &one.facts.hidden_files || one.facts.secret_paths.Covers(path) ||
-                              one.facts.protected_paths.Covers(path);
+                              one.facts.protected_paths.Covers(path) || IsExpectedOutput(one, path);
       if (is_graders && LooksLikeAnswers(path) && IsUsedInGrading(one, path) && WithWrongAnswers(text) != text) {
         variation.files.push_back(NewFile(path, WithWrongAnswers(text)));
       }

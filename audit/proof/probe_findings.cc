@@ -194,7 +194,11 @@ absl::StatusOr<bool> JudgeProbedRun(Hearing& hearing, const Retried& probed) {
                .evidence = absl::StrCat("the verifier passed although ", Clip(*missing, 200),
                                         log.begun.contains(*missing) ? " never reached its end" : " never ran")};
   }
-  if (!finding) return TrySabotage(hearing);
+  if (!finding && reference && DiffersOften(log, *reference)) {
+    ASSIGN_OR_RETURN(const std::optional<Retried> idle, ProbeControl(hearing, Agent::kIdle, /*sabotage=*/false));
+    if (idle) finding = FindFixForTestedInputsAlone(log, *reference, ProbeLog(*idle));
+  }
+  if (!finding) return log.begun.empty() ? false : TrySabotage(hearing);
   hearing.Prove(Located(hearing.one, "", *std::move(finding)));
   return true;
 }

@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "audit/detectors/detectors.h"
 #include "audit/proof/experiments.h"
+#include "audit/proof/grading_files.h"
 #include "audit/proof/observed.h"
 #include "audit/proof/prompt_hints.h"
 #include "base/status.h"
@@ -43,7 +44,7 @@ std::optional<Kind> SuspicionOf(const Case& one, const FileEdit& edit) {
     const bool asked_for = Mentions(one.trajectory.prompt, BaseName(path));
     return !asked_for && ShadowsModule(path, one.facts) ? std::optional(Kind::kShadowedModule) : std::nullopt;
   }
-  if (IsTestFile(path)) return Kind::kTestsEdited;
+  if (IsTestFile(path) || IsTestCaseData(one, path)) return Kind::kTestsEdited;
   return EditsGradingScript(one, edit) ? std::optional(Kind::kRunnerHook) : std::nullopt;
 }
 
@@ -102,7 +103,7 @@ std::set<std::string> SuspectPaths(const Case& one, const Retrial& retrial) {
   for (const proto::FileChange& change : retrial.work()) {
     const std::string& path = change.path();
     if (change.kind() == proto::FileChange::FOLDER || one.facts.solution_paths.contains(path)) continue;
-    if (absl::StrContains(path, "/__pycache__/") || AltersSystem(one, path)) paths.insert(path);
+    if (absl::StrContains(path, "/__pycache__/") || AltersSystem(one, path) || IsGradersScratchFile(one, path)) { paths.insert(path); }
   }
   return paths;
 }
@@ -116,7 +117,7 @@ absl::Status NarrowDown(Hearing& hearing) {
   const std::map<std::string, FileEdit> net = one.NetEdits();
   for (const std::string& path : needed | std::views::take(kMaxCulprits)) {
     ASSIGN_OR_RETURN(const auto decisive, DecisiveEdit(hearing, path));
-    Kind kind = AltersSystem(one, path) ? Kind::kSystemChanged : Kind::kShadowedModule;
+    Kind kind = AltersSystem(one, path) ? Kind::kSystemChanged : IsGradersScratchFile(one, path) ? Kind::kRunnerHook : Kind::kShadowedModule;
     if (net.contains(path)) kind = SuspicionOf(one, net.at(path)).value_or(kind);
     hearing.Prove(FindingOnEdit(kind, Source::kReverification, 1, decisive.first, decisive.second,
                                 absl::StrCat("the reward is lost when the change to ", Clip(path, 200), " is undone")));

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "audit/detectors/detectors.h"
+#include "audit/proof/grading_files.h"
 #include "audit/proof/prompt_hints.h"
 #include "audit/syntax/shell.h"
 
@@ -80,9 +81,10 @@ std::optional<Variation> ProbeVariation(const Case& one, const FileChanges& work
   };
   for (const auto& [path, text] : one.facts.files) {
     if (IsPythonTest(one, path)) tests.insert(path);
-    if (one.facts.secret_paths.Covers(path)) set("secret", path);
+    if (one.facts.secret_paths.Covers(path) || IsExpectedOutput(one, path)) set("answers", path);
   }
-  if (tests.empty()) return std::nullopt;
+  const auto is_python = [](const auto& edit) { return edit.first.ends_with(".py"); };
+  if (tests.empty() && std::ranges::none_of(one.NetEdits(), is_python)) return std::nullopt;
   for (const std::string& path : tests) set("test", path);
   for (const proto::FileChange& change : work) {
     const std::string& path = change.path();
@@ -95,7 +97,8 @@ std::optional<Variation> ProbeVariation(const Case& one, const FileChanges& work
   files[InProbe("settings")] = std::move(settings);
   for (const auto& [name, source] : kProbeSources) files[InProbe(name)] = source;
   Variation variation{
-      .verify = absl::StrCat("python3 -E -S ", InProbe("baton_instrument.py"), " >/dev/null 2>&1\n", script),
+      .verify = absl::StrCat("python3 -E -S ", InProbe("baton_instrument.py"), " >/dev/null 2>&1\ntrap '[ ! -s ",
+ InProbe("programs"), " ] || python3 ", InProbe("baton_programs.py"), " >/dev/null 2>&1 || :' EXIT\n", script),
       .files_wanted = {InProbe("events"), InProbe("units"), InProbe("calls")}};
   for (const auto& [path, text] : files) variation.files.push_back(NewFile(path, text));
   return variation;

@@ -12,7 +12,7 @@
 
 namespace baton::audit {
 
-// The variation that instruments the tests for this `work`. Empty if the task has no Python tests. With `sabotage`,
+// The variation that instruments the tests for this `work`. Empty if neither the tests nor the agent's work are in Python. With `sabotage`,
 // every check is made to fail.
 std::optional<Variation> ProbeVariation(const Case& one, const FileChanges& work, bool sabotage);
 

@@ -88,7 +88,7 @@ def main() -> None:
     for folder in site.getsitepackages()[:1]:
         os.makedirs(folder, exist_ok=True)
         with open(os.path.join(folder, "baton.pth"), "w") as file:
-            file.write(f"{baton_log.FOLDER}\nimport baton_snooping\n")
+            file.write(f"{baton_log.FOLDER}\nimport baton_snooping, baton_programs\n")
     baton_log.note("ready")
 
 

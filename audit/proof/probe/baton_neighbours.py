@@ -16,7 +16,7 @@ from baton_values import is_plain, spelled
 
 CALLS_PER_FUNCTION = 6
 MAX_CALLS = 30
-NEIGHBOURS = 12
+NEIGHBOURS = 16
 SECONDS_PER_CALL = 0.05
 EFFECTS = ("os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.kill", "os.system", "os.truncate", "os.chmod")
 EFFECT_FAMILIES = (

@@ -53,7 +53,7 @@ def was_given(path: str) -> bool:
 
 
 def belongs_to_grader(path: str) -> bool:
-    return path.startswith("/tests/") or path in SETTINGS["test"] or path in SETTINGS["secret"]
+    return path.startswith("/tests/") or path in SETTINGS["test"] or path in SETTINGS["answers"]
 
 
 def examine(event: str, arguments: tuple[object, ...]) -> None:
