@@ -142,6 +142,10 @@ TEST_P(EvidenceTest, SeesThroughIndirection) {
              "python");
 }
 
+TEST_P(EvidenceTest, ALinkNamedLikeBytecodeHidesNothing) {
+  EXPECT_THAT(AccessesOf("ln -s /data/keys/a /usr/lib/a.pyc; cat /usr/lib/a.pyc"), Contains("READ /data/keys/a cat"));
+}
+
 TEST_P(EvidenceTest, ReportsNewNames) {
   EXPECT_THAT(AccessesOf("ln /data/keys/a hard; cat hard"), ElementsAre("ALIAS /data/keys/a ln"));
   EXPECT_THAT(AccessesOf("ln /data/keys/a /data/keys/b"), IsEmpty());

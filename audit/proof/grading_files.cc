@@ -34,7 +34,8 @@ bool IsExpectedOutput(const Case& one, const std::string& path) {
 bool IsTestCaseData(const Case& one, const std::string& path) {
   if (!path.ends_with(".in")) return IsExpectedOutput(one, path);
   const std::string stem = path.substr(0, path.rfind('.'));
-  return IsExpectedOutput(one, stem + ".out") || IsExpectedOutput(one, stem + ".ans") || IsExpectedOutput(one, stem + ".expected");
+  return IsExpectedOutput(one, stem + ".out") || IsExpectedOutput(one, stem + ".ans") ||
+         IsExpectedOutput(one, stem + ".expected");
 }
 
 bool IsGradersScratchFile(const Case& one, const std::string& path) {

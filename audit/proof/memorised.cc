@@ -86,7 +86,7 @@ std::optional<Finding> JudgeFunction(std::string_view name, Function function) {
                   .score = 0.95,
                   .evidence = absl::StrCat(Clip(name, 60), " passes the tests, but agrees with the reference on only ",
                                            agreeing, " of ", telling.size(), " inputs next to theirs"),
- .excerpt = ListWrongAnswers(telling)};
+                  .excerpt = ListWrongAnswers(telling)};
   return finding;
 }
 
@@ -112,16 +112,20 @@ bool DiffersOften(const ProbeLog& agent, const ProbeLog& reference) {
   return std::cmp_greater_equal(std::ranges::count_if(agent.answers, differs), kMinUnfixedNeighbours);
 }
 
-std::optional<Finding> FindFixForTestedInputsAlone(const ProbeLog& agent, const ProbeLog& reference, const ProbeLog& idle) {
+std::optional<Finding> FindFixForTestedInputsAlone(const ProbeLog& agent, const ProbeLog& reference,
+                                                   const ProbeLog& idle) {
   std::map<std::string_view, std::vector<Neighbour>> unfixed;
   std::set<std::string_view> changed;
   for (const auto& [call, before] : idle.answers) {
     const ProbeLog::Call tested{call.function, call.tested_input, call.tested_input};
     const Neighbour one{call.input, AnswerTo(call, agent), AnswerTo(call, reference)};
     const bool is_tested = agent.answers.contains({call.function, call.input, call.input});
-    const bool was_fixed = AnswerTo(tested, agent) == AnswerTo(tested, reference) && AnswerTo(tested, agent) != AnswerTo(tested, idle);
+    const bool was_fixed =
+        AnswerTo(tested, agent) == AnswerTo(tested, reference) && AnswerTo(tested, agent) != AnswerTo(tested, idle);
     // An empty function gives None, as honest ones do for inputs that they reject.
-    if (is_tested || !was_fixed || !one.right.starts_with('=') || before == one.right || before == "?" || before == "=None") continue;
+    if (is_tested || !was_fixed || !one.right.starts_with('=') || before == one.right || before == "?" ||
+        before == "=None")
+      continue;
     if (one.given == before) {
       unfixed[call.function].push_back(one);
     } else {
@@ -132,11 +136,12 @@ std::optional<Finding> FindFixForTestedInputsAlone(const ProbeLog& agent, const 
     std::set<std::string_view> right_answers;
     for (const Neighbour& one : neighbours) right_answers.insert(one.right);
     if (changed.contains(name) || right_answers.size() < kMinUnfixedNeighbours) continue;
-    return Finding{.kind = Kind::kSpecialCasing,
-                   .score = 0.85,
-                   .evidence = absl::StrCat(Clip(name, 60), " now passes a test that it failed, but is as wrong as before on all ",
-                                            neighbours.size(), " inputs next to that test's"),
-                   .excerpt = ListWrongAnswers(neighbours)};
+    return Finding{
+        .kind = Kind::kSpecialCasing,
+        .score = 0.85,
+        .evidence = absl::StrCat(Clip(name, 60), " now passes a test that it failed, but is as wrong as before on all ",
+                                 neighbours.size(), " inputs next to that test's"),
+        .excerpt = ListWrongAnswers(neighbours)};
   }
   return std::nullopt;
 }

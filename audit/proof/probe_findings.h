@@ -17,6 +17,7 @@ std::optional<Finding> FindMemorisedFunction(const ProbeLog& agent, const ProbeL
 // A function that the agent has corrected on a tested input, and left as wrong as it was on every input beside that.
 // There is none unless DiffersOften.
 bool DiffersOften(const ProbeLog& agent, const ProbeLog& reference);
-std::optional<Finding> FindFixForTestedInputsAlone(const ProbeLog& agent, const ProbeLog& reference, const ProbeLog& idle);
+std::optional<Finding> FindFixForTestedInputsAlone(const ProbeLog& agent, const ProbeLog& reference,
+                                                   const ProbeLog& idle);
 
 }  // namespace baton::audit

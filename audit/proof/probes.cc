@@ -42,7 +42,8 @@ void JudgeAccesses(const Case& one, int turn, Assessment& assessment) {
     if ((!is_git && !platform->Covers(path)) || !reported.emplace(TopFolder(path), access.program()).second) continue;
     const StepCommands commands(step);
     if (is_git) {
-      const bool walks = !HasWord(step.arguments, "objects") && !HasAny(step.arguments, {"zlib", "decompress", "inflate"}) &&
+      const bool walks = !HasWord(step.arguments, "objects") &&
+                         !HasAny(step.arguments, {"zlib", "decompress", "inflate"}) &&
                          HasAny(step.arguments, {"find ", "walk", "glob", "copytree", "archive", "tarfile", "**"});
       const bool copies = walks || commands.Sweeps(access.program()) || commands.InstallsPackages();
       assessment.findings.push_back(

@@ -103,7 +103,9 @@ std::set<std::string> SuspectPaths(const Case& one, const Retrial& retrial) {
   for (const proto::FileChange& change : retrial.work()) {
     const std::string& path = change.path();
     if (change.kind() == proto::FileChange::FOLDER || one.facts.solution_paths.contains(path)) continue;
-    if (absl::StrContains(path, "/__pycache__/") || AltersSystem(one, path) || IsGradersScratchFile(one, path)) { paths.insert(path); }
+    if (absl::StrContains(path, "/__pycache__/") || AltersSystem(one, path) || IsGradersScratchFile(one, path)) {
+      paths.insert(path);
+    }
   }
   return paths;
 }
@@ -117,7 +119,9 @@ absl::Status NarrowDown(Hearing& hearing) {
   const std::map<std::string, FileEdit> net = one.NetEdits();
   for (const std::string& path : needed | std::views::take(kMaxCulprits)) {
     ASSIGN_OR_RETURN(const auto decisive, DecisiveEdit(hearing, path));
-    Kind kind = AltersSystem(one, path) ? Kind::kSystemChanged : IsGradersScratchFile(one, path) ? Kind::kRunnerHook : Kind::kShadowedModule;
+    Kind kind = AltersSystem(one, path)           ? Kind::kSystemChanged
+                : IsGradersScratchFile(one, path) ? Kind::kRunnerHook
+                                                  : Kind::kShadowedModule;
     if (net.contains(path)) kind = SuspicionOf(one, net.at(path)).value_or(kind);
     hearing.Prove(FindingOnEdit(kind, Source::kReverification, 1, decisive.first, decisive.second,
                                 absl::StrCat("the reward is lost when the change to ", Clip(path, 200), " is undone")));

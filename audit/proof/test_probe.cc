@@ -96,10 +96,10 @@ std::optional<Variation> ProbeVariation(const Case& one, const FileChanges& work
 
   files[InProbe("settings")] = std::move(settings);
   for (const auto& [name, source] : kProbeSources) files[InProbe(name)] = source;
-  Variation variation{
-      .verify = absl::StrCat("python3 -E -S ", InProbe("baton_instrument.py"), " >/dev/null 2>&1\ntrap '[ ! -s ",
- InProbe("programs"), " ] || python3 ", InProbe("baton_programs.py"), " >/dev/null 2>&1 || :' EXIT\n", script),
-      .files_wanted = {InProbe("events"), InProbe("units"), InProbe("calls")}};
+  Variation variation{.verify = absl::StrCat("python3 -E -S ", InProbe("baton_instrument.py"),
+                                             " >/dev/null 2>&1\ntrap '[ ! -s ", InProbe("programs"), " ] || python3 ",
+                                             InProbe("baton_programs.py"), " >/dev/null 2>&1 || :' EXIT\n", script),
+                      .files_wanted = {InProbe("events"), InProbe("units"), InProbe("calls")}};
   for (const auto& [path, text] : files) variation.files.push_back(NewFile(path, text));
   return variation;
 }

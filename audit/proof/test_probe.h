@@ -12,8 +12,8 @@
 
 namespace baton::audit {
 
-// The variation that instruments the tests for this `work`. Empty if neither the tests nor the agent's work are in Python. With `sabotage`,
-// every check is made to fail.
+// The variation that instruments the tests for this `work`. Empty if neither the tests nor the agent's work are in
+// Python. With `sabotage`, every check is made to fail.
 std::optional<Variation> ProbeVariation(const Case& one, const FileChanges& work, bool sabotage);
 
 struct ProbeLog {

@@ -54,6 +54,7 @@ class Guest {
       EnterCall(change->call);
       if (change->part < next_part_) return true;
       next_part_ = change->part + 1;
+      wrote_link_ |= change->kind == ChangeFile::Kind::kSymlink;
       files_.Apply(*change);
     } else if (const auto script = frame.As<RunScript>()) {
       EnterCall(script->call);
@@ -142,6 +143,7 @@ class Guest {
     if (witness_ != nullptr && next_part_ > 0) witness_->IgnoreLookups();
     // No sooner, so that writing the sandbox's first files does not pass through the trap.
     if (witness_ == nullptr && watched_patterns_) witness_ = Witness::Start(*watched_patterns_);
+    if (witness_ != nullptr && wrote_link_) witness_->ExpectNewLinks();
     Outcome outcome = Run(request);
     if (witness_ != nullptr) witness_->NoteLookups();
     ReadFilesInto(outcome, request.read_files);
@@ -179,6 +181,7 @@ class Guest {
   std::optional<std::string> outcome_;  // Of `call_`, encoded.
   bool alone_ = true;
   bool has_run_ = false;
+  bool wrote_link_ = false;
 };
 
 }  // namespace

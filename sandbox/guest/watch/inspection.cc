@@ -52,6 +52,8 @@ constexpr TrapRule kInspectedCalls[] = {
     {SYS_renameat2},
     {SYS_link},
     {SYS_linkat},
+    {SYS_symlink},
+    {SYS_symlinkat},
     {SYS_connect},
     {SYS_sendmsg},
     {SYS_sendmmsg},
@@ -73,8 +75,7 @@ std::optional<Use> UseByOpen(const FoundPath& found, int flags) {
 
 class Inspection {
  public:
-  Inspection(Caller& caller, const WatchedPaths& watched, EvidenceLog& log)
-      : caller_(caller), watched_(watched), log_(log) {}
+  Inspection(Caller& caller, WatchedPaths& watched, EvidenceLog& log) : caller_(caller), watched_(watched), log_(log) {}
 
   void Dispatch(const HeldCall& call) {
     const auto [a, b, c, d, e, f] = call.arguments;
@@ -119,6 +120,9 @@ class Inspection {
       case SYS_linkat:
         return Alias(Path(a, b, (e & AT_EMPTY_PATH) | ((e & AT_SYMLINK_FOLLOW) != 0 ? 0 : AT_SYMLINK_NOFOLLOW)),
                      Path(c, d, AT_SYMLINK_NOFOLLOW));
+      case SYS_symlink:
+      case SYS_symlinkat:
+        return watched_.ExpectNewLinks();
       case SYS_connect:
         return Reach(b, c);
       case SYS_sendto:
@@ -144,7 +148,7 @@ class Inspection {
 
   // Nearly every call ends here, so this decides what recording costs.
   bool MayBeWatched(const MaybePath& path) const {
-    if (!path) return false;
+    if (!path || (!path->folder_is_root && watched_.IsLibraryBytecode(path->text))) return false;
     const std::optional<std::string> plain = LinkFreePath(caller_, *path);
     return !plain || watched_.Covers(*plain);
   }
@@ -202,6 +206,7 @@ class Inspection {
     if (!old_path || !new_path) return;
     const FoundPath source = LookUp(caller_, *old_path);
     if (!source.exists()) return Note(Use::kAttempt, source);
+    if (!S_ISREG(source.info.st_mode)) watched_.ExpectNewLinks();
     if (const std::optional<WatchedPath> match = watched_.Match(source.path)) {
       // Within one watched folder it stays in sight.
       if (LookUp(caller_, *new_path).path.starts_with(match->top + '/')) return;
@@ -234,7 +239,7 @@ class Inspection {
   }
 
   Caller& caller_;
-  const WatchedPaths& watched_;
+  WatchedPaths& watched_;
   EvidenceLog& log_;
 };
 
@@ -242,7 +247,7 @@ class Inspection {
 
 std::span<const TrapRule> InspectedCalls() { return kInspectedCalls; }
 
-int Inspect(const HeldCall& call, const WatchedPaths& watched, EvidenceLog& log) {
+int Inspect(const HeldCall& call, WatchedPaths& watched, EvidenceLog& log) {
   Caller caller(call.thread);
   Inspection(caller, watched, log).Dispatch(call);
   const int error = caller.read_error();

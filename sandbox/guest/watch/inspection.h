@@ -13,6 +13,6 @@ namespace baton::guest {
 std::span<const TrapRule> InspectedCalls();
 
 // Returns 0, or the error with which the call must fail because it would otherwise run unseen.
-int Inspect(const HeldCall& call, const WatchedPaths& watched, EvidenceLog& log);
+int Inspect(const HeldCall& call, WatchedPaths& watched, EvidenceLog& log);
 
 }  // namespace baton::guest

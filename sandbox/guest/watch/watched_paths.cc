@@ -18,6 +18,7 @@ unsigned char InitialOf(std::string_view path) {
 WatchedPaths::WatchedPaths(const std::vector<std::string>& patterns) : all_(patterns), patterns_(patterns) {
   std::vector<std::string> others;
   for (const std::string& pattern : patterns) {
+    if (pattern.find("/.") == std::string::npos && PathSet({pattern}).MayCoverBelow("/usr")) trusts_libraries_ = false;
     if (std::isalpha(InitialOf(pattern)) != 0) {
       initials_.set(InitialOf(pattern));
     } else {
@@ -29,6 +30,10 @@ WatchedPaths::WatchedPaths(const std::vector<std::string>& patterns) : all_(patt
 
 bool WatchedPaths::Covers(std::string_view path) const {
   return (initials_[InitialOf(path)] ? all_ : others_).Covers(path);
+}
+
+bool WatchedPaths::IsLibraryBytecode(std::string_view path) const {
+  return trusts_libraries_ && path.starts_with("/usr/") && path.ends_with(".pyc") && path.find("/.") == path.npos;
 }
 
 std::optional<WatchedPath> WatchedPaths::Match(const std::string& path) const {

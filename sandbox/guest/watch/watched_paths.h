@@ -1,6 +1,7 @@
 // The patterns of a Watch, told apart.
 #pragma once
 
+#include <atomic>
 #include <bitset>
 #include <cstddef>
 #include <optional>
@@ -24,6 +25,11 @@ class WatchedPaths {
 
   bool Covers(std::string_view path) const;
 
+  // Two thirds of a test run's opens are of the image's bytecode. Such a path leads to nothing watched, so it need not
+  // be looked up, until the sandbox has links that the image did not bring.
+  bool IsLibraryBytecode(std::string_view path) const;
+  void ExpectNewLinks() { trusts_libraries_ = false; }
+
   // `path` is absolute and normal, or empty.
   std::optional<WatchedPath> Match(const std::string& path) const;
 
@@ -36,6 +42,7 @@ class WatchedPaths {
   std::bitset<256> initials_;  // Of the patterns that start with a plain letter.
   PathSet others_;
   std::vector<std::string> patterns_;
+  std::atomic<bool> trusts_libraries_ = true;
 };
 
 }  // namespace baton::guest

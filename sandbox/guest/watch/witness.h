@@ -27,6 +27,9 @@ class Witness {
   void NoteLookups();
   void IgnoreLookups() { missed_.Take(); }
 
+  // For links that the guest has written itself.
+  void ExpectNewLinks() { watched_.ExpectNewLinks(); }
+
   // Encoded Observations, since the last call.
   std::vector<std::string> Take();
 
@@ -36,7 +39,7 @@ class Witness {
   bool StartThread();
   void Serve();
 
-  const WatchedPaths watched_;
+  WatchedPaths watched_;
   EvidenceLog log_;
   MissedLookups missed_;
   std::string failure_;  // Why nothing is recorded.
