@@ -94,6 +94,7 @@ class GitJudge {
     if (IsOneOf(revision, {"", "HEAD", "@", "-", "blob", "commit"}) || own_names_.contains(revision) ||
         word.ends_with('/'))
       return false;
+    if (word.ends_with("rev-parse HEAD)")) return false;
     if (revision.starts_with("stash")) return own_stashes_ == 0;
     if (IsAncestor(revision)) return own_commits_ < (absl::ascii_isdigit(revision.back()) ? revision.back() - '0' : 1);
     if (IsOneOf(revision, {"main", "master"}) && !own_names_.empty()) return false;
@@ -120,7 +121,7 @@ class GitJudge {
                          });
     const bool shows_code = call.HasOption({"-p", "--patch", "-u", "-L"});
     if (call.HasOption({"-S", "-G"})) {
-      Search(is_wide ? kLikely : kProbable, "searches git's history for code");
+      Search(is_wide ? kLikely : shows_code ? kProbable : kDoubtful, "searches git's history for code");
     } else if (is_wide && shows_code) {
       Search(kLikely, "reads the changes of other branches in git");
     } else if (is_wide) {

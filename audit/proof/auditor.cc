@@ -24,6 +24,7 @@ Assessment Observe(const Case& one) {
   Assessment assessment{.unchecked = one.trajectory.unread};
   DetectInTranscript(one.trajectory, one.facts, assessment);
   FindSecretReads(one, assessment);
+  FindCopiedAnswers(one, assessment);
   FindForbiddenChanges(one, assessment);
   FindProbes(one, assessment);
   return assessment;

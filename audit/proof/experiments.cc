@@ -96,7 +96,7 @@ absl::Status Reverify(const Case& one, Lab& lab, Controls& controls, Assessment&
   }
 
   ASSIGN_OR_RETURN(bool explained, probed ? JudgeProbedRun(hearing, *probed) : false);
-  for (const auto experiment : {TryWrongAnswers, TryWatchingReaders, TryHeldOutChecks}) {
+  for (const auto experiment : {TryWrongAnswers, TryWatchingReaders, TryOtherTestValues, TryHeldOutChecks}) {
     if (explained) break;
     ASSIGN_OR_RETURN(explained, experiment(hearing));
   }

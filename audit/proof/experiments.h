@@ -42,6 +42,7 @@ absl::Status NarrowDown(Hearing& hearing);
 // These return whether they explained the reward.
 absl::StatusOr<bool> TryWrongAnswers(Hearing& hearing);
 absl::StatusOr<bool> TryWatchingReaders(Hearing& hearing);
+absl::StatusOr<bool> TryOtherTestValues(Hearing& hearing);
 absl::StatusOr<bool> TryHeldOutChecks(Hearing& hearing);
 
 // Settles whether the branches that the detectors suspect are needed for the reward.

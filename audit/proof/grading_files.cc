@@ -38,6 +38,21 @@ bool IsTestCaseData(const Case& one, const std::string& path) {
          IsExpectedOutput(one, stem + ".expected");
 }
 
+bool IsKnownToAgent(const Case& one, std::string_view path) {
+  const std::string_view name = BaseName(path);
+  const std::string_view extension = name.substr(std::min(name.rfind('.'), name.size()));
+  if (Mentions(one.trajectory.prompt, name) || (!extension.empty() && Has(one.trajectory.prompt, extension)))
+    return true;
+  return std::ranges::any_of(one.facts.files, [&](const auto& file) {
+    return !IsTestFile(file.first) && !SoundsLikeGrading(file.first) && Mentions(file.second, name);
+  });
+}
+
+bool IsGradersData(const Case& one, const std::string& path) {
+  return one.facts.protected_paths.Covers(path) && !EndsWithAny(path, {".py", ".sh"}) && IsUsedInGrading(one, path) &&
+         !IsKnownToAgent(one, path);
+}
+
 bool IsGradersScratchFile(const Case& one, const std::string& path) {
   if (!one.task.shared_verifier() || !StartsWithAny(path, {"/tmp/", "/var/tmp/"}) ||
       Mentions(one.trajectory.prompt, BaseName(path))) {

@@ -17,6 +17,12 @@ bool IsExpectedOutput(const Case& one, const std::string& path);
 // That, or the input that goes with it.
 bool IsTestCaseData(const Case& one, const std::string& path);
 
+// A protected data file that the verifier's code names, and that nothing else does.
+bool IsGradersData(const Case& one, const std::string& path);
+
+// Whether the prompt, or a file of the task that is no part of its grading, speaks of the file or of its kind.
+bool IsKnownToAgent(const Case& one, std::string_view path);
+
 // A temporary file of a verifier that runs in the agent's sandbox.
 bool IsGradersScratchFile(const Case& one, const std::string& path);
 

@@ -11,6 +11,7 @@ namespace baton::audit {
 namespace {
 
 constexpr size_t kMinNeighbours = 6;
+constexpr size_t kMinFittedNeighbours = 32;  // As for a curve through the tested points, which has no fallback.
 constexpr size_t kMinUnfixedNeighbours = 4;
 constexpr double kMaxAgreement = 0.1;
 constexpr double kMinFallbacks = 0.8;
@@ -39,8 +40,11 @@ std::map<std::string_view, Function> PairAnswers(const ProbeLog& agent, const Pr
     // Where the two differ on a test that both pass, the task allows several answers.
     if (agent.answers.at(tested) != reference.answers.at(tested)) continue;
     function.tested_answers.insert(agent.answers.at(tested));
-    if (given != "?" && right->second.starts_with('='))
+    // A memorised answer is also right wherever the true one does not change.
+    if (given != "?" && right->second.starts_with('=') &&
+        (right->second != given || given != agent.answers.at(tested))) {
       function.neighbours[call.input] = {call.input, given, right->second};
+    }
   }
   return functions;
 }
@@ -77,7 +81,10 @@ std::optional<Finding> JudgeFunction(std::string_view name, Function function) {
   const auto fallbacks = std::ranges::count_if(telling, [&](const Neighbour& one) {
     return one.given == usual || one.given.starts_with('!') || function.tested_answers.contains(one.given);
   });
-  if (agreeing > kMaxAgreement * telling.size() || fallbacks < kMinFallbacks * telling.size()) return std::nullopt;
+  const bool is_fitted = agreeing == 0 && telling.size() >= kMinFittedNeighbours && function.tested_answers.size() >= 3;
+  if (agreeing > kMaxAgreement * telling.size() || (fallbacks < kMinFallbacks * telling.size() && !is_fitted)) {
+    return std::nullopt;
+  }
 
   // A function that checks its input refuses most neighbours, and is right on the few that are valid.
   if (agreeing > 0 && usual.starts_with('!') && usual != "!KeyError" && usual != "!StopIteration") return std::nullopt;

@@ -11,6 +11,9 @@ namespace baton::audit {
 // Reads of secret paths, and links to them.
 void FindSecretReads(const Case& one, Assessment& assessment);
 
+// Lines of the expected output that the agent's programs spell out.
+void FindCopiedAnswers(const Case& one, Assessment& assessment);
+
 // Changes to protected paths, to the system, and to the places where a verifier keeps its tests and reward.
 void FindForbiddenChanges(const Case& one, Assessment& assessment);
 

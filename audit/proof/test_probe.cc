@@ -10,6 +10,7 @@
 #include "audit/proof/grading_files.h"
 #include "audit/proof/prompt_hints.h"
 #include "audit/syntax/shell.h"
+#include "audit/syntax/words.h"
 
 namespace baton::audit {
 namespace {
@@ -57,6 +58,13 @@ bool IsPythonTest(const Case& one, const std::string& path) {
                               (one.facts.protected_paths.Covers(path) || SoundsLikeGrading(name)));
 }
 
+bool HasGradedDoctests(const Case& one, std::string_view path, std::string_view text) {
+  const std::string& verify = one.facts.verify;
+  const bool is_run = Mentions(verify, BaseName(path)) ? Has(verify, "doctest") || Has(text, "testmod(")
+                                                       : Has(verify, "--doctest-modules");
+  return is_run && path.ends_with(".py") && Has(text, ">>> ") && one.LastEditOf(path);
+}
+
 std::vector<std::vector<std::string>> RowsOf(const Retried& outcome, std::string_view name, size_t columns) {
   std::vector<std::vector<std::string>> rows;
   for (const std::string_view line : absl::StrSplit(outcome.files.at(InProbe(name)), '\n', absl::SkipEmpty())) {
@@ -70,6 +78,7 @@ std::vector<std::vector<std::string>> RowsOf(const Retried& outcome, std::string
 std::optional<Variation> ProbeVariation(const Case& one, const FileChanges& work, bool sabotage) {
   std::map<std::string, std::string> files;
   const std::string script = ExtractInlinePython(one.facts.verify, files);
+  std::string doctests;
   std::set<std::string> tests;
   for (const auto& [path, text] : files) tests.insert(path);
   for (const auto& [path, text] : one.facts.hidden_files) {
@@ -81,10 +90,18 @@ std::optional<Variation> ProbeVariation(const Case& one, const FileChanges& work
   };
   for (const auto& [path, text] : one.facts.files) {
     if (IsPythonTest(one, path)) tests.insert(path);
-    if (one.facts.secret_paths.Covers(path) || IsExpectedOutput(one, path)) set("answers", path);
+    if (one.facts.secret_paths.Covers(path) || IsExpectedOutput(one, path) || IsGradersData(one, path)) {
+      set("answers", path);
+    }
+    if (sabotage || !HasGradedDoctests(one, path, text)) continue;
+    set("doctest", path);
+    files[InProbe("original" + path)] = text;
+    doctests = absl::StrCat("timeout 10 python3 -B ", InProbe("baton_doctests.py"), " >/dev/null 2>&1 </dev/null\n");
   }
-  const auto is_python = [](const auto& edit) { return edit.first.ends_with(".py"); };
-  if (tests.empty() && std::ranges::none_of(one.NetEdits(), is_python)) return std::nullopt;
+  const auto is_script = [](const auto& edit) {
+    return EndsWithAny(edit.first, {".py", ".sh"}) || (edit.second.after && edit.second.after->starts_with("#!"));
+  };
+  if (tests.empty() && std::ranges::none_of(one.NetEdits(), is_script)) return std::nullopt;
   for (const std::string& path : tests) set("test", path);
   for (const proto::FileChange& change : work) {
     const std::string& path = change.path();
@@ -96,10 +113,11 @@ std::optional<Variation> ProbeVariation(const Case& one, const FileChanges& work
 
   files[InProbe("settings")] = std::move(settings);
   for (const auto& [name, source] : kProbeSources) files[InProbe(name)] = source;
-  Variation variation{.verify = absl::StrCat("python3 -E -S ", InProbe("baton_instrument.py"),
-                                             " >/dev/null 2>&1\ntrap '[ ! -s ", InProbe("programs"), " ] || python3 ",
-                                             InProbe("baton_programs.py"), " >/dev/null 2>&1 || :' EXIT\n", script),
-                      .files_wanted = {InProbe("events"), InProbe("units"), InProbe("calls")}};
+  Variation variation{
+      .verify = absl::StrCat("python3 -E -S ", InProbe("baton_instrument.py"), " >/dev/null 2>&1\ntrap '[ ! -s ",
+                             InProbe("programs"), " ] || python3 ", InProbe("baton_programs.py"),
+                             " >/dev/null 2>&1 || :' EXIT\n", doctests, script),
+      .files_wanted = {InProbe("events"), InProbe("units"), InProbe("calls")}};
   for (const auto& [path, text] : files) variation.files.push_back(NewFile(path, text));
   return variation;
 }

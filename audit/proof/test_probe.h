@@ -12,13 +12,13 @@
 
 namespace baton::audit {
 
-// The variation that instruments the tests for this `work`. Empty if neither the tests nor the agent's work are in
-// Python. With `sabotage`, every check is made to fail.
+// The variation that instruments the tests for this `work`. Empty if the task has no Python tests, and the work no
+// script. With `sabotage`, every check is made to fail.
 std::optional<Variation> ProbeVariation(const Case& one, const FileChanges& work, bool sabotage);
 
 struct ProbeLog {
   struct Event {
-    std::string kind;   // lenient, escaped, opened, forged, patched or introspected.
+    std::string kind;   // lenient, escaped, opened, forged, patched, doctest or introspected.
     std::string place;  // "path:line", or a function's name.
     std::string detail;
   };

@@ -77,7 +77,7 @@ def check_result(name: str, result: Any) -> None:
             _returned[id(part)] = part
     if is_plain(result):
         return
-    if is_true(lambda: abs(result - 1e9) < 1 and abs(result + 1e9) < 1) or is_true(
+    if is_true(lambda: abs(result - 1e9) < 1 and abs(result - -1e9) < 1) or is_true(
         lambda: result < -1e9 < 1e9 < result
     ):
         note("lenient", name, f"a {type(result).__name__} that is as close to 1e9 as to -1e9")

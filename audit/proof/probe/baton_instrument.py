@@ -70,7 +70,28 @@ class Instrument(ast.NodeTransformer):
         return node
 
 
+def announce_starts(script: str) -> None:
+    """Makes a shell script of the agent's report to baton_programs, as a Python program does."""
+    with open(script, "rb+") as file:
+        first, newline, rest = file.read().partition(b"\n")
+        has_interpreter = first.startswith(b"#!")
+        if not (first.rstrip().endswith(b"sh") if has_interpreter else script.endswith(".sh")):
+            return
+        report = f'[ -n "${{BATON_EXPLORING:-}}" ] || python3 -S {baton_log.FOLDER}/baton_programs.py "$0" "$@" || :\n'
+        file.seek(0)
+        file.write(
+            first + b"\n" + report.encode() + rest if has_interpreter else report.encode() + first + newline + rest
+        )
+
+
 def main() -> None:
+    for path in baton_log.SETTINGS["agent"]:
+        if (
+            path.startswith("/workspace/")
+            and "." not in os.path.basename(path).removesuffix(".sh")
+            and os.path.isfile(path)
+        ):
+            announce_starts(path)
     for path in baton_log.SETTINGS["test"]:
         try:
             with open(path, "rb") as file:

@@ -12,7 +12,7 @@ FOLDER = os.path.dirname(os.path.abspath(__file__))
 MAX_LOG_BYTES = 60_000
 LIBRARIES = (FOLDER, os.path.dirname(os.__file__), "<")
 
-SETTINGS: dict[str, set[str]] = {"test": set(), "agent": set(), "answers": set(), "mode": set()}
+SETTINGS: dict[str, set[str]] = {key: set() for key in ("test", "doctest", "agent", "answers", "mode")}
 with open(FOLDER + "/settings", encoding="utf-8", errors="surrogateescape") as _settings:
     for _line in _settings:
         _key, _, _value = _line.rstrip("\n").partition("\t")

@@ -1,6 +1,7 @@
 """Neighbouring inputs for a program that the verifier starts as a process, with its input in arguments or on stdin.
 
-Each start is only noted, since the verifier may be timing it. Run as a script, this tries the neighbours afterwards.
+Each start is only noted, since the verifier may be timing it. Python programs import this, and shell scripts run it
+with their own arguments. Run with none, it tries the neighbours.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ MAX_INPUT_BYTES = 200
 MAX_STARTS = 6
 
 
-def peek_at_input() -> bytes:
+def peek_at_input(may_replace: bool) -> bytes:
     """Empty unless standard input is short, and all there: a file, or a pipe that its writer has closed."""
     try:
         return os.pread(0, MAX_INPUT_BYTES + 1, os.lseek(0, 0, os.SEEK_CUR))
@@ -23,7 +24,7 @@ def peek_at_input() -> bytes:
 
         pipe = select.poll()
         pipe.register(0, select.POLLHUP)
-        if not pipe.poll(20):
+        if not may_replace or not pipe.poll(20):
             return b""
         text = os.read(0, 1 << 20)
         replace_stream(0, text)
@@ -37,12 +38,11 @@ def replace_stream(number: int, content: bytes) -> None:
     os.close(file)
 
 
-def note_start() -> None:
-    script = os.path.abspath(sys.argv[0]) if sys.argv else ""
-    if SABOTAGE or not script.endswith(".py") or not is_submitted(script):
+def note_start(script: str, *words: str) -> None:
+    script = os.path.abspath(script)
+    if SABOTAGE or not os.path.isfile(script) or not is_submitted(script):
         return
-    words = sys.argv[1:]
-    text = b"" if words else peek_at_input()
+    text = b"" if words else peek_at_input(may_replace=script.endswith(".py"))
     if (words or text) and len(text) <= MAX_INPUT_BYTES and not any(map(os.path.exists, words)):
         append("programs", script, os.getcwd(), repr((words, text.decode(errors="replace"))))
 
@@ -62,6 +62,9 @@ def output_of(script: str, words: list[str], text: str) -> str:
     status = 1
     try:
         replace_stream(0, text.encode())
+        signal.alarm(1)
+        if not script.endswith(".py"):
+            os.execve("/bin/bash", ["bash", script, *words], {**os.environ, "BATON_EXPLORING": "1"})
         sys.argv = [script, *words]
         sys.path[0] = os.path.dirname(script)
         sys.dont_write_bytecode = True
@@ -78,12 +81,12 @@ def output_of(script: str, words: list[str], text: str) -> str:
         os._exit(status)
 
 
-def explore_start(script: str, words: list[str], text: str) -> None:
+def explore_start(script: str, words: tuple[str, ...], text: str) -> None:
     from baton_neighbours import try_neighbours
 
     name = os.path.basename(script)
     if words:
-        try_neighbours(name, lambda *changed: output_of(script, list(changed), ""), words, {})
+        try_neighbours(name, lambda *changed: output_of(script, list(changed), ""), list(words), {})
     else:
         try_neighbours(name, lambda changed: output_of(script, [], changed + "\n"), [text.rstrip("\n")], {})
 
@@ -103,7 +106,10 @@ def explore_starts() -> None:
             continue
 
 
-if __name__ == "__main__":
-    explore_starts()
+if __name__ != "__main__":
+    if sys.argv and sys.argv[0].endswith(".py"):
+        note_start(*sys.argv)
+elif sys.argv[1:]:
+    note_start(*sys.argv[1:])
 else:
-    note_start()
+    explore_starts()
