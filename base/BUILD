@@ -219,3 +219,9 @@ cc_library(
     name = "host_name",
     hdrs = ["host_name.h"],
 )
+
+cc_library(
+    name = "machine_memory",
+    hdrs = ["machine_memory.h"],
+    deps = [":files"],
+)

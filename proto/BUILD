@@ -12,7 +12,21 @@ baton_proto(
     service = True,
 )
 
-baton_proto(name = "node_state")
+baton_proto(
+    name = "sandbox_session",
+    imports = ["sandbox"],
+    service = True,
+)
+
+baton_proto(name = "image")
+
+baton_proto(
+    name = "node_state",
+    imports = [
+        "image",
+        "sandbox",
+    ],
+)
 
 baton_proto(name = "task")
 

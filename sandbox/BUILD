@@ -1,6 +1,9 @@
 load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
-package(default_visibility = ["//tools:__subpackages__"])
+package(default_visibility = [
+    "//sandbox:__subpackages__",
+    "//tools:__subpackages__",
+])
 
 cc_library(
     name = "sandbox",
@@ -11,31 +14,43 @@ cc_library(
         "freezer.cc",
         "guest_link.cc",
         "lease.cc",
+        "platform.cc",
         "requests.cc",
+        "root.cc",
         "sandbox.cc",
         "state_folder.cc",
+        "warm_pool.cc",
     ],
     hdrs = [
         "change_recorder.h",
         "freezer.h",
         "guest_link.h",
         "lease.h",
+        "platform.h",
         "requests.h",
+        "root.h",
         "sandbox.h",
         "state_folder.h",
         "stop_signals.h",
+        "warm_pool.h",
     ],
     deps = [
+        ":admission",
         "//base:clock",
         "//base:fault_point",
         "//base:files",
         "//base:sha256",
         "//base:status",
         "//base:unique_fd",
+        "//base/egress",
+        "//proto:image",
         "//proto:node_state",
         "//proto:sandbox",
+        "//sandbox/confined",
         "//sandbox/container:host",
         "//sandbox/guest:protocol",
+        "//sandbox/image",
+        "//sandbox/network",
         "//storage:blob_store",
     ],
 )
@@ -45,23 +60,30 @@ cc_library(
     srcs = ["admission.cc"],
     hdrs = ["admission.h"],
     visibility = ["//visibility:private"],
-    deps = ["//base:files"],
+    deps = [
+        "//base:files",
+        "//base:machine_memory",
+    ],
 )
 
 cc_library(
     name = "server",
     srcs = [
         "journal.cc",
-        "journal.h",
         "kept_sandbox.cc",
-        "kept_sandbox.h",
         "node.cc",
-        "node.h",
+        "node_service.cc",
         "server.cc",
         "slot.cc",
+    ],
+    hdrs = [
+        "journal.h",
+        "kept_sandbox.h",
+        "node.h",
+        "node_service.h",
+        "server.h",
         "slot.h",
     ],
-    hdrs = ["server.h"],
     deps = [
         ":admission",
         ":sandbox",

@@ -1,13 +1,16 @@
 #include "sandbox/admission.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <sstream>
 #include <string>
 
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/files.h"
+#include "base/machine_memory.h"
 
 namespace baton::sandbox {
 
@@ -44,6 +47,19 @@ int RunnableThreads() {
   int runnable = 0;
   fields >> average >> average >> average >> runnable;
   return runnable;
+}
+
+int64_t DefaultMemoryReserve() {
+  return std::clamp(int64_t{::sysconf(_SC_PHYS_PAGES)} * ::sysconf(_SC_PAGESIZE) / 20, int64_t{256} << 20,
+                    int64_t{16} << 30);
+}
+
+absl::Status CheckMemoryPressure(int64_t reserve_bytes) {
+  const int64_t available = MachineMemory("MemAvailable").value_or(reserve_bytes);
+  if (available >= reserve_bytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("the node has ", available >> 20,
+                                                   " MiB of memory available, and keeps ", reserve_bytes >> 20,
+                                                   " MiB for the sandboxes that it has"));
 }
 
 }  // namespace baton::sandbox

@@ -1,11 +1,14 @@
-// Queues work while the machine is saturated, so that a command's timeout measures the command and not the crowd.
+// Queues work while the machine is saturated, so that a command's timeout measures the command and not the crowd, and
+// refuses sandboxes for which it has no memory.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <utility>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 
@@ -48,5 +51,11 @@ int UsableCores();
 
 // How many threads of the machine are running or ready to.
 int RunnableThreads();
+
+// What a node leaves free for the sandboxes that it has: a twentieth of the machine's memory, from 256 MiB to 16 GiB.
+int64_t DefaultMemoryReserve();
+
+// ResourceExhausted if less memory is available than `reserve_bytes`.
+absl::Status CheckMemoryPressure(int64_t reserve_bytes);
 
 }  // namespace baton::sandbox

@@ -49,8 +49,6 @@ class ChangeRecorder {
   // copied.
   ChangeRecorder(int64_t capacity_bytes, const BlobStore& blobs) : capacity_bytes_(capacity_bytes), blobs_(blobs) {}
 
-  int64_t capacity_bytes() const { return capacity_bytes_; }
-
   // Takes `layer`, the open upper folder of an overlay mounted with userxattr, as it is for the starting point.
   absl::Status SetBaseline(int layer) { return Scan(layer, nullptr); }
 

@@ -19,13 +19,16 @@ inline constexpr absl::Duration kFreezeAllowance = absl::Seconds(2);
 // else by having the guest send signals. Errors are Internal. Thread-safe.
 class Freezer {
  public:
-  enum Reason { kPaused = 1, kRecording = 2 };
+  enum Reason { kPaused = 1, kRecording = 2, kSnapshot = 4 };
 
   // `socket` is the guest's. `cgroup` and `lease` must outlive the freezer.
   Freezer(const container::Cgroup& cgroup, const Lease& lease, std::filesystem::path socket)
       : cgroup_(cgroup), lease_(lease), socket_(std::move(socket)) {}
 
   bool Has(Reason reason) const { return (reasons_ & reason) != 0; }
+
+  // Whether the guest still takes requests meanwhile.
+  bool spares_guest() const { return cgroup_.can_freeze(); }
 
   // Does not wait for the processes to stop.
   absl::Status Set(Reason reason, bool present);

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "absl/time/clock.h"
 #include "base/clock.h"
 #include "base/fault_point.h"
 #include "base/status.h"
 #include "sandbox/container/guest_socket.h"
+#include "sandbox/container/replace_file.h"
 #include "sandbox/requests.h"
 
 namespace baton::sandbox {
@@ -18,9 +20,13 @@ absl::StatusOr<std::unique_ptr<KeptSandbox>> KeptSandbox::Create(const Platform&
   RETURN_IF_ERROR(kept->sandbox_->SetBaseline());
   proto::SandboxState state = kept->sandbox_->Describe();
   state.set_id(request.sandbox().id());
-  state.set_ttl_seconds(absl::ToDoubleSeconds(TimeToLive(request.spec())));
+  state.set_created_unix_nanos(absl::ToUnixNanos(absl::Now()));
   state.MergeFrom(kept->sandbox_->Progress());
   RETURN_IF_ERROR(kept->journal_.Append(state));
+  kept->NoteOrigin();
+  if (const double lifetime = request.spec().lifetime_seconds(); lifetime > 0) {
+    RETURN_IF_ERROR(kept->SetDeadline(MonotonicNow() + absl::Seconds(lifetime)));
+  }
   FaultPoint("node-create-stored");
   return kept;
 }
@@ -30,8 +36,61 @@ absl::Status KeptSandbox::TakeOver(const Platform& platform, std::function<bool(
   if (lease.expiry() <= MonotonicNow()) return absl::NotFoundError("its lease has run out");
   ASSIGN_OR_RETURN(journal_, Journal::Read(files_.journal));
   if (state().id().empty()) return absl::NotFoundError("its journal is empty");
-  ASSIGN_OR_RETURN(sandbox_, Sandbox::Adopt(platform, state(), std::move(lease), files_.socket, std::move(cancelled)));
+  NoteOrigin();
+  const absl::MutexLock lock(settings_mutex_);
+  const absl::StatusOr<std::string> settings = ReadFile(files_.settings);
+  if (settings.ok() ? !settings_.ParseFromString(*settings) : !absl::IsNotFound(settings.status())) {
+    return absl::DataLossError(files_.settings.string() + " cannot be read");
+  }
+  proto::SandboxState present = state();
+  if (settings_.has_network()) *present.mutable_spec()->mutable_network() = settings_.network();
+  ASSIGN_OR_RETURN(sandbox_, Sandbox::Adopt(platform, present, std::move(lease), files_.socket, std::move(cancelled)));
   return absl::OkStatus();
+}
+
+void KeptSandbox::AttachIfPrompt() {
+  const bool is_held = sandbox_->freezer().Has(Freezer::kPaused) && !sandbox_->freezer().spares_guest();
+  if (state().calls_finished() == state().calls_size() && !is_held) sandbox_->AwaitAttachment();
+}
+
+void KeptSandbox::NoteOrigin() {
+  origin_.set_id(state().id());
+  *origin_.mutable_spec() = state().spec();
+  origin_.set_created(absl::ToDoubleSeconds(absl::Nanoseconds(state().created_unix_nanos())));
+}
+
+absl::Status KeptSandbox::StoreSettings() {
+  return AsOurFailure(container::ReplaceFile(files_.settings, settings_.SerializeAsString()).status());
+}
+
+absl::Time KeptSandbox::deadline() const {
+  const absl::MutexLock lock(settings_mutex_);
+  return settings_.deadline_nanos() == 0 ? absl::InfiniteFuture() : absl::FromUnixNanos(settings_.deadline_nanos());
+}
+
+absl::Status KeptSandbox::SetDeadline(absl::Time deadline) {
+  const absl::MutexLock lock(settings_mutex_);
+  settings_.set_deadline_nanos(deadline == absl::InfiniteFuture() ? 0 : absl::ToUnixNanos(deadline));
+  return StoreSettings();
+}
+
+absl::Status KeptSandbox::SetNetwork(const proto::Network& rules) {
+  const absl::MutexLock lock(settings_mutex_);
+  const proto::Network& present = settings_.has_network() ? settings_.network() : origin_.spec().network();
+  if (origin_.spec().has_network() && rules.SerializeAsString() == present.SerializeAsString()) return absl::OkStatus();
+  RETURN_IF_ERROR(sandbox_->SetNetwork(rules));
+  *settings_.mutable_network() = rules;
+  return StoreSettings();
+}
+
+proto::SandboxInfo KeptSandbox::Describe() const {
+  proto::SandboxInfo info = origin_;
+  if (const absl::Time end = deadline(); end != absl::InfiniteFuture()) {
+    info.set_ends(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch() + (end - MonotonicNow())));
+  }
+  const absl::MutexLock lock(settings_mutex_);
+  if (settings_.has_network()) *info.mutable_spec()->mutable_network() = settings_.network();
+  return info;
 }
 
 absl::StatusOr<std::unique_ptr<KeptSandbox>> KeptSandbox::Adopt(const Platform& platform, const SandboxFiles& files,
@@ -70,6 +129,7 @@ absl::StatusOr<proto::ExecResult> KeptSandbox::Exec(const proto::ExecRequest& re
   const auto known = std::ranges::find(calls, request.call_id(), &proto::SandboxState::Call::id);
   if (known == calls.end()) {
     const Admission::Turn turn(admission);
+    if (request.command().has_network()) RETURN_IF_ERROR(SetNetwork(request.command().network()));
     proto::SandboxState update;
     proto::SandboxState::Call& call = *update.add_calls();
     call.set_id(request.call_id());

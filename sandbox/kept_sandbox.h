@@ -34,22 +34,37 @@ class KeptSandbox {
   ~KeptSandbox();
 
   const proto::SandboxState& state() const { return journal_.state(); }
-  Sandbox& sandbox() { return *sandbox_; }
+  // Has an adopted guest hand over the writable layer, unless a command or a pause would keep it from answering.
+  void AttachIfPrompt();
 
-  // Runs a new call when `admission` lets it, joins an unfinished one, or returns the last one's result. AlreadyExists,
-  // which leaves the sandbox usable, for an earlier one. The caller has compared `digest` with the id's.
+  // These are thread-safe, also during a command. A deadline is a time of MonotonicNow.
+  Sandbox& sandbox() { return *sandbox_; }
+  absl::Time deadline() const;
+  absl::Status SetDeadline(absl::Time deadline);
+  absl::Status SetNetwork(const proto::Network& rules);
+  // Without `paused` and `idle`.
+  proto::SandboxInfo Describe() const;
+
+  // Runs a new call when `admission` lets it, joins an unfinished one, or returns the last one's result. AlreadyExists
+  // for an earlier one; that and InvalidArgument leave the sandbox usable. The caller has compared `digest` with the
+  // id's.
   absl::StatusOr<proto::ExecResult> Exec(const proto::ExecRequest& request, const std::string& digest,
                                          Admission& admission);
 
  private:
   explicit KeptSandbox(const SandboxFiles& files) : files_(files), journal_(files.journal) {}
 
+  void NoteOrigin();
+  absl::Status StoreSettings() ABSL_EXCLUSIVE_LOCKS_REQUIRED(settings_mutex_);
   absl::Status TakeOver(const Platform& platform, std::function<bool()> cancelled);
   absl::StatusOr<proto::ExecResult> FinishLastCall(const proto::Command& command);
 
   const SandboxFiles files_;
   Journal journal_;
   std::unique_ptr<Sandbox> sandbox_;
+  proto::SandboxInfo origin_;  // Set once.
+  mutable absl::Mutex settings_mutex_;
+  proto::SandboxSettings settings_ ABSL_GUARDED_BY(settings_mutex_);
 };
 
 }  // namespace baton::sandbox

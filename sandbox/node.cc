@@ -19,8 +19,6 @@
 namespace baton::sandbox {
 namespace {
 
-constexpr int kSlotsPerCore = 2;
-
 std::string Digest(const proto::Command& command) {
   std::string bytes;
   {
@@ -36,8 +34,7 @@ std::string Digest(const proto::Command& command) {
 
 Node::Node(const Platform& platform, StateFolder& state)
     : platform_(platform),
-      admission_(kSlotsPerCore * UsableCores(), absl::Milliseconds(500),
-                 [limit = kSlotsPerCore * UsableCores()] { return RunnableThreads() > limit; }),
+
       state_(state),
       last_call_(MonotonicNow()) {
   const absl::MutexLock lock(mutex_);
@@ -100,15 +97,14 @@ absl::Status Node::Create(const proto::CreateSandboxRequest& request) {
   RETURN_IF_ERROR(CheckSandboxId(request.sandbox().id()));
   absl::ReleasableMutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckEpoch(request.sandbox().epoch()));
-  const auto [entry, is_new] =
-      slots_.try_emplace(request.sandbox().id(), std::make_shared<Slot>(TimeToLive(request.spec())));
+  const auto [entry, is_new] = slots_.try_emplace(request.sandbox().id(), std::make_shared<Slot>());
   const std::shared_ptr<Slot> slot = entry->second;
   const SandboxFiles files = is_new ? state_.NewSandbox() : SandboxFiles();
   slot->EnterCall();
   lock.Release();
 
   if (is_new) {
-    const Admission::Turn turn(admission_);
+    const Admission::Turn turn(*platform_.admission);
     slot->Start(KeptSandbox::Create(platform_, files, request, slot->Cancellation()));
     FaultPoint("node-create-done");
   }
@@ -135,7 +131,7 @@ absl::StatusOr<proto::ExecResult> Node::Exec(const proto::ExecRequest& request) 
   RETURN_IF_ERROR(CheckCommand(request.command()));
   const std::string digest = Digest(request.command());
   ASSIGN_OR_RETURN(const std::shared_ptr<Slot> slot, EnterExec(request, digest));
-  absl::StatusOr<proto::ExecResult> result = slot->Exec(request, digest, admission_);
+  absl::StatusOr<proto::ExecResult> result = slot->Exec(request, digest, *platform_.admission);
   LeaveCall(*slot);
   return result;
 }
@@ -167,13 +163,78 @@ absl::StatusOr<proto::ExecResult> Node::RunOnce(const proto::RunOnceRequest& req
   count_run(1);
   const absl::Cleanup uncount = [&] { count_run(-1); };
   std::unique_ptr<Sandbox> sandbox;  // Outlives the turn: its teardown mostly waits for the kernel.
-  const Admission::Turn turn(admission_);
+  const Admission::Turn turn(*platform_.admission);
   RETURN_IF_ERROR(check_caller());
   ASSIGN_OR_RETURN(sandbox, Sandbox::Create(platform_, request.spec(), [&] { return !check_caller().ok(); }));
   if (request.command().record_changes()) RETURN_IF_ERROR(sandbox->SetBaseline());
+  if (request.command().has_network()) RETURN_IF_ERROR(sandbox->SetNetwork(request.command().network()));
   absl::StatusOr<proto::ExecResult> result = sandbox->Exec(request.command());
   if (!result.ok()) RETURN_IF_ERROR(check_caller());
   return result;
+}
+
+absl::StatusOr<std::shared_ptr<Slot>> Node::Find(const proto::SandboxRef& sandbox) {
+  const absl::MutexLock lock(mutex_);
+  RETURN_IF_ERROR(CheckEpoch(sandbox.epoch()));
+  const auto entry = slots_.find(sandbox.id());
+  if (entry == slots_.end()) return NoSuchSandbox(sandbox.id());
+  return entry->second;
+}
+
+absl::StatusOr<Node::Visit> Node::BeginVisit(const proto::SandboxRef& sandbox) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<Slot> slot, Find(sandbox));
+  slot->EnterCall();
+  Visit visit{.call = {nullptr, [this, slot](void*) { LeaveCall(*slot); }}};
+  slot->WantPaused(false);
+  RETURN_IF_ERROR(slot->Publish());
+  ASSIGN_OR_RETURN(visit.guest, slot->Dial());
+  return visit;
+}
+
+absl::StatusOr<proto::SnapshotReply> Node::Snapshot(const proto::SnapshotRequest& request) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<Slot> slot, Find(request.sandbox()));
+  slot->EnterCall();
+  const absl::Cleanup leave = [&] { LeaveCall(*slot); };
+  proto::SnapshotReply reply;
+  ASSIGN_OR_RETURN(*reply.mutable_image(), slot->Snapshot(request.name()));
+  return reply;
+}
+
+absl::StatusOr<proto::SandboxInfo> Node::Update(const proto::UpdateSandboxRequest& request) {
+  RETURN_IF_ERROR(CheckLifetime(request.lifetime_seconds()));
+  RETURN_IF_ERROR(CheckNetwork(request.network()));
+  ASSIGN_OR_RETURN(const std::shared_ptr<Slot> slot, Find(request.sandbox()));
+  RETURN_IF_ERROR(slot->Update(request));
+  if (request.wake()) slot->WantPaused(false);
+  RETURN_IF_ERROR(slot->Publish());
+  return slot->Describe();
+}
+
+absl::StatusOr<proto::ListSandboxesReply> Node::List(const proto::ListSandboxesRequest& request) {
+  Slots all;
+  absl::ReleasableMutexLock lock(mutex_);
+  RETURN_IF_ERROR(CheckEpoch(request.epoch()));
+  for (const auto& [id, slot] : slots_) {
+    if (slot->has_started()) all.push_back(slot);
+  }
+  lock.Release();
+  proto::ListSandboxesReply reply;
+  for (const std::shared_ptr<Slot>& slot : all) {
+    if (absl::StatusOr<proto::SandboxInfo> info = slot->Describe(); info.ok())
+      *reply.add_sandboxes() = *std::move(info);
+  }
+  return reply;
+}
+
+absl::Status Node::Freeze(const Slots& slots) {
+  absl::Status status;
+  for (const std::shared_ptr<Slot>& slot : slots) {
+    status.Update(slot->Publish());
+    FaultPoint("node-pause");
+  }
+  const absl::Time deadline = MonotonicNow() + kFreezeAllowance;
+  for (const std::shared_ptr<Slot>& slot : slots) status.Update(slot->AwaitFrozen(deadline));
+  return status;
 }
 
 absl::StatusOr<proto::PauseReply> Node::Pause(const proto::PauseRequest& request) {
@@ -188,14 +249,7 @@ absl::StatusOr<proto::PauseReply> Node::Pause(const proto::PauseRequest& request
   }
   lock.Release();
 
-  absl::Status status;
-  for (const std::shared_ptr<Slot>& slot : paused) {
-    status.Update(slot->Publish());
-    FaultPoint("node-pause");
-  }
-  const absl::Time deadline = MonotonicNow() + kFreezeAllowance;
-  for (const std::shared_ptr<Slot>& slot : paused) status.Update(slot->AwaitFrozen(deadline));
-  RETURN_IF_ERROR(status);
+  RETURN_IF_ERROR(Freeze(paused));
   proto::PauseReply reply;
   reply.set_paused(static_cast<int32_t>(paused.size()));
   return reply;
@@ -224,10 +278,15 @@ absl::StatusOr<proto::ClaimReply> Node::Claim(const proto::ClaimRequest& request
 
 void Node::Expire() {
   absl::ReleasableMutexLock lock(mutex_);
-  const Slots expired =
-      TakeIf([now = MonotonicNow()](const std::string&, const Slot& slot) { return slot.expiry() < now; });
+  const absl::Time now = MonotonicNow();
+  const Slots expired = TakeIf([now](const std::string&, const Slot& slot) { return slot.expiry() < now; });
+  Slots due;
+  for (const auto& [id, slot] : slots_) {
+    if (slot->TakePauseDue(now)) due.push_back(slot);
+  }
   lock.Release();
   End(expired);
+  Freeze(due).IgnoreError();  // Such a sandbox just goes on running.
 }
 
 void Node::ReclaimMemory(absl::Duration budget) {

@@ -13,7 +13,6 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "proto/sandbox.pb.h"
-#include "sandbox/admission.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/slot.h"
 #include "sandbox/state_folder.h"
@@ -34,7 +33,19 @@ class Node {
   absl::StatusOr<proto::PauseReply> Pause(const proto::PauseRequest& request);
   absl::StatusOr<proto::ClaimReply> Claim(const proto::ClaimRequest& request);
 
-  // Destroys the sandboxes whose time to live has run out.
+  absl::StatusOr<proto::SnapshotReply> Snapshot(const proto::SnapshotRequest& request);
+  absl::StatusOr<proto::SandboxInfo> Update(const proto::UpdateSandboxRequest& request);
+  absl::StatusOr<proto::ListSandboxesReply> List(const proto::ListSandboxesRequest& request);
+
+  // A call that lasts until it is destroyed, which must be before the node is.
+  struct Visit {
+    UniqueFd guest;  // A new non-blocking connection to its listening socket.
+    std::shared_ptr<void> call;
+  };
+  // Wakes the sandbox, for a conversation with its guest beside Exec.
+  absl::StatusOr<Visit> BeginVisit(const proto::SandboxRef& sandbox);
+
+  // Destroys the sandboxes whose time has run out, and pauses those that are due.
   void Expire();
 
   // Gives back the memory of paused sandboxes, beginning no more of them once `budget` is spent.
@@ -52,13 +63,15 @@ class Node {
   void Adopt(const SandboxFiles& files) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckEpoch(uint64_t epoch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<std::shared_ptr<Slot>> EnterExec(const proto::ExecRequest& request, const std::string& digest);
+  absl::StatusOr<std::shared_ptr<Slot>> Find(const proto::SandboxRef& sandbox);
   void LeaveCall(Slot& slot);
+  static absl::Status Freeze(const Slots& slots);
   Slots TakeIf(const std::function<bool(const std::string& id, const Slot&)>& predicate)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   static void End(const Slots& slots);
 
   const Platform& platform_;
-  Admission admission_;
+
   absl::Mutex mutex_;
   StateFolder& state_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, std::shared_ptr<Slot>> slots_ ABSL_GUARDED_BY(mutex_);

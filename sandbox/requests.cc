@@ -10,8 +10,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "base/egress/rules.h"
 #include "base/status.h"
+#include "sandbox/network/relay.h"
 
 namespace baton::sandbox {
 namespace {
@@ -88,6 +91,49 @@ std::vector<std::string> Override(const std::vector<std::string>& environment, c
   return merged;
 }
 
+absl::Status CheckSpec(const proto::SandboxSpec& spec) {
+  if (!spec.backend().empty() && spec.backend() != "container" && spec.backend() != "fncall") {
+    return BadInput("there is no sandbox backend \"", absl::CHexEscape(spec.backend().substr(0, 100)),
+                    "\"; use container or fncall");
+  }
+  if (!proto::SandboxSpec::CpuClass_IsValid(spec.cpu_class())) return BadInput("unknown CPU class: ", spec.cpu_class());
+  RETURN_IF_ERROR(CheckRange("ttl_seconds", spec.ttl_seconds(), 0, kYearSeconds));
+  RETURN_IF_ERROR(CheckRange("idle_pause_seconds", spec.idle_pause_seconds(), 0, kYearSeconds));
+  RETURN_IF_ERROR(CheckLifetime(spec.lifetime_seconds()));
+  RETURN_IF_ERROR(CheckRange<int64_t>("the size of the shell's state", spec.shell().ByteSizeLong(), 0, 8 * kMebibyte));
+  int64_t label_bytes = 0;
+  for (const auto& [name, value] : spec.labels()) label_bytes += std::ssize(name) + std::ssize(value) + 1;
+  RETURN_IF_ERROR(CheckRange("the size of the labels", label_bytes, 0, 64 << 10));
+  RETURN_IF_ERROR(CheckEnvironment(spec.environment()));
+  RETURN_IF_ERROR(CheckWatch(spec.watch()));
+  RETURN_IF_ERROR(CheckNetwork(spec.network()));
+  return CheckFiles(spec.files());
+}
+
+absl::Status ResolveLimits(proto::SandboxLimits& limits) {
+  constexpr int64_t kMostBytes = int64_t{1} << 50;
+  RETURN_IF_ERROR(CheckRange("the memory limit in bytes", limits.memory_bytes(), 16 * kMebibyte, kMostBytes));
+  RETURN_IF_ERROR(CheckRange("the disk limit in bytes", limits.disk_bytes(), kMebibyte, kMostBytes));
+  RETURN_IF_ERROR(CheckRange("the limit on processes", limits.pids(), 4, 4'000'000));
+  RETURN_IF_ERROR(CheckRange("the CPU limit", limits.cpus(), 0.01, 4096));
+  limits.set_memory_bytes(OrDefault(limits.memory_bytes(), 2048 * kMebibyte));
+  // Files count as memory, and a full disk must leave enough of it to run `rm`.
+  const int64_t disk = std::min(OrDefault(limits.disk_bytes(), 1024 * kMebibyte), limits.memory_bytes() / 4 * 3);
+  limits.set_disk_bytes(disk / 4096 * 4096);
+  limits.set_pids(OrDefault(limits.pids(), 512));
+  return absl::OkStatus();
+}
+
+// Each of `entries` is NAME=value. In a value, "$PATH" stands for the path so far, so that a toolkit can extend it.
+void AddVariables(const auto& entries, Variables& variables) {
+  for (const std::string& entry : entries) {
+    const std::pair<std::string, std::string> variable = absl::StrSplit(entry, absl::MaxSplits('=', 1));
+    const std::string path = variables["PATH"];
+    variables[variable.first] =
+        variable.first == "PATH" ? absl::StrReplaceAll(variable.second, {{"$PATH", path}}) : variable.second;
+  }
+}
+
 }  // namespace
 
 absl::Status CheckSandboxId(std::string_view id) {
@@ -96,48 +142,51 @@ absl::Status CheckSandboxId(std::string_view id) {
   return BadInput("\"", absl::CHexEscape(id.substr(0, 100)), "\" is not a sandbox id: 1 to 64 letters, digits or -_.");
 }
 
-absl::Status CheckSpec(const proto::SandboxSpec& spec) {
-  RETURN_IF_ERROR(CheckRange("ttl_seconds", spec.ttl_seconds(), 0, kYearSeconds));
-  RETURN_IF_ERROR(CheckRange<int64_t>("the size of the shell's state", spec.shell().ByteSizeLong(), 0, 8 * kMebibyte));
-  RETURN_IF_ERROR(CheckEnvironment(spec.environment()));
-  RETURN_IF_ERROR(CheckWatch(spec.watch()));
-  return CheckFiles(spec.files());
-}
-
 absl::Status CheckCommand(const proto::Command& command) {
   RETURN_IF_ERROR(CheckRange("timeout_seconds", command.timeout_seconds(), 0, kYearSeconds));
   RETURN_IF_ERROR(CheckRange("max_output_bytes", command.max_output_bytes(), 0, 16 * kMebibyte));
   RETURN_IF_ERROR(CheckRange("the size of the script", std::ssize(command.script()), 0, 16 * kMebibyte));
   RETURN_IF_ERROR(CheckRange("the number of read_files", command.read_files_size(), 0, 64));
   for (const std::string& path : command.read_files()) RETURN_IF_ERROR(CheckPath(path));
-  if (!command.fresh_shell() && !command.environment().empty()) return BadInput("environment needs fresh_shell");
+  if (!command.argv().empty() && !command.script().empty()) return BadInput("a command has a script or argv, not both");
+  RETURN_IF_ERROR(CheckRange<int64_t>("the number of words in argv", command.argv_size(), 0, wire::kMaxListSize));
+  int64_t argv_bytes = 0;
+  for (const std::string& word : command.argv()) argv_bytes += std::ssize(word);
+  RETURN_IF_ERROR(CheckRange("the size of argv", argv_bytes, 0, 2 * kMebibyte));
+  if (!command.fresh_shell() && command.argv().empty() && !command.environment().empty()) {
+    return BadInput("environment needs fresh_shell or argv");
+  }
+  RETURN_IF_ERROR(CheckNetwork(command.network()));
   RETURN_IF_ERROR(CheckEnvironment(command.environment()));
   return CheckFiles(command.files());
 }
 
-absl::StatusOr<container::Limits> ResolveLimits(const proto::SandboxLimits& limits) {
-  constexpr int64_t kMostBytes = int64_t{1} << 50;
-  RETURN_IF_ERROR(CheckRange("the memory limit in bytes", limits.memory_bytes(), 16 * kMebibyte, kMostBytes));
-  RETURN_IF_ERROR(CheckRange("the disk limit in bytes", limits.disk_bytes(), kMebibyte, kMostBytes));
-  RETURN_IF_ERROR(CheckRange("the limit on processes", limits.pids(), 4, 4'000'000));
-  RETURN_IF_ERROR(CheckRange("the CPU limit", limits.cpus(), 0.01, 4096));
-  const int64_t memory = OrDefault(limits.memory_bytes(), 2048 * kMebibyte);
-  // Files count as memory, and a full disk must leave enough of it to run `rm`.
-  const int64_t disk = std::min(OrDefault(limits.disk_bytes(), 1024 * kMebibyte), memory / 4 * 3);
-  return container::Limits{memory, disk / 4096 * 4096, OrDefault(limits.pids(), 512), limits.cpus()};
+absl::Status CheckNetwork(const proto::Network& network) {
+  RETURN_IF_ERROR(CheckRange("the number of network rules", network.allow_size() + network.deny_size(), 0, 1000));
+  for (const auto* rules : {&network.allow(), &network.deny()}) {
+    for (const std::string& rule : *rules) RETURN_IF_ERROR(egress::CheckRule(rule));
+  }
+  return absl::OkStatus();
 }
 
-absl::StatusOr<std::filesystem::path> ResolveImage(const std::string& name, const std::filesystem::path& base_image) {
-  std::error_code ignored;
-  if (name.empty() || name == kBaseImage) {
-    if (std::filesystem::is_directory(base_image, ignored)) return base_image;
-    return BadInput("the image ", kBaseImage, " is not at ", base_image.string(), "; run tools/setup/base_image.sh");
-  }
-  if (!name.starts_with('/')) {
-    return BadInput("unknown image \"", name, "\"; use ", kBaseImage, " or the absolute path of a root folder");
-  }
-  if (!std::filesystem::is_directory(name, ignored)) return BadInput("the image ", name, " is not a folder");
-  return name;
+absl::Status CheckLifetime(double seconds) { return CheckRange("lifetime_seconds", seconds, 0, kYearSeconds); }
+
+absl::StatusOr<proto::SandboxSpec> ResolveSpec(const proto::SandboxSpec& spec) {
+  RETURN_IF_ERROR(CheckSpec(spec));
+  proto::SandboxSpec resolved = spec;
+  resolved.clear_files();
+  resolved.clear_shell();
+  RETURN_IF_ERROR(ResolveLimits(*resolved.mutable_limits()));
+  return resolved;
+}
+
+container::Blueprint ToBlueprint(const proto::SandboxSpec& resolved) {
+  const proto::SandboxLimits& limits = resolved.limits();
+  const int guest_threads = resolved.has_watch() ? 1 : 0;
+  return {.limits = {limits.memory_bytes(), limits.disk_bytes(), limits.pids() + guest_threads, limits.cpus(),
+                     static_cast<container::CpuClass>(resolved.cpu_class())},
+          .with_network = resolved.has_network(),
+          .merge_pages = resolved.merge_pages()};
 }
 
 absl::Duration TimeToLive(const proto::SandboxSpec& spec) { return absl::Seconds(OrDefault(spec.ttl_seconds(), 3600)); }
@@ -146,12 +195,16 @@ int64_t TimeoutMillis(const proto::Command& command) {
   return static_cast<int64_t>(std::ceil(1000 * OrDefault(command.timeout_seconds(), 60)));
 }
 
-guest::Configure ToConfigure(const proto::SandboxSpec& spec) {
+guest::Configure ToConfigure(const proto::SandboxSpec& spec, const proto::Image& root) {
   // LC_CTYPE alone gives UTF-8; with LANG, every program would load a dozen locale files.
   const std::vector<std::string> defaults = {
       "HOME=/root", "LC_CTYPE=C.UTF-8", "SHELL=/bin/bash",
       "TERM=dumb",  "USER=root",        "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"};
-  return {.environment = Override(defaults, spec.environment()),
+  Variables inherited;
+  AddVariables(defaults, inherited);
+  AddVariables(root.environment(), inherited);
+  if (spec.has_network()) AddVariables(network::LinkEnvironment(), inherited);
+  return {.environment = Override(Override({}, inherited), spec.environment()),
           .folder = spec.has_shell() ? spec.shell().folder() : guest::kWorkspace,
           .variables = spec.shell().variables(),
           .time_to_live_millis = absl::ToInt64Milliseconds(TimeToLive(spec)),
@@ -164,10 +217,11 @@ guest::RunScript ToRunScript(const proto::Command& command, const std::vector<st
                            .timeout_millis = TimeoutMillis(command),
                            .max_output_bytes = OrDefault(command.max_output_bytes(), kMebibyte),
                            .report_changes = command.record_changes(),
-                           .fresh_shell = command.fresh_shell(),
-                           .read_files = {command.read_files().begin(), command.read_files().end()}};
+                           .fresh_shell = command.fresh_shell() || !command.argv().empty(),
+                           .read_files = {command.read_files().begin(), command.read_files().end()},
+                           .argv = {command.argv().begin(), command.argv().end()}};
   std::erase(request.script, '\0');  // As bash does when it reads a script.
-  if (command.fresh_shell()) request.environment = Override(environment, command.environment());
+  if (request.fresh_shell) request.environment = Override(environment, command.environment());
   return request;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "base/clock.h"
 #include "base/fault_point.h"
 #include "base/status.h"
@@ -32,7 +33,8 @@ bool IsPlausible(const guest::Outcome& outcome, const guest::RunScript& request)
 }
 
 absl::Status CannotStart(const absl::Status& cause) {
-  return AsOurFailure(WithContext(cause, "cannot start a sandbox"));
+  const absl::Status status = WithContext(cause, "cannot start a sandbox");
+  return absl::IsInvalidArgument(status) || absl::IsResourceExhausted(status) ? status : AsOurFailure(status);
 }
 
 absl::StatusOr<std::string> ReadBlob(const BlobStore& blobs, const std::string& id) {
@@ -45,45 +47,80 @@ absl::StatusOr<std::string> ReadBlob(const BlobStore& blobs, const std::string& 
 
 }  // namespace
 
-Sandbox::Sandbox(std::unique_ptr<container::Container> container, Lease lease, const std::filesystem::path& socket,
-                 const BlobStore& blobs, int64_t disk_bytes, std::function<bool()> cancelled)
-    : container_(std::move(container)),
+Sandbox::Sandbox(Origin origin, std::unique_ptr<container::Container> container, Lease lease,
+                 const std::filesystem::path& socket, std::function<bool()> cancelled)
+    : platform_(origin.platform),
+      spec_(std::move(origin.spec)),
+      image_(std::move(origin.image)),
+      root_(std::move(origin.root)),
+      socket_(socket),
+      container_(std::move(container)),
       lease_(std::move(lease)),
       freezer_(container_->cgroup(), lease_, socket),
       link_(container_->guest(), freezer_, std::move(cancelled)),
-      blobs_(blobs),
-      recorder_(disk_bytes, blobs),
+      recorder_(spec_.limits().disk_bytes(), platform_.blobs),
       can_pause_(!socket.empty()) {}
 
 absl::StatusOr<std::unique_ptr<Sandbox>> Sandbox::Create(const Platform& platform, const proto::SandboxSpec& spec,
                                                          std::function<bool()> cancelled, const SandboxFiles& files) {
-  RETURN_IF_ERROR(CheckSpec(spec));
-  ASSIGN_OR_RETURN(container::Limits limits, ResolveLimits(spec.limits()));
-  if (spec.has_watch()) ++limits.pids;  // For the guest's second thread.
-  ASSIGN_OR_RETURN(const std::filesystem::path image, ResolveImage(spec.image(), platform.base_image));
+  const bool is_kept = !files.socket.empty();
+  Origin origin{platform};
+  ASSIGN_OR_RETURN(origin.spec, ResolveSpec(spec));
+  ASSIGN_OR_RETURN(origin.image, FindRoot(platform, spec));
+  // A verifier may use half of the reserve, since its verdict is what frees the agent's sandbox.
+  RETURN_IF_ERROR(CheckMemoryPressure(is_kept ? platform.reserve_bytes : platform.reserve_bytes / 2));
+  ASSIGN_OR_RETURN(origin.root, WithContext(Root::Acquire(platform, origin.image), "cannot start a sandbox"));
+  container::Blueprint blueprint = ToBlueprint(origin.spec);
+  blueprint.layers = origin.root.folders();
+  blueprint.with_freezer = is_kept;
   absl::StatusOr<Lease> lease = Lease::Create(files.lease);
   if (!lease.ok()) return CannotStart(lease.status());
-  auto container = platform.host->Start(image, limits, /*with_freezer=*/!files.socket.empty());
+  auto container = spec.backend() == "fncall" ? platform.warm->Take(blueprint) : platform.host->Start(blueprint);
   if (!container.ok()) return CannotStart(container.status());
   FaultPoint("node-create-spawned");
-  std::unique_ptr<Sandbox> sandbox(new Sandbox(*std::move(container), *std::move(lease), files.socket, platform.blobs,
-                                               limits.disk_bytes, std::move(cancelled)));
-  RETURN_IF_ERROR(CannotStart(sandbox->Configure(ToConfigure(spec), files.socket)));
+  std::unique_ptr<Sandbox> sandbox(
+      new Sandbox(std::move(origin), *std::move(container), *std::move(lease), files.socket, std::move(cancelled)));
+  if (spec.has_network() && !is_kept) sandbox->socket_ = sandbox->socket_folder_.emplace().path() / "socket";
+  RETURN_IF_ERROR(AsOurFailure(sandbox->Configure(ToConfigure(spec, sandbox->image_))));
+  if (spec.has_network()) RETURN_IF_ERROR(CannotStart(sandbox->OpenNetwork(spec.network())));
   RETURN_IF_ERROR(sandbox->SendFiles(spec.files(), 0));
   return sandbox;
 }
 
-absl::Status Sandbox::Configure(guest::Configure setup, const std::filesystem::path& socket) {
+absl::Status Sandbox::OpenNetwork(const proto::Network& rules) {
+  ASSIGN_OR_RETURN(network_,
+                   platform_.relay->Open(rules, [socket = socket_] { return container::ConnectToGuest(socket); }));
+  return absl::OkStatus();
+}
+
+absl::Status Sandbox::SetNetwork(const proto::Network& rules) {
+  if (!spec_.has_network()) return BadInput("the sandbox was created without a network, and cannot be given one");
+  return network_ == nullptr ? absl::OkStatus() : AsOurFailure(network_->SetRules(rules));  // Null if it has crashed.
+}
+
+absl::StatusOr<UniqueFd> Sandbox::Dial() const { return container::ConnectToGuest(socket_); }
+
+absl::StatusOr<std::string> Sandbox::Snapshot(const std::string& name) {
+  if (!has_layer_)
+    return absl::UnavailableError("the node has restarted, and gets the sandbox's files once it is awake and idle");
+  if (!can_pause_) container_->Kill();
+  if (can_pause_) RETURN_IF_ERROR(freezer_.Set(Freezer::kSnapshot, true));
+  const absl::Cleanup thaw = [this] { freezer_.Set(Freezer::kSnapshot, false).IgnoreError(); };
+  if (can_pause_) RETURN_IF_ERROR(freezer_.AwaitFrozen(MonotonicNow() + kFreezeAllowance));
+  return StoreSnapshot(*platform_.images, image_, container_->layer(), spec_.limits().disk_bytes(), name);
+}
+
+absl::Status Sandbox::Configure(guest::Configure setup) {
   const container::Cgroup& cgroup = container_->cgroup();
-  setup.has_listener = can_pause_;
+  setup.has_listener = !socket_.empty();
   setup.has_freezer = cgroup.can_freeze();
-  ASSIGN_OR_RETURN(const UniqueFd listener, setup.has_listener ? container::ListenForGuest(socket) : UniqueFd());
+  ASSIGN_OR_RETURN(const UniqueFd listener, setup.has_listener ? container::ListenForGuest(socket_) : UniqueFd());
   ASSIGN_OR_RETURN(const UniqueFd freezer, setup.has_freezer ? cgroup.OpenFreezerEntrance() : UniqueFd());
   const UniqueFd counters = cgroup.OpenMemoryCounters();
   std::vector<int> fds = {lease_.fd(), listener.get(), freezer.get(), counters.get()};
   std::erase(fds, -1);
   environment_ = setup.environment;
-  watched_ = setup.has_watch;
+
   link_.Send(std::move(setup), fds);
   return absl::OkStatus();
 }
@@ -102,9 +139,11 @@ proto::SandboxState Sandbox::Describe() const {
   ::fstat(container_->layer(), &layer);
   state.set_layer_device(layer.st_dev);
   state.set_layer_inode(layer.st_ino);
-  state.set_disk_bytes(recorder_.capacity_bytes());
+  *state.mutable_spec() = spec_;
+  *state.mutable_root() = image_;
+  state.set_container(container_->identity());
   state.mutable_environment()->Add(environment_.begin(), environment_.end());
-  state.set_watched(watched_);
+
   return state;
 }
 
@@ -113,6 +152,7 @@ proto::SandboxState Sandbox::Progress() const {
   state.set_baseline(recorder_.Save().SerializeAsString());
   state.set_out_of_memory_kills(out_of_memory_kills_);
   state.set_crashed(crashed_);
+  state.set_reads_checked_unix_nanos(absl::ToUnixNanos(root_.checked()));
   return state;
 }
 
@@ -125,19 +165,23 @@ absl::StatusOr<std::unique_ptr<Sandbox>> Sandbox::Adopt(const Platform& platform
   for (const proto::SandboxState::Cgroup& cgroup : state.cgroups()) {
     if (cgroup.controller() < folders.size()) folders[cgroup.controller()] = {cgroup.path(), cgroup.v2()};
   }
-  ASSIGN_OR_RETURN(auto container, container::Container::Adopt(platform.host->cgroups(), folders, socket));
-  std::unique_ptr<Sandbox> sandbox(new Sandbox(std::move(container), std::move(lease), socket, platform.blobs,
-                                               state.disk_bytes(), std::move(cancelled)));
+  ASSIGN_OR_RETURN(auto container, platform.host->Adopt(folders, state.container(), socket));
+  ASSIGN_OR_RETURN(Root root, Root::Acquire(platform, state.root()));
+  root.DistrustSince(absl::FromUnixNanos(state.reads_checked_unix_nanos()));
+  std::unique_ptr<Sandbox> sandbox(new Sandbox({platform, state.spec(), state.root(), std::move(root)},
+                                               std::move(container), std::move(lease), socket, std::move(cancelled)));
+  sandbox->has_layer_ = false;
   sandbox->recorder_.Restore(baseline);
   sandbox->environment_.assign(state.environment().begin(), state.environment().end());
   sandbox->out_of_memory_kills_ = state.out_of_memory_kills();
-  sandbox->watched_ = state.watched();
+
   sandbox->crashed_ = state.crashed();
   if (sandbox->container_->was_dead_when_adopted()) {
     if (!sandbox->crashed_ && !sandbox->GuestRanOutOfMemory()) return absl::NotFoundError("its guest has ended");
     sandbox->link_.set_state(kClosed);
     return sandbox;
   }
+  if (state.spec().has_network()) RETURN_IF_ERROR(sandbox->OpenNetwork(state.spec().network()));
   absl::Duration busy_for;
   for (int call = state.calls_finished(); call < state.calls_size(); ++call) {
     busy_for += absl::Milliseconds(state.calls(call).timeout_millis());
@@ -147,6 +191,7 @@ absl::StatusOr<std::unique_ptr<Sandbox>> Sandbox::Adopt(const Platform& platform
 }
 
 void Sandbox::AwaitAttachment() {
+  if (!attachment_) return;
   const Attachment expected = *std::exchange(attachment_, std::nullopt);
   link_.Allow(expected.busy_for);
   std::optional<wire::Frame> reply = link_.Receive();
@@ -155,6 +200,7 @@ void Sandbox::AwaitAttachment() {
   struct stat info{};
   if (::fstat(layer.get(), &info) == 0 && info.st_dev == expected.layer_device && info.st_ino == expected.layer_inode) {
     container_->set_layer(std::move(layer));
+    has_layer_ = true;
   } else {
     // The kernel drops a descriptor for which we have no room, and that is not the guest's doing.
     link_.set_state(layer.valid() ? kGarbled : kClosed);
@@ -167,7 +213,8 @@ absl::Status Sandbox::SendFiles(const google::protobuf::RepeatedPtrField<proto::
   int64_t part = 0;
   constexpr size_t kChunkBytes = 256 << 10;  // The guest's memory counts against the sandbox's limit.
   for (const proto::FileChange& file : files) {
-    ASSIGN_OR_RETURN(const std::string blob, file.blob().empty() ? std::string() : ReadBlob(blobs_, file.blob()));
+    ASSIGN_OR_RETURN(const std::string blob,
+                     file.blob().empty() ? std::string() : ReadBlob(platform_.blobs, file.blob()));
     std::string_view rest = file.blob().empty() ? file.content() : blob;
     do {
       guest::ChangeFile change = ToChangeFile(file);
@@ -221,6 +268,7 @@ absl::StatusOr<proto::ExecResult> Sandbox::ExplainSilence() {
 
 absl::StatusOr<proto::ExecResult> Sandbox::ToResult(const std::optional<wire::Frame>& reply,
                                                     const guest::RunScript& request) {
+  RETURN_IF_ERROR(WithContext(root_.CheckReads(), "the image store failed during the command"));
   std::optional<guest::Outcome> outcome = reply ? reply->As<guest::Outcome>() : std::nullopt;
   std::optional<proto::Evidence> evidence = outcome ? ToEvidence(outcome->observations) : std::nullopt;
   if (reply && !(evidence && IsPlausible(*outcome, request))) link_.set_state(kGarbled);
@@ -235,7 +283,8 @@ absl::StatusOr<proto::ExecResult> Sandbox::ToResult(const std::optional<wire::Fr
   result.set_out_of_memory(TakeOutOfMemory());
   result.set_environment_crashed(outcome->crashed);
   result.set_background_processes(outcome->background);
-  if (watched_ && request.report_changes) *result.mutable_evidence() = *std::move(evidence);
+  if (spec_.has_watch() && request.report_changes) *result.mutable_evidence() = *std::move(evidence);
+  if (result.has_evidence() && network_ != nullptr) network_->Amend(*result.mutable_evidence());
   if (outcome->shell_changed) {
     result.mutable_shell()->set_folder(std::move(outcome->folder));
     result.mutable_shell()->set_variables(std::move(outcome->variables));
@@ -260,7 +309,7 @@ absl::Status Sandbox::RecordChanges(proto::ExecResult& result) {
 
 absl::StatusOr<proto::ExecResult> Sandbox::Exec(const proto::Command& command, int64_t call) {
   const absl::Duration start = lease_.ReadClock();
-  if (attachment_) AwaitAttachment();
+  AwaitAttachment();
   RETURN_IF_ERROR(SendFiles(command.files(), call));
   guest::RunScript request = ToRunScript(command, environment_);
   request.call = call;
@@ -271,7 +320,8 @@ absl::StatusOr<proto::ExecResult> Sandbox::Exec(const proto::Command& command, i
   FaultPoint("node-exec-finished");
   if (crashed_) result.set_seconds(absl::ToDoubleSeconds(lease_.ReadClock() - start));
   if (command.record_changes()) {
-    if (watched_ && crashed_) result.mutable_evidence()->add_gaps("The sandbox crashed, and its evidence was lost.");
+    if (spec_.has_watch() && crashed_)
+      result.mutable_evidence()->add_gaps("The sandbox crashed, and its evidence was lost.");
     RETURN_IF_ERROR(AsOurFailure(WithContext(RecordChanges(result), "cannot record file changes")));
   }
   return result;

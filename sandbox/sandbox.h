@@ -1,6 +1,7 @@
 // One sandbox: a container, the conversation with its guest, and the record of its files.
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -11,28 +12,23 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "base/files.h"
 #include "proto/node_state.pb.h"
 #include "proto/sandbox.pb.h"
 #include "sandbox/change_recorder.h"
-#include "sandbox/container/host.h"
 #include "sandbox/freezer.h"
 #include "sandbox/guest/protocol.h"
 #include "sandbox/guest_link.h"
 #include "sandbox/lease.h"
+#include "sandbox/platform.h"
+#include "sandbox/root.h"
 #include "sandbox/state_folder.h"
-#include "storage/blob_store.h"
 
 namespace baton::sandbox {
 
-// What sandboxes are made from. It must outlive them.
-struct Platform {
-  std::unique_ptr<container::Host> host;
-  std::filesystem::path base_image;
-  BlobStore blobs;
-};
-
 // Whatever a command does ends in an ExecResult. After any error but InvalidArgument the sandbox is of no more use:
 //   Cancelled: `cancelled` said so.
+//   ResourceExhausted: the machine has no room for it.
 //   NotFound: something outside the sandbox killed it.
 //   DataLoss: a blob is missing or damaged.
 //   Internal: any other failure of ours.
@@ -45,7 +41,8 @@ class Sandbox {
                                                          std::function<bool()> cancelled,
                                                          const SandboxFiles& files = {});
 
-  // `state` is what Describe and Progress gave an earlier process, with the calls that it began.
+  // `state` is what Describe and Progress gave an earlier process, with the calls that it began and the present
+  // network.
   static absl::StatusOr<std::unique_ptr<Sandbox>> Adopt(const Platform& platform, const proto::SandboxState& state,
                                                         Lease lease, const std::filesystem::path& socket,
                                                         std::function<bool()> cancelled);
@@ -66,18 +63,36 @@ class Sandbox {
   absl::StatusOr<proto::ExecResult> Run(std::vector<std::string> argv, absl::Duration timeout,
                                         absl::FunctionRef<absl::Status(const guest::Output&)> on_output);
 
+  // For an adopted sandbox: waits until the guest has handed over the writable layer. Exec does this itself.
+  void AwaitAttachment();
+
   // Thread-safe, also during a command.
+  const proto::SandboxSpec& spec() const { return spec_; }  // As ResolveSpec gives it.
+  // A new non-blocking connection to the guest of a sandbox that has `files`. Invalid if the guest has ended.
+  absl::StatusOr<UniqueFd> Dial() const;
+  // `rules` have passed CheckNetwork.
+  absl::Status SetNetwork(const proto::Network& rules);
+  // One at a time. Returns the image's id; see proto::SnapshotRequest. Errors leave the sandbox usable. Without
+  // `files`, this ends its processes.
+  absl::StatusOr<std::string> Snapshot(const std::string& name);
   const Lease& lease() const { return lease_; }
   Freezer& freezer() { return freezer_; }
   void ReclaimMemory() const;
   void StartKilling() const { container_->StartKilling(); }
 
  private:
-  Sandbox(std::unique_ptr<container::Container> container, Lease lease, const std::filesystem::path& socket,
-          const BlobStore& blobs, int64_t disk_bytes, std::function<bool()> cancelled);
+  struct Origin {
+    const Platform& platform;
+    proto::SandboxSpec spec;
+    proto::Image image;
+    Root root;
+  };
 
-  absl::Status Configure(guest::Configure setup, const std::filesystem::path& socket);
-  void AwaitAttachment();
+  Sandbox(Origin origin, std::unique_ptr<container::Container> container, Lease lease,
+          const std::filesystem::path& socket, std::function<bool()> cancelled);
+
+  absl::Status Configure(guest::Configure setup);
+  absl::Status OpenNetwork(const proto::Network& rules);
   absl::Status SendFiles(const google::protobuf::RepeatedPtrField<proto::FileChange>& files, int64_t call);
   absl::StatusOr<proto::ExecResult> ToResult(const std::optional<wire::Frame>& reply, const guest::RunScript& request);
   absl::StatusOr<proto::ExecResult> ExplainSilence();
@@ -85,15 +100,23 @@ class Sandbox {
   bool TakeOutOfMemory();
   absl::Status RecordChanges(proto::ExecResult& result);
 
+  const Platform& platform_;
+  const proto::SandboxSpec spec_;
+  const proto::Image image_;
+  Root root_;
+  std::optional<ScratchFolder> socket_folder_;  // Where a sandbox without `files` listens for its relay.
+  std::filesystem::path socket_;
   std::unique_ptr<container::Container> container_;
+  std::unique_ptr<network::Link> network_;
+  std::atomic<bool> has_layer_ = true;
   Lease lease_;
   Freezer freezer_;
   GuestLink link_;
-  const BlobStore& blobs_;
+
   ChangeRecorder recorder_;
   const bool can_pause_;
   std::vector<std::string> environment_;
-  bool watched_ = false;
+
   bool crashed_ = false;
   int64_t out_of_memory_kills_ = 0;
 

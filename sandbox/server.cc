@@ -1,7 +1,7 @@
 #include "sandbox/server.h"
 
+#include <grpcpp/impl/service_type.h>
 #include <grpcpp/server.h>
-#include <grpcpp/server_context.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
@@ -12,56 +12,14 @@
 #include "base/files.h"
 #include "base/rpc.h"
 #include "base/status.h"
-#include "proto/sandbox.grpc.pb.h"
-#include "sandbox/node.h"
+#include "sandbox/node_service.h"
 #include "sandbox/stop_signals.h"
 
 namespace baton::sandbox {
 namespace {
 
-template <typename Reply>
-grpc::Status Answer(absl::StatusOr<Reply> result, Reply& reply) {
-  if (!result.ok()) return ToGrpc(result.status());
-  reply = *std::move(result);
-  return grpc::Status::OK;
-}
-
-class Service final : public proto::SandboxNode::Service {
- public:
-  explicit Service(Node& node) : node_(node) {}
-
-  grpc::Status Create(grpc::ServerContext*, const proto::CreateSandboxRequest* request,
-                      proto::CreateSandboxReply*) override {
-    return ToGrpc(node_.Create(*request));
-  }
-
-  grpc::Status Exec(grpc::ServerContext*, const proto::ExecRequest* request, proto::ExecResult* reply) override {
-    return Answer(node_.Exec(*request), *reply);
-  }
-
-  grpc::Status Destroy(grpc::ServerContext*, const proto::SandboxRef* request, proto::DestroySandboxReply*) override {
-    return ToGrpc(node_.Destroy(*request));
-  }
-
-  grpc::Status RunOnce(grpc::ServerContext* context, const proto::RunOnceRequest* request,
-                       proto::ExecResult* reply) override {
-    return Answer(node_.RunOnce(*request, [context] { return context->IsCancelled(); }), *reply);
-  }
-
-  grpc::Status Pause(grpc::ServerContext*, const proto::PauseRequest* request, proto::PauseReply* reply) override {
-    return Answer(node_.Pause(*request), *reply);
-  }
-
-  grpc::Status Claim(grpc::ServerContext*, const proto::ClaimRequest* request, proto::ClaimReply* reply) override {
-    return Answer(node_.Claim(*request), *reply);
-  }
-
- private:
-  Node& node_;
-};
-
 // Whoever can connect can run code and read the blobs, so the socket is the user's alone.
-absl::StatusOr<std::unique_ptr<grpc::Server>> ListenPrivately(const fs::path& socket, Service& service) {
+absl::StatusOr<std::unique_ptr<grpc::Server>> ListenPrivately(const fs::path& socket, grpc::Service& service) {
   const mode_t mask = ::umask(0077);
   auto server = Listen("unix:" + socket.string(), service);
   ::umask(mask);
@@ -77,19 +35,20 @@ absl::Status Serve(const ServerOptions& options) {
   ASSIGN_OR_RETURN(std::optional<StateFolder> state, StateFolder::Open(options.state));
   if (!state) return absl::OkStatus();
   StopSignals stop_signals;
-  ASSIGN_OR_RETURN(auto host, container::Host::Open(options.guest_program, state->cgroup_record()));
-  const Platform platform{std::move(host), options.base_image, BlobStore(options.blobs)};
-  Node node(platform, *state);
-  Service service(node);
-  ASSIGN_OR_RETURN(const std::unique_ptr<grpc::Server> server, ListenPrivately(options.socket, service));
+  PlatformOptions parts = options.platform;
+  parts.cgroup_record = state->cgroup_record();
+  ASSIGN_OR_RETURN(const Platform platform, Platform::Open(parts));
+  const auto node = std::make_shared<Node>(platform, *state);
+  const std::unique_ptr<grpc::Service> service = NewNodeService([node](const grpc::ServerContext&) { return node; });
+  ASSIGN_OR_RETURN(const std::unique_ptr<grpc::Server> server, ListenPrivately(options.socket, *service));
 
-  platform.host->cgroups().RemoveUnadopted();  // It may wait for processes to end, so calls are served meanwhile.
+  platform.host->RemoveUnadopted();  // It may wait for processes to end, so calls are served meanwhile.
   constexpr absl::Duration kTick = absl::Milliseconds(100);
-  while (stop_signals.Await(kTick) == 0 && !node.ShouldExit(options.idle_limit)) {
-    node.Expire();
-    node.ReclaimMemory(kTick);
+  while (stop_signals.Await(kTick) == 0 && !node->ShouldExit(options.idle_limit)) {
+    node->Expire();
+    node->ReclaimMemory(kTick);
   }
-  node.Close();
+  node->Close();
   server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
   return absl::OkStatus();
 }

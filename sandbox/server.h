@@ -5,15 +5,14 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "sandbox/platform.h"
 
 namespace baton::sandbox {
 
 struct ServerOptions {
   std::filesystem::path socket;
   std::filesystem::path state;  // Created if it is missing. Only one node uses it at a time.
-  std::filesystem::path blobs;
-  std::filesystem::path guest_program;
-  std::filesystem::path base_image;
+  PlatformOptions platform;
   absl::Duration idle_limit;
 };
 

@@ -6,13 +6,84 @@
 #include "base/clock.h"
 #include "base/fault_point.h"
 #include "base/status.h"
+#include "sandbox/requests.h"
 
 namespace baton::sandbox {
 
 absl::Status NoSuchSandbox(const std::string& id) { return absl::NotFoundError("there is no sandbox " + id); }
 
 void Slot::Renew() {
-  expiry_ = calls_in_progress_ > 0 && !paused_ ? absl::InfiniteFuture() : MonotonicNow() + time_to_live_;
+  last_call_ = MonotonicNow();
+  expiry_ = calls_in_progress_ > 0 && !paused_ ? absl::InfiniteFuture() : last_call_ + time_to_live_;
+}
+
+absl::Time Slot::Expiry() const { return paused_ || pauses_at_deadline_ ? expiry_ : std::min(expiry_, deadline_); }
+
+bool Slot::TakePauseDue(absl::Time now) {
+  const absl::MutexLock lock(wishes_mutex_);
+  if (paused_) return false;
+  if (pauses_at_deadline_ && deadline_ <= now) {
+    deadline_ = absl::InfiniteFuture();
+    paused_ = true;
+    idle_ = false;
+    Renew();
+    return true;
+  }
+  if (idle_ || calls_in_progress_ > 0 || now < last_call_ + idle_limit_) return false;
+  idle_ = true;
+  return true;
+}
+
+template <typename Use>
+auto Slot::WithSandbox(Use use) -> decltype(use(std::declval<KeptSandbox&>())) {
+  if (!AwaitStart().ok()) return absl::NotFoundError("the sandbox could not be created");
+  const absl::ReaderMutexLock lifetime(lifetime_mutex_);
+  if (kept_ == nullptr || ending_) return absl::NotFoundError("the sandbox has ended");
+  return use(*kept_);
+}
+
+absl::StatusOr<proto::SandboxInfo> Slot::Describe() {
+  return WithSandbox([this](KeptSandbox& kept) -> absl::StatusOr<proto::SandboxInfo> {
+    proto::SandboxInfo info = kept.Describe();
+    const absl::MutexLock lock(wishes_mutex_);
+    info.set_paused(paused_);
+    info.set_idle(idle_);
+    return info;
+  });
+}
+
+absl::Status Slot::Update(const proto::UpdateSandboxRequest& request) {
+  return WithSandbox([&](KeptSandbox& kept) {
+    if (request.has_network()) RETURN_IF_ERROR(kept.SetNetwork(request.network()));
+    if (!request.has_lifetime_seconds()) return absl::OkStatus();
+    const double seconds = request.lifetime_seconds();
+    RETURN_IF_ERROR(kept.SetDeadline(seconds > 0 ? MonotonicNow() + absl::Seconds(seconds) : absl::InfiniteFuture()));
+    const absl::Time deadline = kept.deadline();
+    const absl::MutexLock lock(wishes_mutex_);
+    deadline_ = deadline;
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<std::string> Slot::Snapshot(const std::string& name) {
+  const absl::MutexLock turn(snapshot_mutex_);
+  if (exec_mutex_.try_lock()) {
+    WithSandbox([](KeptSandbox& kept) {
+      kept.AttachIfPrompt();
+      return absl::OkStatus();
+    }).IgnoreError();
+    exec_mutex_.unlock();
+  }
+  return WithSandbox([&](KeptSandbox& kept) { return kept.sandbox().Snapshot(name); });
+}
+
+absl::StatusOr<UniqueFd> Slot::Dial() {
+  return WithSandbox([](KeptSandbox& kept) -> absl::StatusOr<UniqueFd> {
+    absl::StatusOr<UniqueFd> guest = kept.sandbox().Dial();
+    if (!guest.ok()) return absl::UnavailableError(guest.status().message());
+    if (!guest->valid()) return absl::NotFoundError("the sandbox has crashed");
+    return guest;
+  });
 }
 
 void Slot::EnterCall() {
@@ -35,14 +106,17 @@ absl::Status Slot::NoteCommand(const std::string& call_id, const std::string& di
 
 void Slot::WantPaused(bool paused) {
   const absl::MutexLock lock(wishes_mutex_);
+  // A deadline that passed during a pause must not end the sandbox as it wakes.
+  if (paused_ && !paused && deadline_ <= MonotonicNow()) deadline_ = absl::InfiniteFuture();
   paused_ = paused;
+  idle_ = false;
   reclaim_is_due_ = false;
   Renew();
 }
 
 absl::Time Slot::expiry() const {
   const absl::MutexLock lock(wishes_mutex_);
-  return expiry_;
+  return Expiry();
 }
 
 bool Slot::TakeReclaimDue() {
@@ -56,16 +130,29 @@ absl::Status Slot::Publish() {
   const absl::MutexLock turn(publish_mutex_);
   if (kept_ == nullptr || ending_) return absl::OkStatus();
   absl::ReleasableMutexLock lock(wishes_mutex_);
-  const bool paused = paused_;
-  const absl::Time expiry = expiry_;
+  const bool paused = paused_ || idle_;
+  const absl::Time expiry = Expiry();
   lock.Release();
   RETURN_IF_ERROR(kept_->sandbox().lease().SetExpiry(expiry));
   return kept_->sandbox().freezer().Set(Freezer::kPaused, paused);
 }
 
+void Slot::AdoptWishes(const KeptSandbox& sandbox) {
+  const proto::SandboxSpec& spec = sandbox.state().spec();
+  const absl::Time deadline = sandbox.deadline();
+  const absl::MutexLock lock(wishes_mutex_);
+  time_to_live_ = TimeToLive(spec);
+  if (spec.idle_pause_seconds() > 0) idle_limit_ = absl::Seconds(spec.idle_pause_seconds());
+  pauses_at_deadline_ = spec.pause_at_end();
+  deadline_ = deadline;
+  last_call_ = MonotonicNow();
+  if (calls_in_progress_ == 0 || paused_) expiry_ = std::min(expiry_, last_call_ + time_to_live_);
+}
+
 void Slot::Start(absl::StatusOr<std::unique_ptr<KeptSandbox>> sandbox) {
   start_status_ = sandbox.status();
   if (sandbox.ok()) {
+    AdoptWishes(**sandbox);
     {
       const absl::MutexLock lifetime(lifetime_mutex_);
       kept_ = *std::move(sandbox);
@@ -78,8 +165,7 @@ void Slot::Start(absl::StatusOr<std::unique_ptr<KeptSandbox>> sandbox) {
 void Slot::Resume(std::unique_ptr<KeptSandbox> adopted) {
   {
     const absl::MutexLock lock(wishes_mutex_);
-    time_to_live_ = absl::Seconds(adopted->state().ttl_seconds());
-    expiry_ = std::min(adopted->sandbox().lease().expiry(), MonotonicNow() + time_to_live_);
+    expiry_ = adopted->sandbox().lease().expiry();
     paused_ = reclaim_is_due_ = adopted->sandbox().lease().clock_is_stopped();
     for (const auto& call : adopted->state().calls()) command_digests_[call.id()] = call.command_digest();
   }
@@ -99,7 +185,8 @@ absl::StatusOr<proto::ExecResult> Slot::Exec(const proto::ExecRequest& request, 
   const absl::ReaderMutexLock lifetime(lifetime_mutex_);
   if (ending_) return NoSuchSandbox(request.sandbox().id());
   absl::StatusOr<proto::ExecResult> result = kept_->Exec(request, digest, admission);
-  if (result.ok() || absl::IsAlreadyExists(result.status()) || !ending_.exchange(true)) return result;
+  const bool is_refusal = absl::IsAlreadyExists(result.status()) || absl::IsInvalidArgument(result.status());
+  if (result.ok() || is_refusal || !ending_.exchange(true)) return result;
   return NoSuchSandbox(request.sandbox().id());
 }
 
@@ -108,7 +195,7 @@ absl::Status Slot::AwaitFrozen(absl::Time deadline) {
   if (kept_ == nullptr || !kept_->sandbox().freezer().Has(Freezer::kPaused)) return absl::OkStatus();
   RETURN_IF_ERROR(kept_->sandbox().freezer().AwaitFrozen(deadline));
   const absl::MutexLock lock(wishes_mutex_);
-  reclaim_is_due_ = paused_;
+  reclaim_is_due_ = paused_ || idle_;
   return absl::OkStatus();
 }
 

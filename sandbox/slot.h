@@ -22,8 +22,6 @@ namespace baton::sandbox {
 // under its lock. Publish then brings the sandbox into line.
 class Slot {
  public:
-  explicit Slot(absl::Duration time_to_live = absl::ZeroDuration()) : time_to_live_(time_to_live) {}
-
   // A call keeps the sandbox from expiring, unless it is paused: its caller may be gone, and it cannot end.
   void EnterCall();
   void LeaveCall();
@@ -35,6 +33,8 @@ class Slot {
   absl::Time expiry() const;
   // True once for each pause.
   bool TakeReclaimDue();
+  // Whether it is to be paused now, being idle or at the end of its lifetime. If so, that is noted as wanted.
+  bool TakePauseDue(absl::Time now);
 
   absl::Status Publish();
 
@@ -46,11 +46,18 @@ class Slot {
     return [this] { return ending(); };
   }
 
+  bool has_started() const { return started_.HasBeenNotified(); }
   absl::Status AwaitStart();
 
   // Calls take turns, so one that is asked again waits for its result. A failure of the sandbox leaves it ending.
   absl::StatusOr<proto::ExecResult> Exec(const proto::ExecRequest& request, const std::string& digest,
                                          Admission& admission);
+
+  // NotFound unless the sandbox is there.
+  absl::StatusOr<proto::SandboxInfo> Describe();
+  absl::Status Update(const proto::UpdateSandboxRequest& request);
+  absl::StatusOr<std::string> Snapshot(const std::string& name);
+  absl::StatusOr<UniqueFd> Dial();
 
   absl::Status AwaitFrozen(absl::Time deadline);
   void ReclaimMemory();
@@ -60,6 +67,11 @@ class Slot {
   void Free();
 
  private:
+  // Calls `use` on the sandbox, which cannot be freed meanwhile.
+  template <typename Use>
+  auto WithSandbox(Use use) -> decltype(use(std::declval<KeptSandbox&>()));
+  void AdoptWishes(const KeptSandbox& sandbox);
+  absl::Time Expiry() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(wishes_mutex_);
   void Renew() ABSL_EXCLUSIVE_LOCKS_REQUIRED(wishes_mutex_);
 
   std::atomic<bool> ending_ = false;
@@ -67,13 +79,19 @@ class Slot {
   absl::Status start_status_;  // Set before `started_`.
 
   // Locks are taken in the order of their declaration.
+  absl::Mutex snapshot_mutex_;
   absl::Mutex exec_mutex_;
   absl::Mutex lifetime_mutex_;  // Shared to use the sandbox, exclusive to set or free it.
   std::unique_ptr<KeptSandbox> kept_ ABSL_GUARDED_BY(lifetime_mutex_);
   absl::Mutex publish_mutex_;
 
   mutable absl::Mutex wishes_mutex_;
-  absl::Duration time_to_live_ ABSL_GUARDED_BY(wishes_mutex_);
+  absl::Duration time_to_live_ ABSL_GUARDED_BY(wishes_mutex_) = absl::InfiniteDuration();
+  absl::Duration idle_limit_ ABSL_GUARDED_BY(wishes_mutex_) = absl::InfiniteDuration();
+  absl::Time last_call_ ABSL_GUARDED_BY(wishes_mutex_) = absl::InfiniteFuture();
+  absl::Time deadline_ ABSL_GUARDED_BY(wishes_mutex_) = absl::InfiniteFuture();
+  bool pauses_at_deadline_ ABSL_GUARDED_BY(wishes_mutex_) = false;
+  bool idle_ ABSL_GUARDED_BY(wishes_mutex_) = false;  // Paused, though nobody asked.
   absl::Time expiry_ ABSL_GUARDED_BY(wishes_mutex_) = absl::InfiniteFuture();
   int calls_in_progress_ ABSL_GUARDED_BY(wishes_mutex_) = 0;
   bool paused_ ABSL_GUARDED_BY(wishes_mutex_) = false;

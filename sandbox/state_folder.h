@@ -12,12 +12,13 @@
 
 namespace baton::sandbox {
 
-inline constexpr uint32_t kStateVersion = 2;
+inline constexpr uint32_t kStateVersion = 3;
 
 struct SandboxFiles {
   std::filesystem::path journal;
   std::filesystem::path lease;
   std::filesystem::path socket;
+  std::filesystem::path settings;
 
   void Remove() const;
 };

@@ -10,7 +10,9 @@ program_folder(
     programs = [
         "//tools/audit:baton-audit",
         "//tools/bench:baton-bench",
+        "//tools/image:baton-image",
         "//tools/model:baton-model",
+        "//tools/service:baton-service",
         "//tools/sandbox:baton-guest",
         "//tools/sandbox:baton-sandbox",
         "//tools/worker:baton-worker",

@@ -8,6 +8,7 @@ cc_library(
         "kernel.h",
         "spawn_protocol.h",
     ],
+    deps = ["//base:unique_fd"],
 )
 
 # Linked into a static program: the standard library alone.
@@ -38,20 +39,23 @@ cc_library(
         "container.cc",
         "guest_socket.cc",
         "host.cc",
+        "layer_mounts.cc",
         "reclaim.cc",
         "replace_file.cc",
         "seccomp.cc",
-        "seccomp.h",
     ],
     hdrs = [
+        "backend.h",
         "cgroup_mounts.h",
         "cgroup_tree.h",
         "cgroups.h",
         "container.h",
         "guest_socket.h",
         "host.h",
+        "layer_mounts.h",
         "reclaim.h",
         "replace_file.h",
+        "seccomp.h",
     ],
     deps = [
         ":spawn_protocol",

@@ -65,6 +65,14 @@ std::vector<CgroupSetting> SettingsFor(const Limits& limits, const ControllerFol
     const std::string quota = absl::StrCat(std::llround(limits.cpus * kDefaultPeriodMicros));
     settings.push_back({kCpu, folders[kCpu]->v2 ? "cpu.max" : "cpu.cfs_quota_us", quota});
   }
+  if (folders[kCpu] && limits.cpu_class == CpuClass::kBestEffort) {
+    // The weight is for kernels before 5.15, which have no idle cgroups.
+    settings.push_back({kCpu, folders[kCpu]->v2 ? "cpu.weight" : "cpu.shares", folders[kCpu]->v2 ? "1" : "2"});
+    settings.push_back({kCpu, "cpu.idle", "1", true});
+  } else if (folders[kCpu] && limits.cpu_class == CpuClass::kLatencySensitive) {
+    // Eight times the default.
+    settings.push_back({kCpu, folders[kCpu]->v2 ? "cpu.weight" : "cpu.shares", folders[kCpu]->v2 ? "800" : "8192"});
+  }
   return settings;
 }
 

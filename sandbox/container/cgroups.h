@@ -17,11 +17,17 @@
 
 namespace baton::container {
 
+// The numbers are those of proto::SandboxSpec::CpuClass.
+enum class CpuClass : int64_t { kNormal, kBestEffort, kLatencySensitive };
+
 struct Limits {
   int64_t memory_bytes = 0;
   int64_t disk_bytes = 0;
   int64_t pids = 0;
   double cpus = 0;  // 0: no limit.
+  CpuClass cpu_class = CpuClass::kNormal;
+
+  auto operator<=>(const Limits&) const = default;
 };
 
 // The numbers are stored. Only v2's freezer is used: what v1's has frozen cannot be killed.

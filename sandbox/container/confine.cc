@@ -16,6 +16,8 @@
 #include "sandbox/container/kernel.h"
 #include "sandbox/container/steps.h"
 #include "sandbox/guest/guest.h"
+#include "sandbox/guest/one_user.h"
+#include "sandbox/guest/relay.h"
 
 namespace baton::container {
 namespace {
@@ -46,7 +48,7 @@ void MakeDevices(const Steps& steps) {
 }
 
 // Leaves the working directory at the new root, and returns the writable layer.
-UniqueFd MountOverlay(const Steps& steps, const Spawn& request) {
+UniqueFd MountOverlay(const Steps& steps, const Spawn& request, std::vector<UniqueFd> layers) {
   steps.Mount(
       "tmpfs", "/scratch", MS_NOSUID | MS_NODEV,
       "mode=755,size=" + std::to_string(request.disk_bytes) + ",nr_inodes=" + std::to_string(request.disk_files));
@@ -57,9 +59,16 @@ UniqueFd MountOverlay(const Steps& steps, const Spawn& request) {
   }
   for (const char* folder : {"shm", "upper/tmp"}) steps.MakeFolder(folder, 01777);
   UniqueFd layer(steps.Must(::open("upper", O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open the writable layer"));
+  std::string top_first;
+  for (size_t index = layers.size(); index-- > 0;) {
+    const std::string folder = std::to_string(index);
+    steps.MakeFolder(folder.c_str());
+    steps.Must(kernel::AttachMount(layers[index].get(), folder.c_str()), "mount a layer of the image");
+    top_first += index > 0 ? folder + ":" : folder;
+  }
   // Access times tell the change recorder which files may have been written through mmap.
   steps.Mount("overlay", "root", MS_NOSUID | MS_NODEV | MS_STRICTATIME,
-              "userxattr,upperdir=upper,workdir=work,lowerdir=" + ImageFolder(request.image));
+              "userxattr,upperdir=upper,workdir=work,lowerdir=" + top_first);
   steps.Must(::chdir("root"), "enter the root");
   return layer;
 }
@@ -87,6 +96,19 @@ void SetUpNetwork(const Steps& steps) {
   steps.Must(::ioctl(socket.get(), SIOCSIFFLAGS, &loopback), "bring up the loopback interface");
 }
 
+// Each is a wish that older or smaller kernels cannot grant.
+void SetSharing(const Spawn& request) {
+  constexpr int kSetMemoryMerge = 67;
+  if (request.merge_pages) ::prctl(kSetMemoryMerge, 1, 0, 0, 0);
+  constexpr int kCoreScheduling = 62;
+  constexpr int kCreateCookie = 1;
+  constexpr int kOfThreadGroup = 1;
+  if (request.own_cores) ::prctl(kCoreScheduling, kCreateCookie, 0, kOfThreadGroup, 0);
+  // Leaving this policy takes an RLIMIT_NICE above the 0 that sandboxes have.
+  const sched_param no_priority{};
+  if (request.best_effort) ::sched_setscheduler(0, SCHED_IDLE, &no_priority);
+}
+
 void Lower(const Steps& steps, int resource, rlim_t value) {
   rlimit limit{};
   ::getrlimit(resource, &limit);
@@ -97,6 +119,8 @@ void Lower(const Steps& steps, int resource, rlim_t value) {
 void SetResourceLimits(const Steps& steps, const Spawn& request) {
   Lower(steps, RLIMIT_CORE, 1);  // Unlike 0, this also keeps dumps from the host's core_pattern program.
   Lower(steps, RLIMIT_NOFILE, 4096);
+  Lower(steps, RLIMIT_NICE, 0);
+  Lower(steps, RLIMIT_RTPRIO, 0);
   if (request.max_processes > 0) Lower(steps, RLIMIT_NPROC, request.max_processes);
   if (request.max_data_bytes > 0) Lower(steps, RLIMIT_DATA, request.max_data_bytes);
 }
@@ -124,7 +148,7 @@ void EnterSpawnerRoot(wire::Channel& node) {
   steps.Must(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make mounts private");
   steps.Mount("tmpfs", "/tmp", kInert, "mode=755");
   steps.Must(::chdir("/tmp"), "enter /tmp");
-  for (const char* folder : {"dev", "images", "proc", "scratch"}) steps.MakeFolder(folder);
+  for (const char* folder : {"dev", "proc", "scratch"}) steps.MakeFolder(folder);
   // The kernel lets a user namespace mount proc only while it can see a whole one.
   steps.Bind("/proc", "proc", MS_REC);
   steps.Mount("tmpfs", "dev", kInert, "mode=755");
@@ -133,24 +157,28 @@ void EnterSpawnerRoot(wire::Channel& node) {
   steps.PivotHere();
 }
 
-void BecomeGuest(wire::Channel node, const Spawn& request, std::vector<UniqueFd> cgroup_tasks,
-                 const std::string& final_filter) {
+void BecomeGuest(wire::Channel node, const Spawn& request, std::vector<UniqueFd> fds, const std::string& final_filter) {
   const Steps steps(node);
+  std::vector<UniqueFd> layers;
+  while (std::ssize(layers) < request.layers) layers.push_back(wire::TakeFirst(fds));
   // Moving oneself, as "0", avoids a lock that costs milliseconds.
-  for (const UniqueFd& tasks : cgroup_tasks) steps.Must(::write(tasks.get(), "0", 1), "join a cgroup");
-  cgroup_tasks.clear();
+  for (const UniqueFd& tasks : fds) steps.Must(::write(tasks.get(), "0", 1), "join a cgroup");
+  fds.clear();
   steps.Must(::unshare(CLONE_NEWCGROUP), "create a cgroup namespace");
   // Before our user changes, after which this file belongs to host root.
   UniqueFd oom_score(steps.Must(::open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC), "open oom_score_adj"));
   steps.Must(::setresgid(0, 0, 0), "become the sandbox's group");
   steps.Must(::setresuid(0, 0, 0), "become the sandbox's root");
 
-  UniqueFd layer = MountOverlay(steps, request);
+  UniqueFd layer = MountOverlay(steps, request, std::move(layers));
   MountProcAndDev(steps);
   steps.PivotHere();
   ::umask(022);
   SetUpNetwork(steps);
+  if (request.with_network && !guest::PrepareNetwork()) steps.Must(-1, "prepare the network");
+  guest::AdaptImageToOneUser();
   SetResourceLimits(steps, request);
+  SetSharing(request);
   DropPrivileges(steps);
   steps.InstallFilter(final_filter);
 

@@ -11,16 +11,13 @@
 
 namespace baton::container {
 
-// Gives the spawner a root of its own that holds only what containers are made from: /proc, a read-only /dev, /images
+// Gives the spawner a root of its own that holds only what containers are made from: /proc, a read-only /dev
 // and /scratch. Each container starts with a copy of these few mounts, and never has the host's.
 void EnterSpawnerRoot(wire::Channel& node);
 
-// Where, in that root, an image is mounted.
-inline std::string ImageFolder(int64_t image) { return "/images/" + std::to_string(image); }
-
 // Joins the cgroups, builds the sandbox's root, gives up its privileges, answers `request` and serves as the guest.
-// The process's ids must be mapped already.
-[[noreturn]] void BecomeGuest(wire::Channel node, const Spawn& request, std::vector<UniqueFd> cgroup_tasks,
+// The process's ids must be mapped already. `fds` are the request's layers and cgroup v1 files.
+[[noreturn]] void BecomeGuest(wire::Channel node, const Spawn& request, std::vector<UniqueFd> fds,
                               const std::string& final_filter);
 
 }  // namespace baton::container

@@ -12,8 +12,7 @@
 
 namespace baton::container {
 
-absl::StatusOr<std::unique_ptr<Container>> Container::Adopt(CgroupTree& tree, const ControllerFolders& cgroups,
-                                                            const std::filesystem::path& socket) {
+absl::StatusOr<AttachedGuest> AttachToGuest(const std::filesystem::path& socket) {
   ASSIGN_OR_RETURN(UniqueFd connection, ConnectToGuest(socket));
   wire::Channel guest(std::move(connection));
   UniqueFd pidfd;
@@ -24,7 +23,7 @@ absl::StatusOr<std::unique_ptr<Container>> Container::Adopt(CgroupTree& tree, co
     // Its sockets close before its pid is free, so if this succeeds the pid has not gone to another process.
     if (!guest.Send(guest::Attach{})) pidfd.Reset();
   }
-  return std::make_unique<Container>(tree.Adopt(cgroups), std::move(guest), std::move(pidfd), UniqueFd());
+  return AttachedGuest{std::move(guest), std::move(pidfd)};
 }
 
 void Container::StartKilling() const { kernel::KillProcess(pidfd_.get()); }

@@ -2,27 +2,25 @@
 
 #include <filesystem>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "absl/status/statusor.h"
 #include "base/unique_fd.h"
-#include "sandbox/container/cgroup_tree.h"
 #include "sandbox/container/cgroups.h"
 #include "sandbox/guest/wire.h"
 
 namespace baton::container {
 
-// Destruction kills its processes and frees its mounts and cgroups. It must not outlive its Host.
+// Destruction kills its processes and frees its mounts and cgroups. It must not outlive its Backend.
 class Container {
  public:
   Container(std::unique_ptr<Cgroup> cgroup, wire::Channel guest, UniqueFd pidfd, UniqueFd layer)
       : cgroup_(std::move(cgroup)), guest_(std::move(guest)), pidfd_(std::move(pidfd)), layer_(std::move(layer)) {}
-  ~Container() { Kill(); }
+  virtual ~Container() { Container::Kill(); }
 
-  // Takes over from a dead process, without waiting for the guest, which must have listened on `socket`. Unless it has
-  // ended, it has been sent guest::Attach, and the layer comes with its answer.
-  static absl::StatusOr<std::unique_ptr<Container>> Adopt(CgroupTree& tree, const ControllerFolders& cgroups,
-                                                          const std::filesystem::path& socket);
+  // What Backend::Adopt needs besides the cgroups.
+  virtual std::string identity() const { return {}; }
 
   bool was_dead_when_adopted() const { return !pidfd_.valid(); }
   wire::Channel& guest() { return guest_; }
@@ -32,8 +30,8 @@ class Container {
   void set_layer(UniqueFd layer) { layer_ = std::move(layer); }
 
   // Both are thread-safe. Kill returns once every process has ended.
-  void StartKilling() const;
-  void Kill() const;
+  virtual void StartKilling() const;
+  virtual void Kill() const;
 
  private:
   std::unique_ptr<Cgroup> cgroup_;
@@ -41,5 +39,12 @@ class Container {
   UniqueFd pidfd_;
   UniqueFd layer_;
 };
+
+// The guest that listens on `socket`, which has been sent guest::Attach. The pidfd is invalid if it has ended.
+struct AttachedGuest {
+  wire::Channel channel;
+  UniqueFd pidfd;
+};
+absl::StatusOr<AttachedGuest> AttachToGuest(const std::filesystem::path& socket);
 
 }  // namespace baton::container

@@ -6,7 +6,6 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/utsname.h>
 
 #include <algorithm>
 #include <array>
@@ -33,11 +32,6 @@ bool AwaitReady(int fd, short events) {
   return TEMP_FAILURE_RETRY(::poll(&watched, 1, kPatienceMillis)) > 0;
 }
 
-bool KernelIsAtLeast(const char* version) {
-  utsname system{};
-  return ::uname(&system) == 0 && ::strverscmp(system.release, version) >= 0;
-}
-
 // What `uid` of our user namespace stands for in its parent, if it exists.
 std::optional<int64_t> OuterUid(int64_t uid) {
   std::istringstream ranges(ReadFile("/proc/self/uid_map").value_or(""));
@@ -59,9 +53,14 @@ absl::Status EnterOwnNamespaces() {
   return absl::OkStatus();
 }
 
-// Makes us root of some user namespace, and returns the id in it that sandboxes run as.
+// Makes us root of some user namespace, with mounts of our own, and returns the id in it that sandboxes run as.
 absl::StatusOr<int64_t> TakeIdentity() {
-  if (::geteuid() == 0 && OuterUid(kNobody)) return kNobody;
+  if (::geteuid() == 0 && OuterUid(kNobody)) {
+    if (::unshare(CLONE_NEWNS) != 0 || ::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) != 0) {
+      return ErrnoError("cannot create a mount namespace");
+    }
+    return kNobody;
+  }
   if (OuterUid(::geteuid()) == 0) {
     return absl::PermissionDeniedError("root is the only user here, and a sandbox never runs as host root");
   }
@@ -150,57 +149,58 @@ absl::Status Host::EnsureSpawner() {
   return status;
 }
 
-absl::StatusOr<int64_t> Host::ImageNumber(const fs::path& image) {
-  if (const auto known = spawner_->images.find(image); known != spawner_->images.end()) return known->second;
-  const UniqueFd mount(kernel::CloneMount(image.c_str()));
-  if (!mount.valid()) return ErrnoError("cannot mount the image " + image.string());
-  // Earlier kernels cannot put an overlay on a mount with mapped owners.
-  const AddImage request{std::ssize(spawner_->images), setup_.host_id != 0 && KernelIsAtLeast("5.19")};
-  spawner_->channel.Send(request, std::array{mount.get()}, AwaitReady);
-  if (absl::Status status = ReceiveDone(spawner_->channel).status(); !status.ok()) {
-    StopSpawner();
-    return status;
-  }
-  return spawner_->images[image] = request.image;
-}
-
-absl::StatusOr<wire::Channel> Host::RequestContainer(const fs::path& image, const Limits& limits,
-                                                     const Cgroup& cgroup) {
+absl::StatusOr<wire::Channel> Host::RequestContainer(const Blueprint& blueprint, const Cgroup& cgroup) {
   ASSIGN_OR_RETURN(auto ends, SocketPair());
   ASSIGN_OR_RETURN(const Cgroup::Entrances entrances, cgroup.OpenEntrances());
   std::vector<int> fds = {ends[1].get()};
   if (entrances.v2_folder.valid()) fds.push_back(entrances.v2_folder.get());
+  std::vector<UniqueFd> layers;
+  for (const fs::path& folder : blueprint.layers) {
+    ASSIGN_OR_RETURN(layers.emplace_back(), layer_mounts_.Clone(folder));
+    fds.push_back(layers.back().get());
+  }
   for (const UniqueFd& tasks : entrances.v1_tasks) fds.push_back(tasks.get());
   constexpr int64_t kBytesPerFile = 16 << 10;
-  Spawn request{.disk_bytes = limits.disk_bytes,
-                .disk_files = std::max<int64_t>(limits.disk_bytes / kBytesPerFile, 1024),
-                .has_cgroup_v2 = entrances.v2_folder.valid(),
-                .max_processes = cgroups_.Has(kPids) || !KernelIsAtLeast("5.14") ? 0 : limits.pids,
-                .max_data_bytes = cgroups_.Has(kMemory) ? 0 : limits.memory_bytes};
+  const Limits& limits = blueprint.limits;
+  const Spawn request{.layers = std::ssize(layers),
+                      .disk_bytes = limits.disk_bytes,
+                      .disk_files = std::max<int64_t>(limits.disk_bytes / kBytesPerFile, 1024),
+                      .has_cgroup_v2 = entrances.v2_folder.valid(),
+                      .max_processes = cgroups_.Has(kPids) || !kernel::IsAtLeast("5.14") ? 0 : limits.pids,
+                      .max_data_bytes = cgroups_.Has(kMemory) ? 0 : limits.memory_bytes,
+                      .with_network = blueprint.with_network,
+                      .merge_pages = blueprint.merge_pages,
+                      .best_effort = limits.cpu_class == CpuClass::kBestEffort,
+                      .own_cores = limits.cpu_class == CpuClass::kLatencySensitive};
 
   const absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(EnsureSpawner());
-  ASSIGN_OR_RETURN(request.image, ImageNumber(image));
   if (!spawner_->channel.Send(request, fds, AwaitReady)) StopSpawner();  // The caller then reads the end of the stream.
   return wire::Channel(std::move(ends[0]));
 }
 
-absl::StatusOr<std::unique_ptr<Container>> Host::TryStart(const fs::path& image, const Limits& limits,
-                                                          bool with_freezer) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Cgroup> cgroup, cgroups_.Create(limits, with_freezer));
-  ASSIGN_OR_RETURN(wire::Channel guest, RequestContainer(image, limits, *cgroup));
+absl::StatusOr<std::unique_ptr<Container>> Host::TryStart(const Blueprint& blueprint) {
+  // Earlier kernels judge a write to a cgroup by the writer's user, and the guest's may not be ours.
+  const bool with_freezer = blueprint.with_freezer && (setup_.host_id == 0 || kernel::IsAtLeast("5.16"));
+  ASSIGN_OR_RETURN(std::unique_ptr<Cgroup> cgroup, cgroups_.Create(blueprint.limits, with_freezer));
+  ASSIGN_OR_RETURN(wire::Channel guest, RequestContainer(blueprint, *cgroup));
   ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, ReceiveDone(guest));
   if (fds.size() != 2) return absl::ResourceExhaustedError("too many open files; raise `ulimit -n`");
   return std::make_unique<Container>(std::move(cgroup), std::move(guest), std::move(fds[0]), std::move(fds[1]));
 }
 
-absl::StatusOr<std::unique_ptr<Container>> Host::Start(const fs::path& image, const Limits& limits, bool with_freezer) {
-  // Earlier kernels judge a write to a cgroup by the writer's user, and the guest's may not be ours.
-  with_freezer &= setup_.host_id == 0 || KernelIsAtLeast("5.16");
+absl::StatusOr<std::unique_ptr<Container>> Host::Start(const Blueprint& blueprint) {
   for (int attempt = 1;; ++attempt) {
-    absl::StatusOr<std::unique_ptr<Container>> container = TryStart(image, limits, with_freezer);
+    absl::StatusOr<std::unique_ptr<Container>> container = TryStart(blueprint);
     if (attempt == kAttempts || !absl::IsUnavailable(container.status())) return container;
   }
+}
+
+absl::StatusOr<std::unique_ptr<Container>> Host::Adopt(const ControllerFolders& cgroups, const std::string&,
+                                                       const fs::path& socket) {
+  ASSIGN_OR_RETURN(AttachedGuest guest, AttachToGuest(socket));
+  return std::make_unique<Container>(cgroups_.Adopt(cgroups), std::move(guest.channel), std::move(guest.pidfd),
+                                     UniqueFd());
 }
 
 std::vector<Shortcoming> Host::Shortcomings() const {
@@ -212,7 +212,7 @@ std::vector<Shortcoming> Host::Shortcomings() const {
         {"memory", "The memory limit holds for each process's heap, not for a whole sandbox.", remedy});
   }
   // Since 5.14 the kernel counts processes for each user namespace, so a resource limit does as well as a cgroup.
-  if (!cgroups_.Has(kPids) && !KernelIsAtLeast("5.14")) {
+  if (!cgroups_.Has(kPids) && !kernel::IsAtLeast("5.14")) {
     shortcomings.push_back({"pids", "The limit on processes is not enforced.", remedy});
   }
   if (!cgroups_.Has(kCpu)) shortcomings.push_back({"cpu", "The CPU limit is not enforced.", remedy});

@@ -1,15 +1,35 @@
-// System calls of Linux 5.11 and later that the pinned C library predates. Each returns -1 with errno set on failure.
+// Interfaces of Linux 5.11 and later that the pinned C library predates. Each sets errno on failure.
 #pragma once
 
 #include <fcntl.h>
 #include <sys/types.h>
 #include <sys/uio.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdint>
+#include <cstring>
+#include <string>
+
+#include "base/unique_fd.h"
 
 namespace baton::kernel {
+
+inline bool IsAtLeast(const char* version) {
+  utsname system{};
+  return ::uname(&system) == 0 && ::strverscmp(system.release, version) >= 0;
+}
+
+// Makes `uid` and `gid` of a process's new user namespace, and no others, stand for our `host_id`.
+inline bool MapIds(pid_t pid, uid_t uid, gid_t gid, int64_t host_id) {
+  const auto write = [&](const char* name, uint32_t inside) {
+    const UniqueFd fd(::open(("/proc/" + std::to_string(pid) + name).c_str(), O_WRONLY | O_CLOEXEC));
+    const std::string line = std::to_string(inside) + " " + std::to_string(host_id) + " 1";
+    return fd.valid() && ::write(fd.get(), line.data(), line.size()) > 0;
+  };
+  return write("/uid_map", uid) && write("/gid_map", gid);
+}
 
 // As fork, with clone's `flags`. The child starts in the cgroup v2 folder `cgroup`, unless that is -1.
 inline pid_t Clone(uint64_t flags, int cgroup) {

@@ -53,7 +53,7 @@ constexpr std::string_view kOrdinaryCalls =
     "mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd recvfrom recvmmsg recvmsg semctl semget semop "
     "semtimedop sendmmsg sendmsg sendto setsockopt shmat shmctl shmdt shmget shutdown";
 
-constexpr std::string_view kSetUpCalls = "mount mount_setattr move_mount pivot_root sethostname umount2 unshare";
+constexpr std::string_view kSetUpCalls = "mount move_mount pivot_root sethostname umount2 unshare";
 
 // The kernel reads only the low half of an int argument.
 scmp_arg_cmp IntIs(unsigned argument, uint32_t value) { return {argument, SCMP_CMP_MASKED_EQ, UINT32_MAX, value}; }

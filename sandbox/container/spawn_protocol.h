@@ -16,26 +16,26 @@ struct Prepare {
   auto Fields() { return std::tie(host_id, shared_filter, final_filter); }
 };
 
-// Carries an unattached mount of the image's root. Answered by guest::Done.
-struct AddImage {
-  static constexpr uint32_t kType = 102;
-  int64_t image = 0;       // The number by which Spawn names it.
-  bool map_owner = false;  // Try to make the root folder's owner appear as sandbox root.
-  auto Fields() { return std::tie(image, map_owner); }
-};
-
-// Carries the guest's socket; then the cgroup v2 folder, if `has_cgroup_v2`; then each cgroup v1 `tasks` file.
+// Carries the guest's socket; then the cgroup v2 folder, if `has_cgroup_v2`; then an unattached mount of each layer,
+// bottom first; then each cgroup v1 `tasks` file.
 // Answered on the guest's socket by guest::Done, which on success carries the guest's pidfd and the writable layer.
 struct Spawn {
   static constexpr uint32_t kType = 103;
-  int64_t image = 0;
+  int64_t layers = 0;
   int64_t disk_bytes = 0;
   int64_t disk_files = 0;
   bool has_cgroup_v2 = false;
   // Resource limits that stand in for missing cgroups; 0 for none.
   int64_t max_processes = 0;
   int64_t max_data_bytes = 0;
-  auto Fields() { return std::tie(image, disk_bytes, disk_files, has_cgroup_v2, max_processes, max_data_bytes); }
+  bool with_network = false;
+  bool merge_pages = false;
+  bool best_effort = false;
+  bool own_cores = false;
+  auto Fields() {
+    return std::tie(layers, disk_bytes, disk_files, has_cgroup_v2, max_processes, max_data_bytes, with_network,
+                    merge_pages, best_effort, own_cores);
+  }
 };
 
 }  // namespace baton::container

@@ -27,43 +27,6 @@ void SetProcessName(const char* name) {
   std::strncpy(program_invocation_name, name, std::strlen(program_invocation_name));
 }
 
-std::string ProcessFile(pid_t pid, const char* name) { return "/proc/" + std::to_string(pid) + "/" + name; }
-
-// Makes `uid` and `gid` of a new user namespace, and no others, stand for our `host_id`.
-bool MapIds(pid_t pid, uid_t uid, gid_t gid, int64_t host_id) {
-  const auto write = [pid](const char* name, const std::string& text) {
-    const UniqueFd fd(::open(ProcessFile(pid, name).c_str(), O_WRONLY | O_CLOEXEC));
-    return fd.valid() && guest::WriteBytes(fd.get(), text);
-  };
-  const std::string outside = " " + std::to_string(host_id) + " 1";
-  return write("uid_map", std::to_string(uid) + outside) && write("gid_map", std::to_string(gid) + outside);
-}
-
-// Where the file system cannot do this, the image stays usable, and its files are read-only.
-void MapImageOwner(int mount, int64_t host_id) {
-  struct stat root{};
-  if (::fstat(mount, &root) != 0 || root.st_uid == host_id) return;
-  const pid_t holder = kernel::Clone(CLONE_NEWUSER, -1);
-  if (holder < 0) return;
-  if (holder == 0) {
-    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    ::_exit(::pause());
-  }
-  if (MapIds(holder, root.st_uid, root.st_gid, host_id)) {
-    const UniqueFd user_namespace(::open(ProcessFile(holder, "ns/user").c_str(), O_RDONLY | O_CLOEXEC));
-    kernel::MapMountOwners(mount, user_namespace.get());
-  }
-  ::kill(holder, SIGKILL);
-}
-
-guest::Done Attach(const AddImage& request, int mount, int64_t host_id) {
-  if (request.map_owner) MapImageOwner(mount, host_id);
-  const std::string folder = ImageFolder(request.image);
-  ::mkdir(folder.c_str(), 0755);
-  if (kernel::AttachMount(mount, folder.c_str()) != 0) return {guest::DescribeErrno("cannot mount the image")};
-  return {};
-}
-
 void CloneContainer(const Prepare& setup, const Spawn& request, std::vector<UniqueFd> fds, int spawner_socket) {
   wire::Channel node(wire::TakeFirst(fds));
   UniqueFd cgroup = request.has_cgroup_v2 ? wire::TakeFirst(fds) : UniqueFd();
@@ -80,7 +43,7 @@ void CloneContainer(const Prepare& setup, const Spawn& request, std::vector<Uniq
     mapped.Reset();
     BecomeGuest(std::move(node), request, std::move(fds), setup.final_filter);
   }
-  if (pid < 0 || !MapIds(pid, 0, 0, setup.host_id) || !guest::WriteBytes(announce_mapped.get(), "!")) {
+  if (pid < 0 || !kernel::MapIds(pid, 0, 0, setup.host_id) || !guest::WriteBytes(announce_mapped.get(), "!")) {
     node.Send(guest::Done{guest::DescribeErrno(pid < 0 ? "cannot create namespaces" : "cannot map the user")});
   }
 }
@@ -118,8 +81,6 @@ int RunSpawner() {
 
   while ((frame = node.Receive())) {
     if (const auto request = frame->As<Spawn>()) CloneContainer(*setup, *request, std::move(frame->fds), node.fd());
-    if (const auto request = frame->As<AddImage>())
-      node.Send(Attach(*request, wire::TakeFirst(frame->fds).get(), setup->host_id));
   }
   return EXIT_SUCCESS;
 }

@@ -105,6 +105,10 @@ class Guest {
                   .argv = {"bash", "--norc", "-c", request.script},
                   .environment = request.environment,
                   .fds = {{pipe.writer(), STDOUT_FILENO}, {pipe.writer(), STDERR_FILENO}}};
+    if (!request.argv.empty()) {
+      launch.program = -1;
+      launch.argv = request.argv;
+    }
     constexpr size_t kLongestArgument = 100'000;  // The kernel's limit is 128 KiB.
     UniqueFd long_script;
     if (request.script.size() > kLongestArgument) {
@@ -114,7 +118,7 @@ class Guest {
       launch.fds.emplace_back(long_script.get(), 40);
     }
     Outcome outcome = RunToEnd(launch, std::array{&pipe}, request.timeout_millis);
-    outcome.crashed = !outcome.output.empty();
+    outcome.crashed = !outcome.output.empty() && request.argv.empty();
     outcome.output += output.Text();
     outcome.omitted_bytes = static_cast<int64_t>(output.omitted_bytes());
     return outcome;

@@ -9,8 +9,10 @@
 #include <cstdlib>
 #include <utility>
 
+#include "sandbox/guest/agent_side.h"
 #include "sandbox/guest/files.h"
 #include "sandbox/guest/oom_kills.h"
+#include "sandbox/guest/relay.h"
 
 namespace baton::guest {
 namespace {
@@ -45,6 +47,7 @@ Instant NodeLink::Now() const {
 void NodeLink::EnterAgentSide() {
   layer_.Reset();
   if (freezer_.valid()) WriteBytes(freezer_.get(), "0");
+  RestrictToAgent();
 }
 
 nanoseconds NodeLink::TimeToLive() const {
@@ -86,7 +89,7 @@ void NodeLink::Accept() {
   } else if (!pause && paused_) {
     Resume(*std::exchange(paused_, std::nullopt));
   }
-  if (!frame || !frame->As<Attach>()) return;
+  if (!frame || AnswerRelay(*frame, caller) || !frame->As<Attach>()) return;
   successor_ = std::move(caller);
   orphaned_since_.reset();
 }

@@ -74,9 +74,10 @@ struct RunScript {
   bool fresh_shell = false;
   std::vector<std::string> environment;  // The whole environment of a fresh shell.
   std::vector<std::string> read_files;
+  std::vector<std::string> argv;  // With `fresh_shell`: a program to run in its place.
   auto Fields() {
     return std::tie(call, script, timeout_millis, max_output_bytes, report_changes, fresh_shell, environment,
-                    read_files);
+                    read_files, argv);
   }
 };
 

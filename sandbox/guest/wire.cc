@@ -17,7 +17,7 @@ struct Header {
   uint32_t type;
 };
 
-constexpr size_t kMaxFds = 8;
+constexpr size_t kMaxFds = 144;  // A sandbox's layers, and its cgroups.
 
 struct alignas(cmsghdr) FdBuffer {
   char bytes[CMSG_SPACE(kMaxFds * sizeof(int))] = {};

@@ -25,7 +25,8 @@ struct HandedOn {
 constexpr HandedOn kHandedOn[] = {
     {"audit", "baton-audit", "Find reward hacking in a run, in logs, or in tasks before training"},
     {"model", "baton-model", "Inspect a model, score tokens or generate"},
-    {"sandbox", "baton-sandbox", "Run one command in a new sandbox"},
+    {"sandbox", "baton-sandbox", "Run one command in a new sandbox, or serve sandboxes"},
+    {"image", "baton-image", "Import, build and list sandbox images"},
     {"doctor", "baton-sandbox", "Say what this machine can and cannot do, and the remedy"},
     {"bench", "baton-bench", "Time Baton beside a peer"},
 };
@@ -113,7 +114,9 @@ absl::StatusOr<int> Main(int argc, char** argv) {
   for (const HandedOn& other : kHandedOn) {
     app.add_subcommand(other.command, other.description);
     if (argc < 2 || std::string_view(argv[1]) != other.command) continue;
-    std::string program = SiblingProgram(other.program);
+    const bool serves_sandboxes =
+        argc > 2 && std::string_view(argv[1]) == "sandbox" && std::string_view(argv[2]) == "serve";
+    std::string program = SiblingProgram(serves_sandboxes ? "baton-service" : other.program);
     argv[0] = program.data();
     ::execv(argv[0], argv);
     return ErrnoError("cannot run " + program);

@@ -1,8 +1,8 @@
-load("//tools/bazel_rules:cc.bzl", "cc_binary")
+load("//tools/bazel_rules:cc.bzl", "cc_binary", "cc_library")
 
 package(default_visibility = [
-    "//sandbox/testing:__pkg__",
-    "//tools:__pkg__",
+    "//sandbox:__subpackages__",
+    "//tools:__subpackages__",
 ])
 
 # The same name as BATON_BASE_IMAGE in tools/setup/paths.sh.
@@ -24,23 +24,34 @@ cc_binary(
 cc_binary(
     name = "baton-sandbox",
     srcs = [
-        "base_image_name.h",
         "doctor.cc",
         "doctor.h",
-        "installation.cc",
-        "installation.h",
         "main.cc",
         "run.cc",
         "run.h",
     ],
     copts = ["-O0"],  # Argument parsing and printing: slow to optimise, and run once.
     deps = [
+        ":installation",
         "//base:files",
         "//base:json",
-        "//base:layout",
         "//base:status",
         "//base:text",
         "//sandbox",
         "//sandbox:server",
+    ],
+)
+
+cc_library(
+    name = "installation",
+    srcs = [
+        "base_image_name.h",
+        "installation.cc",
+    ],
+    hdrs = ["installation.h"],
+    copts = ["-O0"],
+    deps = [
+        "//base:layout",
+        "//sandbox",
     ],
 )

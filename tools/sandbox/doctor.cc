@@ -157,7 +157,7 @@ void PrintText(const std::vector<Check>& checks, uid_t user) {
 
 int Doctor(bool json) {
   const uid_t user = ::geteuid();  // Before the platform makes us root of a namespace.
-  const absl::StatusOr<Platform> platform = OpenLocalPlatform();
+  const absl::StatusOr<Platform> platform = Platform::Open(InstalledPlatform());
   std::vector<Check> checks = {CheckSandboxes(platform)};
   const bool sandboxes_run = checks.front().ok;
   if (sandboxes_run) {

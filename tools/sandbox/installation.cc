@@ -1,21 +1,20 @@
 #include "tools/sandbox/installation.h"
 
-#include <utility>
+#include <cstdlib>
 
+#include "absl/strings/numbers.h"
 #include "base/layout.h"
-#include "base/status.h"
-#include "sandbox/sandbox.h"
 #include "tools/sandbox/base_image_name.h"
 
 namespace baton::sandbox {
 
-std::filesystem::path GuestProgram() { return SiblingProgram("baton-guest"); }
-
-std::filesystem::path BaseImageFolder() { return CacheFolder() / "images" / kBaseImageName; }
-
-absl::StatusOr<Platform> OpenLocalPlatform() {
-  ASSIGN_OR_RETURN(auto host, container::Host::Open(GuestProgram(), {}));
-  return Platform{std::move(host), BaseImageFolder(), BlobStore({})};
+PlatformOptions InstalledPlatform() {
+  PlatformOptions options{.guest_program = SiblingProgram("baton-guest"),
+                          .base_image = CacheFolder() / "images" / kBaseImageName};
+  const char* reserve = std::getenv("BATON_RESERVE_MB");
+  if (uint32_t mebibytes = 0; reserve != nullptr && absl::SimpleAtoi(reserve, &mebibytes))
+    options.reserve_bytes = int64_t{mebibytes} << 20;
+  return options;
 }
 
 }  // namespace baton::sandbox

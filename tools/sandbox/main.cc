@@ -16,7 +16,7 @@ CLI::App* AddNode(CLI::App& app, ServerOptions& options) {
   CLI::App* node = app.add_subcommand("node", "Serve a run's sandboxes; the launcher starts this");
   node->add_option("--socket", options.socket, "Unix socket to listen on")->required();
   node->add_option("--state", options.state, "Private folder, which one node uses at a time")->required();
-  node->add_option("--blobs", options.blobs, "Blob store for large files")->required();
+  node->add_option("--blobs", options.platform.blobs, "Blob store for large files")->required();
   options.idle_limit = absl::Seconds(60);
   node->add_option_function<uint32_t>(
       "--idle-seconds", [&](uint32_t seconds) { options.idle_limit = absl::Seconds(seconds); },
@@ -25,13 +25,25 @@ CLI::App* AddNode(CLI::App& app, ServerOptions& options) {
 }
 
 CLI::App* AddRun(CLI::App& app, RunOptions& options) {
-  CLI::App* run = app.add_subcommand("sandbox", "Use a sandbox directly")
-                      ->require_subcommand(1)
-                      ->add_subcommand("run", "Run one command in a new sandbox; its exit status is ours");
+  CLI::App* sandbox = app.add_subcommand("sandbox", "Use sandboxes directly")->require_subcommand(1);
+  CLI::App* run = sandbox->add_subcommand("run", "Run one command in a new sandbox; its exit status is ours");
+  sandbox->add_subcommand("serve", "Serve sandboxes over gRPC and the E2B API");  // `baton` hands it to baton-service.
   proto::SandboxLimits& limits = *options.spec.mutable_limits();
   const CLI::AsSizeValue size(/*kb_is_1000=*/false);
-  run->add_option("--backend", options.backend, "Kind of sandbox: container");
-  run->add_option("--image", *options.spec.mutable_image(), "baton/base, or the absolute path of a root folder");
+  proto::SandboxSpec& spec = options.spec;
+  run->add_option("--backend", *spec.mutable_backend(), "container (the default) or fncall");
+  run->add_option("--image", *spec.mutable_image(),
+                  "A name from `baton image list`, or the absolute path of a root folder; default baton/base");
+  using Words = std::vector<std::string>;
+  run->add_option_function<Words>(
+         "--layer", [&](const Words& names) { spec.mutable_layers()->Add(names.begin(), names.end()); },
+         "An image to stack on it; may be repeated")
+      ->option_text("IMAGE");
+  run->add_option_function<Words>(
+         "--allow",
+         [&](const Words& rules) { spec.mutable_network()->mutable_allow()->Add(rules.begin(), rules.end()); },
+         "Where it may connect to; may be repeated")
+      ->option_text("HOST[:PORT]");
   run->add_option_function<int64_t>(
          "--memory", [&](int64_t bytes) { limits.set_memory_bytes(bytes); }, "Default 2G")
       ->transform(size)
@@ -52,7 +64,7 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
 int Main(int argc, char** argv) {
   CLI::App app("Sandboxes for Baton", "baton");
   app.require_subcommand(1);
-  ServerOptions server{.guest_program = GuestProgram(), .base_image = BaseImageFolder()};
+  ServerOptions server{.platform = InstalledPlatform()};
   RunOptions run;
   bool json = false;
   const CLI::App* node_command = AddNode(app, server);

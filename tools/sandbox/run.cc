@@ -20,12 +20,8 @@ namespace {
 constexpr int kTimedOutExitCode = 124;
 
 absl::Status CheckOptions(const RunOptions& options) {
-  if (options.backend != "container") {
-    return BadInput("there is no sandbox backend \"", options.backend, "\"; the only one is \"container\"");
-  }
   if (!(options.timeout_seconds >= 0)) return BadInput("--timeout must be a number of seconds, or 0 for none");
-  RETURN_IF_ERROR(ResolveLimits(options.spec.limits()).status());
-  return ResolveImage(options.spec.image(), BaseImageFolder()).status();
+  return ResolveSpec(options.spec).status();
 }
 
 // Only about limits that the user asked for: standard error is otherwise the command's.
@@ -33,7 +29,7 @@ void WarnOfUnenforcedLimits(const Platform& platform, const proto::SandboxLimits
   for (const container::Shortcoming& shortcoming : platform.host->Shortcomings()) {
     const bool asked = shortcoming.limit == "memory" ? limits.memory_bytes() != 0
                        : shortcoming.limit == "pids" ? limits.pids() != 0
-                                                     : limits.cpus() != 0;
+                                                     : shortcoming.limit == "cpu" && limits.cpus() != 0;
     if (asked) std::cerr << "baton: " << shortcoming.problem << ' ' << shortcoming.remedy << '\n';
   }
 }
@@ -60,7 +56,7 @@ absl::StatusOr<int> RunInNewSandbox(const RunOptions& options) {
   RETURN_IF_ERROR(CheckOptions(options));
   StopSignals stop_signals;
   ASSIGN_OR_RETURN(const Platform platform,
-                   WithContext(OpenLocalPlatform(), "cannot run sandboxes (see `baton doctor`)"));
+                   WithContext(Platform::Open(InstalledPlatform()), "cannot run sandboxes (see `baton doctor`)"));
   WarnOfUnenforcedLimits(platform, options.spec.limits());
   ASSIGN_OR_RETURN(const auto sandbox,
                    Sandbox::Create(platform, options.spec, [&] { return stop_signals.Await() != 0; }));

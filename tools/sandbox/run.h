@@ -10,7 +10,6 @@
 namespace baton::sandbox {
 
 struct RunOptions {
-  std::string backend = "container";
   proto::SandboxSpec spec;
   double timeout_seconds = 0;  // 0: none.
   std::vector<std::string> argv;

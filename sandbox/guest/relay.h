@@ -1,0 +1,15 @@
+// The guest's part in the node's relay.
+#pragma once
+
+#include "sandbox/guest/wire.h"
+
+namespace baton::guest {
+
+// Readies a sandbox that is to have a link. Called in its new root, with loopback up, while the process still has
+// every capability of its namespaces. False, with errno set, on failure.
+bool PrepareNetwork();
+
+// Answers the first frame of a connection to the listening socket, if it is the relay's. It never waits for the agent.
+bool AnswerRelay(const wire::Frame& request, wire::Channel& node);
+
+}  // namespace baton::guest

@@ -1,0 +1,19 @@
+load("//tools/bazel_rules:cc.bzl", "cc_library")
+
+package(default_visibility = [
+    "//sandbox:__subpackages__",
+    "//tools:__subpackages__",
+])
+
+cc_library(
+    name = "image",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//base:status",
+        "//proto:image",
+    ],
+)

@@ -1,0 +1,49 @@
+// What lies under a sandbox's writable layer.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "proto/image.pb.h"
+#include "proto/sandbox.pb.h"
+#include "sandbox/platform.h"
+
+namespace baton::sandbox {
+
+inline constexpr std::string_view kBaseImage = "baton/base";
+inline constexpr int kMaxLayers = 128;
+
+// The spec's image and layers as one image. InvalidArgument if one of them does not exist.
+absl::StatusOr<proto::Image> FindRoot(const Platform& platform, const proto::SandboxSpec& spec);
+
+// Stores `image` with a sandbox's writable layer on top, and returns its id. See proto::SnapshotRequest for `name`.
+absl::StatusOr<std::string> StoreSnapshot(image::Store& store, proto::Image image, int writable_layer,
+                                          int64_t disk_bytes, const std::string& name);
+
+// An image's layers, kept available. Failures are Internal. Not thread-safe.
+class Root {
+ public:
+  Root() = default;
+  static absl::StatusOr<Root> Acquire(const Platform& platform, const proto::Image& image);
+
+  const std::vector<std::filesystem::path>& folders() const { return folders_; }
+
+  // An error if a read of a layer may have failed since the last call.
+  absl::Status CheckReads();
+
+  // When that was, for a later node.
+  absl::Time checked() const { return checked_; }
+  void DistrustSince(absl::Time checked) { checked_ = checked; }
+
+ private:
+  std::vector<std::filesystem::path> folders_;
+  std::vector<std::shared_ptr<const image::Layer>> layers_;
+  absl::Time checked_;
+};
+
+}  // namespace baton::sandbox

@@ -1,0 +1,10 @@
+load("//tools/bazel_rules:cc.bzl", "cc_binary")
+
+cc_binary(
+    name = "baton-service",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    visibility = ["//tools:__pkg__"],
+)
