@@ -10,12 +10,12 @@
 #include "sandbox/state_folder.h"
 
 namespace baton::sandbox {
-namespace {
 
-absl::StatusOr<proto::Image> FindImage(const Platform& platform, const std::string& name) {
+absl::StatusOr<proto::Image> FindImage(image::Store& store, const std::filesystem::path& base_image,
+                                       const std::string& name) {
   const bool is_base = name.empty() || name == kBaseImage;
   if (is_base || name.starts_with('/')) {
-    const std::filesystem::path folder = is_base ? platform.base_image : std::filesystem::path(name);
+    const std::filesystem::path folder = is_base ? base_image : std::filesystem::path(name);
     if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) {
       return is_base
                  ? BadInput("the image ", kBaseImage, " is not at ", folder.string(), "; run tools/setup/base_image.sh")
@@ -25,7 +25,7 @@ absl::StatusOr<proto::Image> FindImage(const Platform& platform, const std::stri
     image.add_layers(folder.string());
     return image;
   }
-  absl::StatusOr<image::FoundImage> found = platform.images->Find(name);
+  absl::StatusOr<image::FoundImage> found = store.Find(name);
   if (found.ok()) return std::move(found->image);
   if (absl::IsInvalidArgument(found.status())) return found.status();
   if (!absl::IsNotFound(found.status())) return AsOurFailure(found.status());
@@ -33,12 +33,10 @@ absl::StatusOr<proto::Image> FindImage(const Platform& platform, const std::stri
                   "\"; `baton image import` fetches one, and `baton image list` shows those there are");
 }
 
-}  // namespace
-
 absl::StatusOr<proto::Image> FindRoot(const Platform& platform, const proto::SandboxSpec& spec) {
-  ASSIGN_OR_RETURN(proto::Image root, FindImage(platform, spec.image()));
+  ASSIGN_OR_RETURN(proto::Image root, FindImage(*platform.images, platform.base_image, spec.image()));
   for (const std::string& name : spec.layers()) {
-    ASSIGN_OR_RETURN(const proto::Image above, FindImage(platform, name));
+    ASSIGN_OR_RETURN(const proto::Image above, FindImage(*platform.images, platform.base_image, name));
     root.mutable_layers()->MergeFrom(above.layers());
     root.mutable_environment()->MergeFrom(above.environment());
     if (root.layers_size() > kMaxLayers) break;

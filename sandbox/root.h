@@ -18,6 +18,10 @@ namespace baton::sandbox {
 inline constexpr std::string_view kBaseImage = "baton/base";
 inline constexpr int kMaxLayers = 128;
 
+// `name` is as in proto::SandboxSpec, and `base_image` the folder of kBaseImage. InvalidArgument if there is none.
+absl::StatusOr<proto::Image> FindImage(image::Store& store, const std::filesystem::path& base_image,
+                                       const std::string& name);
+
 // The spec's image and layers as one image. InvalidArgument if one of them does not exist.
 absl::StatusOr<proto::Image> FindRoot(const Platform& platform, const proto::SandboxSpec& spec);
 

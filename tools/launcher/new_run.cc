@@ -14,7 +14,7 @@
 #include "model/text/hub.h"
 #include "rollout/job/inputs.h"
 #include "rollout/job/job.h"
-#include "sandbox/requests.h"
+#include "sandbox/root.h"
 
 namespace baton {
 namespace {
@@ -47,7 +47,8 @@ absl::Status CheckImages(const std::vector<proto::RunTask>& tasks) {
   for (const proto::RunTask& entry : tasks) {
     const proto::Task& task = entry.task();
     if (task.image().empty() || task.image() == sandbox::kBaseImage) continue;
-    RETURN_IF_ERROR(WithContext(sandbox::ResolveImage(task.image(), /*base_image=*/{}).status(),
+    ASSIGN_OR_RETURN(const auto store, image::Store::Open(image::Store::DefaultLocation()));
+    RETURN_IF_ERROR(WithContext(sandbox::FindImage(*store, /*base_image=*/{}, task.image()).status(),
                                 absl::StrCat(entry.data_set(), ": task ", task.id())));
   }
   return absl::OkStatus();
