@@ -6,11 +6,13 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "spawner",
+    hdrs = ["spawner.h"],
+)
+
+cc_library(
     name = "confined",
-    srcs = glob(
-        ["*.cc"],
-        exclude = ["*_test.cc"],
-    ),
-    hdrs = glob(["*.h"]),
+    srcs = ["host.cc"],
+    hdrs = ["host.h"],
     deps = ["//sandbox/container:host"],
 )

@@ -1,0 +1,7 @@
+#include "sandbox/guest/watch/descriptor_paths.h"
+
+namespace baton::guest {
+
+void ServeDescriptorPaths() {}
+
+}  // namespace baton::guest
