@@ -30,13 +30,14 @@ std::string Digest(const proto::Command& command) {
   return Sha256Hex(bytes);
 }
 
+absl::Status NeedsOwner(std::string_view what) {
+  return BadInput(what, " would affect other clients; name an owner in the metadata \"baton-owner\"");
+}
+
 }  // namespace
 
-Node::Node(const Platform& platform, StateFolder& state)
-    : platform_(platform),
-
-      state_(state),
-      last_call_(MonotonicNow()) {
+Node::Node(const Platform& platform, StateFolder& state, bool is_shared)
+    : platform_(platform), is_shared_(is_shared), state_(state), last_call_(MonotonicNow()) {
   const absl::MutexLock lock(mutex_);
   for (const SandboxFiles& files : state_.inherited()) Adopt(files);
 }
@@ -59,6 +60,7 @@ void Node::Adopt(const SandboxFiles& files) {
 
 absl::Status Node::CheckEpoch(uint64_t epoch) {
   if (closed_) return absl::UnavailableError("the sandbox node is shutting down");
+  if (is_shared_ && epoch > 0) return NeedsOwner("an epoch above 0");
   if (epoch < state_.epoch()) {
     return absl::FailedPreconditionError(absl::StrCat("epoch ", epoch, " is older than ", state_.epoch()));
   }
@@ -238,6 +240,7 @@ absl::Status Node::Freeze(const Slots& slots) {
 }
 
 absl::StatusOr<proto::PauseReply> Node::Pause(const proto::PauseRequest& request) {
+  if (is_shared_ && request.all()) return NeedsOwner("pausing all sandboxes");
   const std::set<std::string> ids(request.ids().begin(), request.ids().end());
   Slots paused;
   absl::ReleasableMutexLock lock(mutex_);
@@ -256,6 +259,7 @@ absl::StatusOr<proto::PauseReply> Node::Pause(const proto::PauseRequest& request
 }
 
 absl::StatusOr<proto::ClaimReply> Node::Claim(const proto::ClaimRequest& request) {
+  if (is_shared_) return NeedsOwner("Claim");
   const std::set<std::string> keep(request.keep().begin(), request.keep().end());
   proto::ClaimReply reply;
   reply.set_pid(::getpid());
@@ -274,6 +278,14 @@ absl::StatusOr<proto::ClaimReply> Node::Claim(const proto::ClaimRequest& request
   lock.Release();
   End(unwanted);
   return reply;
+}
+
+Node::Census Node::Count() {
+  const absl::MutexLock lock(mutex_);
+  Census census{.running = runs_in_progress_};
+  for (const auto& [id, slot] : slots_)
+    ++(slot->paused() ? census.paused : slot->idle() ? census.idle : census.running);
+  return census;
 }
 
 void Node::Expire() {

@@ -22,8 +22,9 @@ namespace baton::sandbox {
 // Every call blocks until it is done. Thread-safe.
 class Node {
  public:
-  // Adopts the sandboxes that an earlier node left in `state`. Both arguments must outlive the node.
-  Node(const Platform& platform, StateFolder& state);
+  // Adopts the sandboxes that an earlier node left in `state`. Both must outlive the node. A shared node has clients
+  // that know nothing of each other, so it refuses what would affect them all: Claim, pausing all, and epochs above 0.
+  Node(const Platform& platform, StateFolder& state, bool is_shared = false);
 
   absl::Status Create(const proto::CreateSandboxRequest& request);
   absl::StatusOr<proto::ExecResult> Exec(const proto::ExecRequest& request);
@@ -44,6 +45,14 @@ class Node {
   };
   // Wakes the sandbox, for a conversation with its guest beside Exec.
   absl::StatusOr<Visit> BeginVisit(const proto::SandboxRef& sandbox);
+
+  struct Census {
+    int running = 0;  // With those of RunOnce.
+    int paused = 0;
+    int idle = 0;
+  };
+  // This does not count as a call.
+  Census Count();
 
   // Destroys the sandboxes whose time has run out, and pauses those that are due.
   void Expire();
@@ -71,6 +80,7 @@ class Node {
   static void End(const Slots& slots);
 
   const Platform& platform_;
+  const bool is_shared_;
 
   absl::Mutex mutex_;
   StateFolder& state_ ABSL_GUARDED_BY(mutex_);

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "proto/sandbox.pb.h"
 #include "sandbox/admission.h"
 #include "sandbox/container/backend.h"
 #include "sandbox/image/mounts.h"
@@ -26,7 +27,20 @@ struct PlatformOptions {
   int64_t reserve_bytes = DefaultMemoryReserve();
 };
 
-// It must outlive its sandboxes. Thread-safe.
+// Decides on new sandboxes, for a service whose clients may not have all that they ask for. Thread-safe.
+class Gate {
+ public:
+  virtual ~Gate() = default;
+
+  // `resolved` is ResolveSpec's version of `asked`, and its limits may be lowered. The sandbox holds the result for as
+  // long as it exists. Errors are InvalidArgument and ResourceExhausted.
+  virtual absl::StatusOr<std::shared_ptr<void>> Admit(const proto::SandboxSpec& asked,
+                                                      proto::SandboxSpec& resolved) = 0;
+  // The same for one that is adopted.
+  virtual std::shared_ptr<void> Readmit() = 0;
+};
+
+// It must outlive its sandboxes. Copies share their parts, and may differ in `blobs` and `gate`. Thread-safe.
 struct Platform {
   // Containers where the machine allows them, and otherwise confined sandboxes. Call it once, before the process has
   // threads: see container::Host::Open.
@@ -35,12 +49,13 @@ struct Platform {
   std::filesystem::path base_image;
   BlobStore blobs;
   int64_t reserve_bytes = 0;
-  std::unique_ptr<image::Store> images;
-  std::unique_ptr<image::Mounts> mounts;
-  std::unique_ptr<network::Relay> relay;
-  std::unique_ptr<container::Backend> host;
-  std::unique_ptr<WarmPool> warm;
-  std::unique_ptr<Admission> admission;
+  std::shared_ptr<image::Store> images;
+  std::shared_ptr<image::Mounts> mounts;
+  std::shared_ptr<network::Relay> relay;
+  std::shared_ptr<container::Backend> host;
+  std::shared_ptr<WarmPool> warm;
+  std::shared_ptr<Admission> admission;
+  std::shared_ptr<Gate> gate;  // May be null.
 };
 
 }  // namespace baton::sandbox

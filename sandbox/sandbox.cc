@@ -50,6 +50,7 @@ absl::StatusOr<std::string> ReadBlob(const BlobStore& blobs, const std::string& 
 Sandbox::Sandbox(Origin origin, std::unique_ptr<container::Container> container, Lease lease,
                  const std::filesystem::path& socket, std::function<bool()> cancelled)
     : platform_(origin.platform),
+      pass_(std::move(origin.pass)),
       spec_(std::move(origin.spec)),
       image_(std::move(origin.image)),
       root_(std::move(origin.root)),
@@ -66,6 +67,9 @@ absl::StatusOr<std::unique_ptr<Sandbox>> Sandbox::Create(const Platform& platfor
   const bool is_kept = !files.socket.empty();
   Origin origin{platform};
   ASSIGN_OR_RETURN(origin.spec, ResolveSpec(spec));
+  if (platform.gate != nullptr) {
+    ASSIGN_OR_RETURN(origin.pass, platform.gate->Admit(spec, origin.spec));
+  }
   ASSIGN_OR_RETURN(origin.image, FindRoot(platform, spec));
   // A verifier may use half of the reserve, since its verdict is what frees the agent's sandbox.
   RETURN_IF_ERROR(CheckMemoryPressure(is_kept ? platform.reserve_bytes : platform.reserve_bytes / 2));
@@ -168,7 +172,8 @@ absl::StatusOr<std::unique_ptr<Sandbox>> Sandbox::Adopt(const Platform& platform
   ASSIGN_OR_RETURN(auto container, platform.host->Adopt(folders, state.container(), socket));
   ASSIGN_OR_RETURN(Root root, Root::Acquire(platform, state.root()));
   root.DistrustSince(absl::FromUnixNanos(state.reads_checked_unix_nanos()));
-  std::unique_ptr<Sandbox> sandbox(new Sandbox({platform, state.spec(), state.root(), std::move(root)},
+  const std::shared_ptr<void> pass = platform.gate == nullptr ? nullptr : platform.gate->Readmit();
+  std::unique_ptr<Sandbox> sandbox(new Sandbox({platform, state.spec(), state.root(), std::move(root), pass},
                                                std::move(container), std::move(lease), socket, std::move(cancelled)));
   sandbox->has_layer_ = false;
   sandbox->recorder_.Restore(baseline);

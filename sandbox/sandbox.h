@@ -86,6 +86,7 @@ class Sandbox {
     proto::SandboxSpec spec;
     proto::Image image;
     Root root;
+    std::shared_ptr<void> pass;
   };
 
   Sandbox(Origin origin, std::unique_ptr<container::Container> container, Lease lease,
@@ -101,6 +102,7 @@ class Sandbox {
   absl::Status RecordChanges(proto::ExecResult& result);
 
   const Platform& platform_;
+  const std::shared_ptr<void> pass_;  // From the platform's gate.
   const proto::SandboxSpec spec_;
   const proto::Image image_;
   Root root_;

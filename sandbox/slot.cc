@@ -119,6 +119,16 @@ absl::Time Slot::expiry() const {
   return Expiry();
 }
 
+bool Slot::paused() const {
+  const absl::MutexLock lock(wishes_mutex_);
+  return paused_;
+}
+
+bool Slot::idle() const {
+  const absl::MutexLock lock(wishes_mutex_);
+  return idle_;
+}
+
 bool Slot::TakeReclaimDue() {
   const absl::MutexLock lock(wishes_mutex_);
   return std::exchange(reclaim_is_due_, false);

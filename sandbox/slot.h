@@ -31,6 +31,8 @@ class Slot {
   void WantEnded() { ending_ = true; }
   bool ending() const { return ending_; }
   absl::Time expiry() const;
+  bool paused() const;
+  bool idle() const;
   // True once for each pause.
   bool TakeReclaimDue();
   // Whether it is to be paused now, being idle or at the end of its lifetime. If so, that is noted as wanted.

@@ -18,10 +18,15 @@ cc_library(
         "confine.cc",
         "confine.h",
         "spawner.cc",
+    ],
+    hdrs = [
+        "spawner.h",
         "steps.h",
     ],
-    hdrs = ["spawner.h"],
-    visibility = ["//tools/sandbox:__pkg__"],
+    visibility = [
+        "//sandbox/confined:__pkg__",
+        "//tools/sandbox:__pkg__",
+    ],
     deps = [
         ":spawn_protocol",
         "//base:unique_fd",

@@ -18,7 +18,10 @@ cc_binary(
     srcs = ["guest_main.cc"],
     features = ["fully_static_link"],
     linkopts = ["-s"],
-    deps = ["//sandbox/container:spawner"],
+    deps = [
+        "//sandbox/confined:spawner",
+        "//sandbox/container:spawner",
+    ],
 )
 
 cc_binary(
