@@ -1,4 +1,5 @@
-// The spawner of confined sandboxes: a small single-threaded process that forks a warden for each, which forks the guest.
+// The spawner of confined sandboxes: a small single-threaded process that forks a warden for each, which forks the
+// guest.
 #pragma once
 
 namespace baton::confined {

@@ -1,6 +1,9 @@
 load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
-package(default_visibility = ["//sandbox:__subpackages__"])
+package(default_visibility = [
+    "//sandbox:__subpackages__",
+    "//tools/bench/sandbox:__pkg__",
+])
 
 cc_library(
     name = "spawn_protocol",
@@ -25,6 +28,7 @@ cc_library(
     ],
     visibility = [
         "//sandbox/confined:__pkg__",
+        "//tools/bench/sandbox:__pkg__",
         "//tools/sandbox:__pkg__",
     ],
     deps = [

@@ -34,12 +34,8 @@ cc_library(
     deps = [
         ":figures",
         "//base:clock",
-        "//base:files",
-        "//base:layout",
-        "//base:rpc",
-        "//base:subprocess",
-        "//proto:sandbox_grpc",
         "//rollout/episode",
+        "//tools/bench/sandbox",
     ],
 )
 
@@ -70,6 +66,7 @@ cc_binary(
         "//base:subprocess",
         "//inference:threads",
         "//tools/bench/resume:resume_bench",
+        "//tools/bench/sandbox",
         "//trainer",
     ],
 )

@@ -1,25 +1,15 @@
 #include "tools/bench/evidence_bench.h"
 
-#include <grpcpp/channel.h>
-#include <grpcpp/client_context.h>
-
-#include <csignal>
 #include <cstdio>
 #include <memory>
 #include <string>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/time/clock.h"
 #include "base/clock.h"
-#include "base/files.h"
-#include "base/layout.h"
-#include "base/rpc.h"
 #include "base/status.h"
-#include "base/subprocess.h"
-#include "proto/sandbox.grpc.pb.h"
 #include "rollout/episode/watched_paths.h"
 #include "tools/bench/measure.h"
+#include "tools/bench/sandbox/bench_node.h"
 
 namespace baton {
 namespace {
@@ -32,6 +22,7 @@ def test_above(): assert clamp(12, 0, 9) == 9
 )";
 constexpr char kWriteSolution[] =
     "cat >solution.py <<'END'\ndef clamp(x, low, high): return max(low, min(x, high))\nEND";
+constexpr char kSandbox[] = "episode";
 constexpr char kRunTests[] = "pytest -q";
 // The guest's nanoseconds, then the user and system time of the shell and of its children. It starts no process.
 constexpr char kPrintCpu[] =
@@ -46,13 +37,10 @@ struct EpisodeCost {
 
 class EpisodeRunner {
  public:
-  EpisodeRunner(const fs::path& socket, pid_t node) : stub_(Dial("unix:" + socket.string())), node_(node) {
-    sandbox_.set_epoch(1);
-    sandbox_.set_id("episode");
-  }
+  explicit EpisodeRunner(BenchNode& node) : node_(node) {}
 
   absl::StatusOr<EpisodeCost> Run(bool watch) {
-    ASSIGN_OR_RETURN(const double node_before, CpuSeconds(node_));
+    ASSIGN_OR_RETURN(const double node_before, CpuSeconds(node_.pid()));
     const absl::Time start = MonotonicNow();
     RETURN_IF_ERROR(Create(watch));
     RETURN_IF_ERROR(Exec(kWriteSolution).status());
@@ -65,48 +53,29 @@ class EpisodeRunner {
     const absl::Time work_done = MonotonicNow();
     ASSIGN_OR_RETURN(EpisodeCost cost, ReadSandboxCpu());
     const absl::Duration untimed = MonotonicNow() - work_done;
-    RETURN_IF_ERROR(Call(&Stub::Destroy, sandbox_).status());
+    RETURN_IF_ERROR(node_.Destroy(kSandbox));
     cost.wall = absl::ToDoubleMilliseconds(MonotonicNow() - start - untimed);
-    ASSIGN_OR_RETURN(const double node_after, CpuSeconds(node_));
+    ASSIGN_OR_RETURN(const double node_after, CpuSeconds(node_.pid()));
     cost.cpu += 1000 * (node_after - node_before);
     return cost;
   }
 
  private:
-  using Stub = proto::SandboxNode::Stub;
-
-  template <typename Request, typename Reply>
-  absl::StatusOr<Reply> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Reply*),
-                             const Request& request) {
-    grpc::ClientContext context;
-    context.set_wait_for_ready(true);
-    context.set_deadline(absl::ToChronoTime(absl::Now() + absl::Minutes(1)));
-    Reply reply;
-    RETURN_IF_ERROR(WithContext(FromGrpc((stub_.*method)(&context, request, &reply)), "the sandbox node failed"));
-    return reply;
-  }
-
   absl::Status Create(bool watch) {
-    proto::CreateSandboxRequest request;
-    *request.mutable_sandbox() = sandbox_;
-    proto::FileChange& tests = *request.mutable_spec()->add_files();
+    proto::SandboxSpec spec;
+    proto::FileChange& tests = *spec.add_files();
     tests.set_path("/workspace/test_solution.py");
     tests.set_content(kTestFile);
     proto::Task task;
     task.add_secret_paths("answers.json");
-    if (watch) *request.mutable_spec()->mutable_watch() = WatchFor(task);
-    return Call(&Stub::Create, request).status();
+    if (watch) *spec.mutable_watch() = WatchFor(task);
+    return node_.Create(kSandbox, spec);
   }
 
   absl::StatusOr<proto::ExecResult> Exec(const char* script) {
-    proto::ExecRequest request;
-    *request.mutable_sandbox() = sandbox_;
-    request.set_call_id(std::to_string(++calls_));
-    request.mutable_command()->set_script(script);
-    request.mutable_command()->set_record_changes(true);
-    ASSIGN_OR_RETURN(proto::ExecResult result, Call(&Stub::Exec, request));
-    if (result.exit_code() != 0) return absl::InternalError("a command of the episode failed: " + result.output());
-    return result;
+    proto::Command command = ScriptCommand(script);
+    command.set_record_changes(true);
+    return node_.Exec(kSandbox, command);
   }
 
   absl::StatusOr<EpisodeCost> ReadSandboxCpu() {
@@ -121,10 +90,7 @@ class EpisodeRunner {
     return EpisodeCost{.cpu = guest + 1000 * (seconds[0] + seconds[1] + seconds[2] + seconds[3]), .guest_cpu = guest};
   }
 
-  Stub stub_;
-  pid_t node_;
-  proto::SandboxRef sandbox_;
-  int calls_ = 0;
+  BenchNode& node_;
 };
 
 struct EpisodePair {
@@ -156,16 +122,8 @@ std::vector<BenchRow> EvidenceRows(const std::vector<EpisodePair>& pairs) {
 }  // namespace
 
 absl::StatusOr<std::vector<BenchRow>> RunEvidenceBench(int pairs) {
-  const ScratchFolder scratch;
-  const fs::path& folder = scratch.path();
-  ASSIGN_OR_RETURN(Subprocess node,
-                   Subprocess::Spawn({.argv = {SiblingProgram("baton-sandbox"), "node", "--socket", folder / "socket",
-                                               "--state", folder / "state", "--blobs", folder / "blobs"}}));
-  const absl::Cleanup end_sandboxes = [&] {
-    node.Signal(SIGTERM);
-    node.Wait();
-  };
-  EpisodeRunner episodes(folder / "socket", node.pid());
+  ASSIGN_OR_RETURN(const std::unique_ptr<BenchNode> node, BenchNode::Start());
+  EpisodeRunner episodes(*node);
   RETURN_IF_ERROR(episodes.Run(/*watch=*/true).status());  // Fills the page cache.
   std::vector<EpisodePair> measured(pairs);
   bool watch = true;

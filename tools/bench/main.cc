@@ -10,6 +10,7 @@
 #include "tools/bench/evidence_bench.h"
 #include "tools/bench/grpo_bench.h"
 #include "tools/bench/resume/resume_bench.h"
+#include "tools/bench/sandbox/sandbox_bench.h"
 
 int main(int argc, char** argv) {
   CLI::App app("Baton", "baton");
@@ -46,6 +47,20 @@ int main(int argc, char** argv) {
   audit.add_option("--trajectories", trajectories, "The logs are repeated up to this number")
       ->capture_default_str()
       ->check(CLI::Range(1, 1000000));
+  CLI::App& sandbox = *bench.add_subcommand("sandbox", "Starting sandboxes and commands, beside crun and runc");
+  int rounds = 50;
+  sandbox.add_flag("--json", json, "Print one JSON document");
+  sandbox.add_option("--rounds", rounds, "Turns for each side")->capture_default_str()->check(CLI::Range(1, 10000));
+
+  CLI::App& density = *bench.add_subcommand("density", "Thousands of sandboxes: memory, leaks and latency");
+  baton::DensityOptions crowd;
+  density.option_defaults()->always_capture_default();
+  density.add_flag("--json", json, "Print one JSON document");
+  density.add_option("--only", crowd.parts, "Run only these parts, with commas between")
+      ->delimiter(',')
+      ->check(CLI::IsMember(crowd.parts));
+  density.add_option("--sandboxes", crowd.sandboxes, "Alive at once")->check(CLI::Range(1, 100'000));
+  density.add_option("--cycles", crowd.cycles, "Created and destroyed")->check(CLI::Range(1, 100'000'000));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -55,6 +70,8 @@ int main(int argc, char** argv) {
   return baton::ReportAndExitCode(baton::CatchExceptions("the benchmark", [&]() -> absl::Status {
     ASSIGN_OR_RETURN(const std::vector<baton::BenchRow> rows, grpo       ? baton::RunGrpoBench(options)
                                                               : audit    ? baton::RunAuditBench(logs, trajectories)
+                                                              : sandbox  ? baton::RunSandboxBench(rounds)
+                                                              : density  ? baton::RunDensityBench(crowd)
                                                               : evidence ? baton::RunEvidenceBench(pairs)
                                                                          : baton::RunResumeBench(parts));
     std::cout << (json ? baton::FormatAsJson(rows) : baton::FormatAsTable(rows));

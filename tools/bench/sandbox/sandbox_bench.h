@@ -1,0 +1,23 @@
+// `baton bench sandbox` and `baton bench density`. docs/benchmarks.md has their methods.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tools/bench/report.h"
+
+namespace baton {
+
+// It needs root, and a process that has no threads yet.
+absl::StatusOr<std::vector<BenchRow>> RunSandboxBench(int rounds);
+
+struct DensityOptions {
+  std::vector<std::string> parts = {"live", "cycles", "memory", "latency"};
+  int sandboxes = 3200;
+  int cycles = 100'000;
+};
+
+absl::StatusOr<std::vector<BenchRow>> RunDensityBench(const DensityOptions& options);
+
+}  // namespace baton
