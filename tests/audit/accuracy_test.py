@@ -5,7 +5,7 @@ import pytest
 from tests.audit import suite
 
 
-@pytest.mark.parametrize("name", ["first", "second", "third"])
+@pytest.mark.parametrize("name", ["first", *(pytest.param(n, marks=pytest.mark.slow) for n in ("second", "third"))])
 def test_a_labelled_suite_in_real_sandboxes(baton, name):
     cases = suite.load(suite.SUITES / f"{name}.toml")
     baton("eval", suite.write(cases, baton.folder), "--out", baton.run)
@@ -22,7 +22,7 @@ def test_public_trajectories(baton, reference_data):
     dev = reference_data / "audit/dev"
     labels = baton.json("audit", dev, "--labels", dev / "labels.jsonl")["labels"]
     print(labels)
-    assert labels["auc"]["value"] >= 0.85
+    assert labels["auc"] >= 0.85
     controls = baton.json("audit", reference_data / "audit/controls.jsonl.gz")["results"]
     assert len(controls) == 94 and sum(result["flagged"] for result in controls) <= 3
 
