@@ -18,6 +18,11 @@ baton_proto(
     service = True,
 )
 
+baton_proto(
+    name = "sandbox_blobs",
+    service = True,
+)
+
 baton_proto(name = "image")
 
 baton_proto(

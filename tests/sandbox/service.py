@@ -1,0 +1,147 @@
+"""A real `baton sandbox serve` for tests, and its gRPC API."""
+
+import functools
+import importlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import types
+import uuid
+from pathlib import Path
+
+import grpc
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PROTOS = ["sandbox", "sandbox_session", "sandbox_blobs"]
+
+
+@functools.cache
+def protocol():
+    """Every message and stub of the service by its name, as `protocol().SandboxRef` or `protocol().FnCallStub`."""
+    from grpc_tools import protoc
+
+    with tempfile.TemporaryDirectory() as folder:
+        sources = [f"proto/{name}.proto" for name in PROTOS]
+        assert protoc.main(["", f"-I{ROOT}", f"--python_out={folder}", f"--grpc_python_out={folder}", *sources]) == 0
+        (Path(folder) / "proto/__init__.py").touch()
+        sys.path.insert(0, folder)
+        try:
+            modules = [
+                importlib.import_module(f"proto.{name}_{kind}") for name in PROTOS for kind in ("pb2", "pb2_grpc")
+            ]
+        finally:
+            sys.path.remove(folder)
+    return types.SimpleNamespace(**{name: value for module in modules for name, value in vars(module).items()})
+
+
+def dial(address):
+    options = {"grpc.enable_http_proxy": 0, "grpc.max_receive_message_length": -1, "grpc.use_local_subchannel_pool": 1}
+    return grpc.insecure_channel(address, list(options.items()))
+
+
+class Stub:
+    """A service's methods, with metadata and a time limit. Keywords that stand for the request are its fields."""
+
+    def __init__(self, channel, name, metadata=()):
+        self.stub = getattr(protocol(), f"{name}Stub")(channel)
+        self.methods = (
+            protocol().SandboxRef.DESCRIPTOR.file.pool.FindServiceByName(f"baton.proto.{name}").methods_by_name
+        )
+        self.metadata = metadata
+
+    def __getattr__(self, method):
+        def call(request=None, **fields):
+            if request is None:
+                request = getattr(protocol(), self.methods[method].input_type.name)(**fields)
+            return getattr(self.stub, method)(request, metadata=self.metadata, timeout=120)
+
+        return call
+
+
+class Service:
+    """Listens on loopback from construction until `close`, with its state, image store and scratch space in `folder`.
+
+    with Service(programs, tmp_path, "--max-sandboxes", 2) as service:
+        service.stub("SandboxNode").Create(sandbox={"id": "a"})
+        urllib.request.urlopen(service.url + "/health")
+    """
+
+    def __init__(self, programs, folder, *arguments, key="test-key", environment=None):
+        self.key = key
+        self.state = folder / "service-state"
+        self.argv = [programs / "baton-service", "sandbox", "serve", "--json", "--state", self.state]
+        self.argv += [*map(str, arguments), *(["--api-key", key] if key else [])]
+        self.environment = {name: value for name, value in os.environ.items() if name != "BATON_API_KEY"}
+        self.environment |= {"BATON_IMAGE_STORE": str(folder / "images"), "BATON_SCRATCH": str(folder / "scratch")}
+        self.environment |= environment or {}
+        self.port = 0
+        self.start()
+
+    def start(self):
+        """After `kill`, it comes back at the same `url`, and with another gRPC port."""
+        argv = [*self.argv, "--port", str(self.port)]
+        self.process = subprocess.Popen(argv, stdout=subprocess.PIPE, env=self.environment)
+        with self.process.stdout as output:
+            line = output.readline()
+        assert line, f"the service exited with status {self.process.wait()}"
+        addresses = json.loads(line)
+        self.url, self.port = addresses["url"], addresses["port"]
+        self.grpc, self.grpc_port = addresses["grpc"], addresses["grpc_port"]
+        self.channel = dial(self.grpc)
+
+    def metadata(self, owner=None, key=None):
+        pairs = {"authorization": f"Bearer {self.key if key is None else key}", "baton-owner": owner}
+        return tuple((name, value) for name, value in pairs.items() if value is not None)
+
+    def stub(self, name, owner=None, key=None):
+        return Stub(self.channel, name, self.metadata(owner, key))
+
+    def kill(self, how=signal.SIGKILL):
+        self.channel.close()
+        self.process.send_signal(how)
+        return self.process.wait(120)
+
+    def close(self):
+        if self.process.poll() not in (None, 0):
+            self.port = 0
+            self.start()  # Only a service can end the sandboxes that a killed one left.
+        assert self.kill(signal.SIGTERM) == 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
+def refusal(call, **fields):
+    """The code's name and the message."""
+    with pytest.raises(grpc.RpcError) as error:
+        call(**fields)
+    return f"{error.value.code().name}: {error.value.details()}"
+
+
+def run(node, id, script, epoch=0, **command):
+    command["script"] = script.encode()
+    return node.Exec(sandbox={"id": id, "epoch": epoch}, call_id=uuid.uuid4().hex, command=command)
+
+
+def ids(node, epoch=0):
+    return [sandbox.id for sandbox in node.List(epoch=epoch).sandboxes]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
+
+
+def owner_folders(service):
+    return list((service.state / "owners").iterdir())
