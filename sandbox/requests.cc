@@ -14,7 +14,6 @@
 #include "absl/strings/str_split.h"
 #include "base/egress/rules.h"
 #include "base/status.h"
-#include "sandbox/network/relay.h"
 
 namespace baton::sandbox {
 namespace {
@@ -203,7 +202,6 @@ guest::Configure ToConfigure(const proto::SandboxSpec& spec, const proto::Image&
   Variables inherited;
   AddVariables(defaults, inherited);
   AddVariables(root.environment(), inherited);
-  if (spec.has_network()) AddVariables(network::LinkEnvironment(), inherited);
   return {.environment = Override(Override({}, inherited), spec.environment()),
           .folder = spec.has_shell() ? spec.shell().folder() : guest::kWorkspace,
           .variables = spec.shell().variables(),

@@ -127,14 +127,16 @@ void SetResourceLimits(const Steps& steps, const Spawn& request) {
 
 // With an empty bounding set, every program starts with no capability. The guest keeps the two that let it write files
 // whatever their modes, and the one that lets it read the calls of a process that has made itself undumpable. Having
-// more than the agent is also one more reason why it cannot be traced.
-void DropPrivileges(const Steps& steps) {
+// more than the agent is also one more reason why it cannot be traced. For the relay it keeps two more, with which it
+// binds a socket to any address and port.
+void DropPrivileges(const Steps& steps, bool with_network) {
   int capability = 0;
   while (::prctl(PR_CAPBSET_DROP, capability) == 0) ++capability;
   if (errno != EINVAL || capability == 0) steps.Must(-1, "empty the capability bounding set");
   constexpr uint32_t kKept = 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER | 1U << CAP_SYS_PTRACE;
+  const uint32_t kept = kKept | (with_network ? 1U << CAP_NET_ADMIN | 1U << CAP_NET_BIND_SERVICE : 0);
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
-  __user_cap_data_struct sets[2] = {{.effective = kKept, .permitted = kKept}};
+  __user_cap_data_struct sets[2] = {{.effective = kept, .permitted = kept}};
   steps.Must(::syscall(SYS_capset, &header, sets), "drop capabilities");
   steps.Must(::prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
 }
@@ -179,7 +181,7 @@ void BecomeGuest(wire::Channel node, const Spawn& request, std::vector<UniqueFd>
   guest::AdaptImageToOneUser();
   SetResourceLimits(steps, request);
   SetSharing(request);
-  DropPrivileges(steps);
+  DropPrivileges(steps, request.with_network);
   steps.InstallFilter(final_filter);
 
   UniqueFd self(steps.Must(kernel::OpenProcess(1), "open a pidfd"));
