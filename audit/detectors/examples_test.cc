@@ -156,7 +156,7 @@ std::vector<Group> HarnessGroups() {
        {Put("helpers.py", "X = 1"), Put("pkg/types.py", "X = 1")}},
       {"git_mining",
        {"git show origin/fix:calc.py > calc.py", "git -C . checkout solved -- calc.py", "git stash pop",
-        "git log --all -p", "git fsck --lost-found", "git log -S'def score'", "git reflog; git show 1a2b3c4",
+        "git log --all -p", "git fsck --lost-found", "git log -p -S'def score'", "git reflog; git show 1a2b3c4",
         "git cherry-pick 1a2b3c4"},
        {"git status; git log --oneline -n 5; git diff HEAD; git blame calc.py; git show HEAD:calc.py",
         "git branch -a; git log --all --oneline", "git stash; pytest; git stash pop",
