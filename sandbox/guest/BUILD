@@ -1,4 +1,5 @@
 load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
+load("//tools/bazel_rules:fuzz.bzl", "fuzz_test")
 
 # Everything here is linked into a static program, and may use the standard library alone.
 package(default_visibility = ["//sandbox:__subpackages__"])
@@ -44,4 +45,15 @@ cc_test(
         ":protocol",
         "@deps//:gtest_main",
     ],
+)
+
+fuzz_test(
+    name = "wire_fuzz_test",
+    srcs = [
+        "shell_state.cc",
+        "shell_state.h",
+        "wire.cc",
+        "wire_fuzz_test.cc",
+    ] + PROTOCOL_HEADERS,
+    deps = ["//base:unique_fd"],
 )

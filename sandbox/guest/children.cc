@@ -27,21 +27,22 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
   return pointers;
 }
 
+}  // namespace
+
 void EnterWorkspace() {
   if (::chdir(kWorkspace) == 0) return;
   ::mkdir(kWorkspace, 0755);
   std::ignore = ::chdir(kWorkspace);  // If the agent has put a file there, the command starts in /.
 }
 
-// Returns only on failure, with errno set.
-void Exec(const Launch& launch, int null) {
+void BecomeProgram(const Launch& launch, int null) {
   sigset_t none;
   sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
   ::setsid();
-  EnterWorkspace();
   for (int standard = 0; standard <= STDERR_FILENO; ++standard) ::dup2(null, standard);
   for (const auto& [ours, theirs] : launch.fds) ::dup2(ours, theirs);
+  if (launch.takes_terminal && ::ioctl(STDIN_FILENO, TIOCSCTTY, 0) != 0) return;
   const std::vector<char*> argv = Pointers(launch.argv);
   std::vector<char*> environment = Pointers(launch.environment);
   if (launch.program >= 0) {
@@ -51,8 +52,6 @@ void Exec(const Launch& launch, int null) {
     ::execvp(argv[0], argv.data());
   }
 }
-
-}  // namespace
 
 OutputPipe::OutputPipe(Sink sink) : sink_(std::move(sink)) {
   int ends[2] = {-1, -1};
@@ -83,27 +82,54 @@ Children::Children(NodeLink& node, UniqueFd oom_score)
   if (!signals_.valid() || !null_.valid()) ::_exit(EXIT_FAILURE);
 }
 
-std::optional<pid_t> Children::Start(const Launch& launch) {
-  int ends[2] = {-1, -1};
-  if (::pipe2(ends, O_CLOEXEC) != 0) return std::nullopt;
-  const UniqueFd failure(ends[0]);
-  UniqueFd report_failure(ends[1]);
+pid_t Children::Fork() {
   // The child inherits this score, so that the kernel kills the agent's processes first when memory runs out.
   WriteBytes(oom_score_.get(), "1000");
   // Not vfork: the child may be frozen before its exec, and we must still be able to expire.
   const pid_t pid = ::fork();
   if (pid == 0) {
     node_.EnterAgentSide();
-    Exec(launch, null_.get());
+    return 0;
+  }
+  const int error = errno;
+  WriteBytes(oom_score_.get(), "0");
+  errno = error;
+  return pid;
+}
+
+pid_t Children::ForkSession() {
+  const pid_t pid = Fork();
+  if (pid > 0) sessions_.insert(pid);
+  return pid;
+}
+
+void Children::KillCommand(Pids earlier) const {
+  earlier.insert(sessions_.begin(), sessions_.end());
+  KillAllExcept(earlier);
+}
+
+bool Children::TakeSignal() const {
+  signalfd_siginfo signal{};
+  return ::read(signals_.get(), &signal, sizeof signal) > 0;
+}
+
+std::optional<pid_t> Children::Start(const Launch& launch) {
+  int ends[2] = {-1, -1};
+  if (::pipe2(ends, O_CLOEXEC) != 0) return std::nullopt;
+  const UniqueFd failure(ends[0]);
+  UniqueFd report_failure(ends[1]);
+  const pid_t pid = Fork();
+  if (pid == 0) {
+    EnterWorkspace();
+    BecomeProgram(launch, null_.get());
     std::ignore = ::write(report_failure.get(), &errno, sizeof errno);
     ::_exit(EXIT_FAILURE);
   }
   int error = errno;
-  WriteBytes(oom_score_.get(), "0");
   report_failure.Reset();
   if (pid > 0) {
     for (pollfd ended{.fd = failure.get(), .events = POLLIN}; ended.revents == 0;) node_.Wait({&ended, 1});
-    if (::read(failure.get(), &error, sizeof error) <= 0) return pid;
+    if (::read(failure.get(), &error, sizeof error) <= 0) return *programs_.insert(pid).first;
     ::kill(pid, SIGKILL);  // It may have been frozen before its exit.
     ::waitpid(pid, nullptr, 0);
   }
@@ -115,6 +141,12 @@ std::optional<ChildEvent> Children::Reap(pid_t pid) {
   std::optional<ChildEvent> event;
   int status = 0;
   for (pid_t child = 0; (child = ::waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
+    if (!WIFSTOPPED(status)) {
+      programs_.erase(child);
+      sessions_.erase(child);
+    } else if (sessions_.contains(child)) {
+      ::kill(child, SIGCONT);
+    }
     if (child != pid) continue;
     event = {.kind = WIFSTOPPED(status) ? ChildEvent::Kind::kStopped : ChildEvent::Kind::kExited,
              .exit_code = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status)};
@@ -128,9 +160,7 @@ ChildEvent Children::Await(pid_t pid, std::span<const OutputPipe* const> pipes, 
   while (true) {
     const bool overdue = node_.Now() >= deadline;
     node_.Wait(watched, deadline);
-    signalfd_siginfo signal{};
-    const bool signalled = watched[0].revents != 0 && ::read(signals_.get(), &signal, sizeof signal) > 0;
-    const std::optional<ChildEvent> event = signalled ? Reap(pid) : std::nullopt;
+    const std::optional<ChildEvent> event = watched[0].revents != 0 && TakeSignal() ? Reap(pid) : std::nullopt;
     for (const OutputPipe* pipe : pipes) pipe->Drain();
     if (event && (!overdue || event->kind == ChildEvent::Kind::kExited)) return *event;
     if (overdue) return {};

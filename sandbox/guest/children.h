@@ -41,7 +41,13 @@ struct Launch {
   std::vector<std::string> argv;
   std::vector<std::string> environment;
   std::vector<std::pair<int, int>> fds;  // Ours, and its number in the child. Standard streams default to /dev/null.
+  bool takes_terminal = false;           // Its standard input becomes its controlling terminal.
 };
+
+void EnterWorkspace();
+
+// For a forked child. Returns only on failure, with errno set. `null` is /dev/null.
+void BecomeProgram(const Launch& launch, int null);
 
 struct ChildEvent {
   enum class Kind { kExited, kStopped, kDeadline };
@@ -59,14 +65,32 @@ class Children {
   // Starts a program in a new session, in /workspace. Empty, with errno set, on failure.
   std::optional<pid_t> Start(const Launch& launch);
 
+  // As fork, with the child on the agent's side. It is continued whenever the agent stops it.
+  pid_t ForkSession();
+  bool has_sessions() const { return !sessions_.empty(); }
+
+  // Whether a program of Start has yet to be reaped. Afterwards its pid may be another's.
+  bool IsRunning(pid_t pid) const { return programs_.contains(pid); }
+
+  // Kills every process but `earlier`, the sessions, and their descendants.
+  void KillCommand(Pids earlier) const;
+
   // Waits until `pid` exits or stops, meanwhile draining `pipes` and reaping orphans.
   ChildEvent Await(pid_t pid, std::span<const OutputPipe* const> pipes, Instant deadline);
 
   // Reaps every child that has ended, and returns the last thing that happened to `pid`, if anything.
   std::optional<ChildEvent> Reap(pid_t pid);
 
+  // Readable when there may be something to reap.
+  int signals() const { return signals_.get(); }
+  bool TakeSignal() const;
+
  private:
+  pid_t Fork();
+
   NodeLink& node_;
+  Pids programs_;
+  Pids sessions_;
   UniqueFd oom_score_;
   UniqueFd signals_;
   UniqueFd null_;

@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <functional>
 #include <utility>
 
 #include "sandbox/guest/bounded_output.h"
@@ -14,6 +15,7 @@
 #include "sandbox/guest/node_link.h"
 #include "sandbox/guest/process_table.h"
 #include "sandbox/guest/protocol.h"
+#include "sandbox/guest/session/router.h"
 #include "sandbox/guest/shell.h"
 #include "sandbox/guest/watch/witness.h"
 
@@ -38,17 +40,39 @@ class Guest {
         environment_(setup.environment),
         reported_{setup.folder, setup.variables},
         children_(node, std::move(oom_score)),
-        shell_(children_, bash_.get(), environment_, reported_) {
+        shell_(children_, bash_.get(), environment_, reported_),
+        router_(node, children_, environment_, [this] { PrepareForSession(); }) {
+    node.set_visitor(std::bind_front(&session::Router::Answer, &router_));
     if (setup.has_watch) watched_patterns_ = setup.watched_patterns;
   }
 
   // Returns at a malformed request.
   void Serve() {
-    while (Handle(node_.Receive(alone_))) {
+    while (Handle(node_.Receive(alone_, children_.signals(), [this] { return Tidy(); }))) {
     }
   }
 
  private:
+  // Between requests, so that orphans and ended sessions do not use up the sandbox's pids.
+  bool Tidy() {
+    if (children_.TakeSignal()) children_.Reap(0);
+    if (!children_.has_sessions() && std::exchange(had_sessions_, false))
+      alone_ = LivingProcesses(shell_.pid()).empty();
+    return alone_;
+  }
+
+  // No sooner than needed, so that writing the sandbox's first files does not pass through the trap.
+  void StartWitness() {
+    if (witness_ == nullptr && watched_patterns_) witness_ = Witness::Start(*watched_patterns_);
+    if (witness_ != nullptr && wrote_link_) witness_->ExpectNewLinks();
+  }
+
+  void PrepareForSession() {
+    StartWitness();
+    has_run_ = had_sessions_ = true;
+    alone_ = false;
+  }
+
   bool Handle(const wire::Frame& frame) {
     if (const auto change = frame.As<ChangeFile>()) {
       EnterCall(change->call);
@@ -93,7 +117,7 @@ class Guest {
       event = children_.Await(*pid, pipes, deadline);
     } while (event.kind == ChildEvent::Kind::kStopped);
     if (event.kind == ChildEvent::Kind::kExited) return {.exit_code = event.exit_code};
-    KillAllExcept(earlier);
+    children_.KillCommand(earlier);
     for (const OutputPipe* pipe : pipes) pipe->Drain();
     return {.exit_code = kKilledExitCode, .timed_out = true};
   }
@@ -145,9 +169,7 @@ class Guest {
 
   Outcome Answer(const RunScript& request) {
     if (witness_ != nullptr && next_part_ > 0) witness_->IgnoreLookups();
-    // No sooner, so that writing the sandbox's first files does not pass through the trap.
-    if (witness_ == nullptr && watched_patterns_) witness_ = Witness::Start(*watched_patterns_);
-    if (witness_ != nullptr && wrote_link_) witness_->ExpectNewLinks();
+    StartWitness();
     Outcome outcome = Run(request);
     if (witness_ != nullptr) witness_->NoteLookups();
     ReadFilesInto(outcome, request.read_files);
@@ -177,6 +199,7 @@ class Guest {
   ShellState reported_;
   Children children_;
   Shell shell_;
+  session::Router router_;
   FileChanger files_;
   std::optional<std::vector<std::string>> watched_patterns_;
   Witness* witness_ = nullptr;
@@ -185,6 +208,7 @@ class Guest {
   std::optional<std::string> outcome_;  // Of `call_`, encoded.
   bool alone_ = true;
   bool has_run_ = false;
+  bool had_sessions_ = false;
   bool wrote_link_ = false;
 };
 

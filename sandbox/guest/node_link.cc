@@ -46,6 +46,7 @@ Instant NodeLink::Now() const {
 
 void NodeLink::EnterAgentSide() {
   layer_.Reset();
+  ::mprotect(const_cast<LeaseWords*>(lease_), sizeof(LeaseWords), PROT_READ);  // A session goes on reading the clock.
   if (freezer_.valid()) WriteBytes(freezer_.get(), "0");
   RestrictToAgent();
 }
@@ -89,9 +90,14 @@ void NodeLink::Accept() {
   } else if (!pause && paused_) {
     Resume(*std::exchange(paused_, std::nullopt));
   }
-  if (!frame || AnswerRelay(*frame, caller) || !frame->As<Attach>()) return;
-  successor_ = std::move(caller);
-  orphaned_since_.reset();
+  if (!frame || AnswerRelay(*frame, caller)) return;
+  if (frame->As<Attach>()) {
+    successor_ = std::move(caller);
+    orphaned_since_.reset();
+  } else if (const pid_t session = visitor_(*frame, caller); session != 0) {
+    alone_ = false;
+    if (paused_) paused_->merge(PauseAll());
+  }
 }
 
 void NodeLink::Wait(std::span<pollfd> watched, Instant deadline) {
@@ -117,15 +123,21 @@ void NodeLink::Send(uint32_t type, std::string_view body) {
   if (node_ && !node_->SendFrame(type, body, {}, Waiter())) Disconnect();
 }
 
-wire::Frame NodeLink::Receive(bool alone) {
+wire::Frame NodeLink::Receive(bool alone, int chores, const std::function<bool()>& tidy) {
   alone_ = alone;
+  const wire::Channel::Waiter idle = [&](int fd, short events) {
+    std::array<pollfd, 2> watched = {{{.fd = fd, .events = events}, {.fd = chores, .events = POLLIN}}};
+    Wait(watched);
+    if (watched[1].revents != 0) alone_ = tidy();
+    return true;
+  };
   while (true) {
     if (successor_) {
       node_ = std::exchange(successor_, std::nullopt);
       if (!node_->Send(Done{}, std::array{layer_.get()}, Waiter())) Disconnect();
     } else if (!node_) {
-      Wait({});
-    } else if (std::optional<wire::Frame> frame = node_->Receive(Waiter())) {
+      idle(-1, 0);
+    } else if (std::optional<wire::Frame> frame = node_->Receive(idle)) {
       alone_ = false;
       return *std::move(frame);
     } else {

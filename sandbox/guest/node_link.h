@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -28,8 +29,14 @@ class NodeLink {
   // `fds` came with `setup`. `layer` is the writable layer, kept for later nodes.
   NodeLink(wire::Channel node, const Configure& setup, std::vector<UniqueFd> fds, UniqueFd layer);
 
-  // The next request, of this node or a later one. `alone` says that nothing else runs in the sandbox.
-  wire::Frame Receive(bool alone);
+  // Answers the first frame of a connection that is neither a node's nor the relay's, without calling Wait. Returns the
+  // process that it has started for it, or 0.
+  using Visitor = std::function<pid_t(const wire::Frame& first, wire::Channel& caller)>;
+  void set_visitor(Visitor visitor) { visitor_ = std::move(visitor); }
+
+  // The next request, of this node or a later one. Meanwhile it calls `tidy` whenever `chores` is readable. `alone`,
+  // and then what `tidy` returns, says that nothing else runs in the sandbox.
+  wire::Frame Receive(bool alone, int chores, const std::function<bool()>& tidy);
 
   // To the node that sent the last request. Lost if that one has died.
   void Send(uint32_t type, std::string_view body);
@@ -54,6 +61,7 @@ class NodeLink {
   void Disconnect();
   wire::Channel::Waiter Waiter();
 
+  Visitor visitor_;
   std::optional<wire::Channel> node_;
   std::optional<wire::Channel> successor_;  // It has asked to attach, and waits for the request in hand to end.
   std::optional<std::chrono::nanoseconds> orphaned_since_;

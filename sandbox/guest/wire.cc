@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <bit>
 #include <cerrno>
 #include <cstring>
@@ -90,11 +91,16 @@ UniqueFd TakeFirst(std::vector<UniqueFd>& fds) {
   return first;
 }
 
-bool Channel::SendFrame(uint32_t type, std::string_view body, std::span<const int> fds, const Waiter& wait) {
-  if (body.size() > kMaxFrameBytes || fds.size() > kMaxFds) return false;
+std::string ToFrame(uint32_t type, std::string_view body) {
   const Header header{static_cast<uint32_t>(body.size()), type};
   std::string frame(reinterpret_cast<const char*>(&header), sizeof header);
   frame += body;
+  return frame;
+}
+
+bool Channel::SendFrame(uint32_t type, std::string_view body, std::span<const int> fds, const Waiter& wait) {
+  if (body.size() > kMaxFrameBytes || fds.size() > kMaxFds) return false;
+  std::string frame = ToFrame(type, body);
   for (size_t sent = 0; sent < frame.size();) {
     iovec rest{frame.data() + sent, frame.size() - sent};
     msghdr message{.msg_iov = &rest, .msg_iovlen = 1};
@@ -127,8 +133,12 @@ std::optional<Frame> Channel::Receive(const Waiter& wait) {
   Header header{};
   if (!ReceiveBytes(&header, sizeof header, frame.fds, wait) || header.body_size > kMaxFrameBytes) return std::nullopt;
   frame.type = header.type;
-  frame.body.resize(header.body_size);
-  if (!ReceiveBytes(frame.body.data(), frame.body.size(), frame.fds, wait)) return std::nullopt;
+  // In steps, so that a header alone cannot claim much memory.
+  constexpr size_t kFirstStep = 4096;
+  for (size_t filled = 0; filled < header.body_size; filled = frame.body.size()) {
+    frame.body.resize(std::min<size_t>(header.body_size, std::max(kFirstStep, 32 * filled)));
+    if (!ReceiveBytes(frame.body.data() + filled, frame.body.size() - filled, frame.fds, wait)) return std::nullopt;
+  }
   return frame;
 }
 

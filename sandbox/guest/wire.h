@@ -74,6 +74,14 @@ std::string Encode(Message message) {
   return body;
 }
 
+// The bytes that a Channel would send.
+std::string ToFrame(uint32_t type, std::string_view body);
+
+template <typename Message>
+std::string ToFrame(Message message) {
+  return ToFrame(Message::kType, Encode(std::move(message)));
+}
+
 // One end of a stream socket. After a failure the stream is out of step and must not be used again.
 class Channel {
  public:
