@@ -17,6 +17,7 @@
 #include "sandbox/guest/protocol.h"
 #include "sandbox/guest/session/router.h"
 #include "sandbox/guest/shell.h"
+#include "sandbox/guest/watch/descriptor_paths.h"
 #include "sandbox/guest/watch/witness.h"
 
 namespace baton::guest {
@@ -44,6 +45,7 @@ class Guest {
         router_(node, children_, environment_, [this] { PrepareForSession(); }) {
     node.set_visitor(std::bind_front(&session::Router::Answer, &router_));
     if (setup.has_watch) watched_patterns_ = setup.watched_patterns;
+    if (!setup.has_watch) ServeDescriptorPaths();
   }
 
   // Returns at a malformed request.

@@ -13,7 +13,13 @@ cc_library(
     ),
     hdrs = glob(["*.h"]),
     deps = [
+        "//base:clock",
+        "//base:rpc",
+        "//base:status",
+        "//base:text",
         "//proto:sandbox_session_grpc",
+        "//sandbox",
         "//sandbox:server",
+        "//sandbox/guest:protocol",
     ],
 )
