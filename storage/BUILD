@@ -57,3 +57,29 @@ cc_test(
         "//base:testing",
     ],
 )
+
+cc_library(
+    name = "object_store",
+    srcs = [
+        "folder_objects.cc",
+        "folder_objects.h",
+        "object_store.cc",
+        "s3_client.cc",
+        "s3_client.h",
+        "s3_objects.cc",
+        "s3_objects.h",
+    ],
+    hdrs = ["object_store.h"],
+    visibility = [
+        "//sandbox:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+    deps = [
+        "//base:clock",
+        "//base:files",
+        "//base:sha256",
+        "//base:status",
+        "//base:unique_fd",
+        "@deps//:curl",
+    ],
+)

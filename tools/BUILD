@@ -11,6 +11,7 @@ program_folder(
         "//tools/audit:baton-audit",
         "//tools/bench:baton-bench",
         "//tools/image:baton-image",
+        "//tools/layerd:baton-layerd",
         "//tools/model:baton-model",
         "//tools/service:baton-service",
         "//tools/sandbox:baton-guest",

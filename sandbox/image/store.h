@@ -55,6 +55,9 @@ class Store {
 
   virtual ~Store() = default;
 
+  // Absolute, if it is a folder.
+  virtual const std::string& location() const = 0;
+
   // Each returns a layer's id. The input may be hostile. The archive is a tar file, plain or with gzip or zstd, with
   // OCI's whiteouts; it is read to its very end, so that its source can check a digest there.
   virtual absl::StatusOr<std::string> AddArchive(const ByteSource& archive) = 0;
