@@ -62,8 +62,11 @@ absl::StatusOr<std::vector<std::string>> ListFolder(int folder) {
   DIR* stream = copy < 0 ? nullptr : ::fdopendir(copy);
   if (stream == nullptr) return ErrnoError("cannot list a sandbox's folder");
   std::vector<std::string> names;
-  while (const dirent* entry = ::readdir(stream)) {
-    if (const std::string_view name = entry->d_name; name != "." && name != "..") names.emplace_back(name);
+  // A confined sandbox's folder has no bound of its own, and a scan ends at this many bytes anyway.
+  int64_t bytes = 0;
+  for (const dirent* entry = nullptr; bytes <= kAllPathBytes && (entry = ::readdir(stream)) != nullptr;) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") bytes += std::ssize(names.emplace_back(name)) + 1;
   }
   ::closedir(stream);
   std::ranges::sort(names);
@@ -87,7 +90,8 @@ absl::StatusOr<std::string> ReadContent(int folder, const std::string& name, con
 class Scanner {
  public:
   // Without `blobs`, changes are not collected.
-  Scanner(int64_t capacity_bytes, const BlobStore* blobs) : bytes_left_(capacity_bytes), blobs_(blobs) {}
+  Scanner(int64_t capacity_bytes, uid_t owner, const BlobStore* blobs)
+      : bytes_left_(capacity_bytes), owner_(owner), blobs_(blobs) {}
 
   absl::Status VisitChildren(int folder, const std::string& path, int depth, LayerEntry& parent) {
     ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
@@ -95,7 +99,7 @@ class Scanner {
     for (const std::string& name : names) {
       const std::string child = absl::StrCat(path, "/", name);
       struct stat info{};
-      if (::fstatat(folder, name.c_str(), &info, AT_SYMLINK_NOFOLLOW) != 0) continue;
+      if (::fstatat(folder, name.c_str(), &info, AT_SYMLINK_NOFOLLOW) != 0 || info.st_uid != owner_) continue;
       path_bytes_left_ -= std::ssize(child);
       if (path_bytes_left_ < 0) {
         NoteUnrecorded(child);
@@ -222,6 +226,7 @@ class Scanner {
   int64_t path_bytes_left_ = kAllPathBytes;
   int64_t inline_bytes_left_ = kAllInlineBytes;
   const int64_t settled_before_ = absl::ToUnixNanos(absl::Now() - kTimeResolution);
+  const uid_t owner_;
   const BlobStore* blobs_;
   std::vector<std::string> deleted_;
   std::vector<FileChange> written_;
@@ -268,7 +273,9 @@ void ChangeRecorder::Restore(const proto::LayerBaseline& baseline) {
 
 absl::Status ChangeRecorder::Scan(int layer, proto::ExecResult* result) {
   if (::lseek(layer, 0, SEEK_SET) != 0) return ErrnoError("cannot rewind a sandbox's layer");
-  Scanner scanner(capacity_bytes_, result == nullptr ? nullptr : &blobs_);
+  struct stat info{};
+  if (::fstat(layer, &info) != 0) return ErrnoError("cannot read a sandbox's layer");
+  Scanner scanner(capacity_bytes_, info.st_uid, result == nullptr ? nullptr : &blobs_);
   RETURN_IF_ERROR(scanner.VisitChildren(layer, "", 0, root_));
   if (result != nullptr) scanner.MoveTo(*result);
   return absl::OkStatus();

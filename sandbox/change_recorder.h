@@ -50,6 +50,7 @@ class ChangeRecorder {
   ChangeRecorder(int64_t capacity_bytes, const BlobStore& blobs) : capacity_bytes_(capacity_bytes), blobs_(blobs) {}
 
   // Takes `layer`, the open upper folder of an overlay mounted with userxattr, as it is for the starting point.
+  // Whatever has another owner than that folder is not part of the layer.
   absl::Status SetBaseline(int layer) { return Scan(layer, nullptr); }
 
   // Fills `changes` and `unrecorded_paths` with what differs from the last scan.

@@ -6,13 +6,57 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "spawn_protocol",
+    hdrs = [
+        "landlock.h",
+        "seat_user.h",
+        "spawn_protocol.h",
+    ],
+    visibility = ["//visibility:private"],
+    deps = ["//base:unique_fd"],
+)
+
+# Linked into a static program: the standard library alone.
+cc_library(
     name = "spawner",
+    srcs = ["spawner.cc"],
     hdrs = ["spawner.h"],
+    deps = [
+        ":spawn_protocol",
+        "//sandbox/container:spawn_protocol",
+        "//sandbox/container:spawner",
+        "//sandbox/guest",
+        "//sandbox/guest:protocol",
+    ],
 )
 
 cc_library(
     name = "confined",
-    srcs = ["host.cc"],
+    srcs = [
+        "host.cc",
+        "image_plan.cc",
+        "image_plan.h",
+        "seat.cc",
+        "seat.h",
+        "seat_pool.cc",
+        "seat_pool.h",
+        "trees.cc",
+        "trees.h",
+        "users.cc",
+        "users.h",
+    ],
     hdrs = ["host.h"],
-    deps = ["//sandbox/container:host"],
+    deps = [
+        ":spawn_protocol",
+        "//base:clock",
+        "//base:files",
+        "//base:layout",
+        "//base:sha256",
+        "//base:status",
+        "//base:subprocess",
+        "//base:unique_fd",
+        "//sandbox/container:host",
+        "//sandbox/container:spawn_protocol",
+        "//sandbox/guest:protocol",
+    ],
 )

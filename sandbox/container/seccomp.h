@@ -16,6 +16,11 @@ struct SeccompFilters {
   std::string final;
 };
 
+// A sandbox has one user, so calls that change a file's owner or a process's user or groups succeed and do nothing.
 absl::StatusOr<SeccompFilters> CompileSeccompFilters();
+
+// The one program for sandboxes without namespaces, which leaves out whatever would reach the host's network or IPC.
+// Unix sockets need `abstract_sockets_are_scoped`, but for connected pairs. Changes of user are real, and so fail.
+absl::StatusOr<std::string> CompileConfinedFilter(bool abstract_sockets_are_scoped);
 
 }  // namespace baton::container

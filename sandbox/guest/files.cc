@@ -13,15 +13,47 @@
 #include <climits>
 #include <cstdio>
 #include <cstring>
+#include <ranges>
+#include <vector>
+
+#include "sandbox/guest/agent_side.h"
 
 namespace baton::guest {
 namespace {
 
+constexpr int kOpenFolders = 16;
+
+// A confined guest has no capability, so the modes of its own folders bind it until it changes them.
+bool Unlock(const char* path, const struct stat& info) {
+  return S_ISDIR(info.st_mode) && (info.st_mode & S_IRWXU) != S_IRWXU && ::chmod(path, info.st_mode | S_IRWXU) == 0;
+}
+
+// Returns the modes to put back.
+std::vector<std::pair<std::string, mode_t>> UnlockParents(const std::string& path) {
+  std::vector<std::pair<std::string, mode_t>> modes;
+  for (size_t slash = 0; slash != std::string::npos; slash = path.find('/', slash + 1)) {
+    const std::string parent = path.substr(0, std::max<size_t>(slash, 1));
+    struct stat info{};
+    if (::stat(parent.c_str(), &info) == 0 && Unlock(parent.c_str(), info)) modes.emplace_back(parent, info.st_mode);
+  }
+  return modes;
+}
+
+void UnlockTree(const std::string& path) {
+  // The walk starts again after each folder that it could not list.
+  const auto unlock_one = [](const char* name, const struct stat* info, int kind, FTW*) {
+    return kind != FTW_NS && Unlock(name, *info) && kind == FTW_DNR ? 1 : 0;
+  };
+  while (::nftw(path.c_str(), unlock_one, kOpenFolders, FTW_PHYS) == 1) {
+  }
+}
+
 bool Remove(const std::string& path) {
   if (::unlink(path.c_str()) == 0 || errno == ENOENT || errno == ENOTDIR) return true;
-  constexpr int kOpenFolders = 16;
+  if (errno != EISDIR) return false;
+  if (IsConfined()) UnlockTree(path);
   const auto remove_one = [](const char* name, const struct stat*, int, FTW*) { return std::remove(name); };
-  return errno == EISDIR && ::nftw(path.c_str(), remove_one, kOpenFolders, FTW_DEPTH | FTW_PHYS) == 0;
+  return ::nftw(path.c_str(), remove_one, kOpenFolders, FTW_DEPTH | FTW_PHYS) == 0;
 }
 
 bool CreateParents(const std::string& path) {
@@ -91,8 +123,8 @@ std::optional<std::string> ReadSmallFile(const std::string& path) {
   return ReadStart(fd.get(), kMaxReadFileBytes);
 }
 
-std::string ReadKernelText(const std::string& path) {
-  const UniqueFd fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+std::string ReadKernelText(const std::string& path, int folder) {
+  const UniqueFd fd(::openat(folder, path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string text;
   char piece[4096];
   for (ssize_t count = 0; (count = ::read(fd.get(), piece, sizeof piece)) > 0;) text.append(piece, count);
@@ -116,14 +148,22 @@ bool FileChanger::WriteFile(const ChangeFile& change) {
   return true;
 }
 
-void FileChanger::Apply(const ChangeFile& change) {
-  if (!error_.empty()) return;
+bool FileChanger::Try(const ChangeFile& change) {
   using enum ChangeFile::Kind;
-  const bool done = change.kind == kFile      ? WriteFile(change)
-                    : change.kind == kFolder  ? MakeFolder(change)
-                    : change.kind == kSymlink ? MakeSymlink(change)
-                                              : Remove(change.path);
-  if (!done) error_ = DescribeErrno("cannot write " + change.path);
+  return change.kind == kFile      ? WriteFile(change)
+         : change.kind == kFolder  ? MakeFolder(change)
+         : change.kind == kSymlink ? MakeSymlink(change)
+                                   : Remove(change.path);
+}
+
+void FileChanger::Apply(const ChangeFile& change) {
+  if (!error_.empty() || Try(change)) return;
+  const bool was_forbidden = errno == EACCES;
+  error_ = DescribeErrno("cannot write " + change.path);
+  if (!was_forbidden || !IsConfined()) return;
+  const auto modes = UnlockParents(change.path);
+  if (Try(change)) error_.clear();
+  for (const auto& [parent, mode] : std::views::reverse(modes)) ::chmod(parent.c_str(), mode);
 }
 
 }  // namespace baton::guest

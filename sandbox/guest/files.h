@@ -1,6 +1,8 @@
 // The guest's file operations. They run inside the sandbox's root, so no link can lead out of it.
 #pragma once
 
+#include <fcntl.h>
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,7 +26,7 @@ std::string ReadStart(int fd, size_t limit);
 std::optional<std::string> ReadSmallFile(const std::string& path);
 
 // A file that does not know its size, as in /proc. Empty on failure.
-std::string ReadKernelText(const std::string& path);
+std::string ReadKernelText(const std::string& path, int folder = AT_FDCWD);
 
 // As readlinkat. Empty on failure.
 std::string ReadLink(int folder, const std::string& path);
@@ -38,6 +40,7 @@ class FileChanger {
   std::string TakeError() { return std::exchange(error_, {}); }
 
  private:
+  bool Try(const ChangeFile& change);
   bool WriteFile(const ChangeFile& change);
 
   UniqueFd unfinished_;

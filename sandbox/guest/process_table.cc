@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "base/unique_fd.h"
+#include "sandbox/guest/agent_side.h"
 
 namespace baton::guest {
 namespace {
@@ -28,7 +29,7 @@ struct Process {
 using ProcessTable = std::map<pid_t, Process>;
 
 Process ReadProcess(pid_t pid) {
-  const UniqueFd fd(::open(("/proc/" + std::to_string(pid) + "/stat").c_str(), O_RDONLY | O_CLOEXEC));
+  const UniqueFd fd(::openat(ProcFolder(), ProcPath(std::to_string(pid) + "/stat").c_str(), O_RDONLY | O_CLOEXEC));
   char line[512] = {};
   if (::read(fd.get(), line, sizeof line - 1) <= 0) return {};
   // "pid (name) state parent ...", where the name may hold any character.
@@ -39,11 +40,14 @@ Process ReadProcess(pid_t pid) {
 
 ProcessTable ReadLiving(pid_t except = 0) {
   ProcessTable table;
-  DIR* folder = ::opendir("/proc");
+  DIR* folder = ::fdopendir(::openat(ProcFolder(), ProcPath(".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (folder == nullptr) return table;
+  const pid_t guest = ::getpid();
   while (const dirent* entry = ::readdir(folder)) {
     const auto pid = static_cast<pid_t>(std::strtol(entry->d_name, nullptr, 10));
-    if (pid <= 1 || pid == except) continue;
+    if (pid <= 1 || pid == guest || pid == except) continue;
+    // A confined guest lists the whole machine's, and can signal exactly its own.
+    if (IsConfined() && ::kill(pid, 0) != 0) continue;
     if (const Process process = ReadProcess(pid); process.state != 'Z') table[pid] = process;
   }
   ::closedir(folder);

@@ -1,4 +1,4 @@
-// Every process of the sandbox, as its PID 1 sees them. Never call these outside a sandbox: they signal all processes.
+// Every process of the sandbox, as its guest sees them. Never call these outside a sandbox: they signal all processes.
 #pragma once
 
 #include <sys/types.h>

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include "base/json.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "sandbox/confined/host.h"
 #include "sandbox/sandbox.h"
 #include "tools/sandbox/installation.h"
 
@@ -61,6 +63,21 @@ constexpr Trial kTrials[] = {
      "Use Linux 6.6 or later."},
 };
 
+// In place of the trial of that name, which needs /proc.
+constexpr Trial kConfinedHardening = {
+    "hardening", "((UID != 0)) && ! kill -0 $PPID && ! chroot / true && ! touch /usr/bin/new && ! unshare -U true",
+    "Commands have a user of their own and no capabilities, and run under seccomp.",
+    "Commands keep privileges that they must not have.", kReportKernel};
+
+std::optional<Check> FindShortcoming(const Platform& platform, std::string_view limit) {
+  for (const container::Shortcoming& shortcoming : platform.host->Shortcomings()) {
+    if (shortcoming.limit == limit) return Check{shortcoming.limit, false, shortcoming.problem, shortcoming.remedy};
+  }
+  return std::nullopt;
+}
+
+bool IsConfined(const Platform& platform) { return FindShortcoming(platform, confined::kIsolationLimit).has_value(); }
+
 absl::StatusOr<proto::ExecResult> Try(const Platform& platform, std::string_view script, double cpus = 0) {
   proto::SandboxSpec spec;
   spec.mutable_limits()->set_memory_bytes(96 << 20);
@@ -85,12 +102,16 @@ std::string RemedyForNoSandboxes() {
     return "Run `sudo sysctl kernel.unprivileged_userns_clone=1`.";
   }
   if (SettingIs("/proc/sys/user/max_user_namespaces", "0")) return "Run `sudo sysctl user.max_user_namespaces=65536`.";
-  return "Sandboxes need Linux 5.11 or later with user namespaces and overlayfs. Inside Docker, use --privileged.";
+  return "Containers need Linux 5.11 or later with user namespaces and overlayfs. Inside Docker, run as root for "
+         "confined "
+         "sandboxes, or use --privileged. A job can also name a sandbox service in `sandbox.service`.";
 }
 
 Check CheckSandboxes(const absl::StatusOr<Platform>& platform) {
   const absl::StatusOr<proto::ExecResult> result = platform.ok() ? Try(*platform, "true") : platform.status();
-  if (result.ok() && result->exit_code() == 0) return {"sandboxes", true, "Container sandboxes run."};
+  if (result.ok() && result->exit_code() == 0) {
+    return {"sandboxes", true, IsConfined(*platform) ? "Confined sandboxes run." : "Container sandboxes run."};
+  }
   if (result.ok()) return {"sandboxes", false, "The image's shell does not start.", std::string(kRebuildImage)};
   const bool image_is_missing = absl::IsInvalidArgument(result.status());
   return {"sandboxes", false, std::string(result.status().message()),
@@ -99,9 +120,7 @@ Check CheckSandboxes(const absl::StatusOr<Platform>& platform) {
 
 Check RunTrial(const Platform& platform, const Trial& trial) {
   const std::string name(trial.name);
-  for (const container::Shortcoming& shortcoming : platform.host->Shortcomings()) {
-    if (shortcoming.limit == name) return {name, false, shortcoming.problem, shortcoming.remedy};
-  }
+  if (const std::optional<Check> lack = FindShortcoming(platform, name)) return *lack;
   const absl::StatusOr<proto::ExecResult> result = Try(platform, trial.script, name == "cpu" ? 0.2 : 0);
   if (result.ok() && result->exit_code() == 0) return {name, true, std::string(trial.if_passed)};
   return {name, false, std::string(result.ok() ? trial.if_failed : result.status().message()),
@@ -123,6 +142,11 @@ absl::StatusOr<proto::Evidence> TryWatch(const Platform& platform) {
 Check CheckEvidence(const Platform& platform) {
   const absl::StatusOr<proto::Evidence> seen = TryWatch(platform);
   if (!seen.ok()) return {"evidence", false, std::string(seen.status().message()), std::string(kReportKernel)};
+  if (const std::optional<Check> mode = FindShortcoming(platform, confined::kIsolationLimit);
+      mode && seen->gaps_size() == 1 && !seen->executions().empty() && !seen->accesses().empty()) {
+    return {"evidence", false, "Programs and uses of watched paths are recorded, but not refused IP connections.",
+            mode->remedy};
+  }
   if (!seen->gaps().empty()) {
     return {"evidence", false, seen->gaps(0),
             "Set kernel.yama.ptrace_scope below 3, and run outside any container that intercepts system calls."};
@@ -133,7 +157,19 @@ Check CheckEvidence(const Platform& platform) {
   return {"evidence", true, "Programs, uses of watched paths and refused connections are recorded."};
 }
 
-void PrintJson(const std::vector<Check>& checks, uid_t user) {
+void CheckAbilities(const Platform& platform, std::vector<Check>& checks) {
+  const bool is_confined = IsConfined(platform);
+  for (const Trial& trial : kTrials) {
+    checks.push_back(RunTrial(platform, is_confined && trial.name == "hardening" ? kConfinedHardening : trial));
+  }
+  checks.push_back(CheckEvidence(platform));
+  for (const container::Shortcoming& shortcoming : platform.host->Shortcomings()) {
+    if (std::ranges::count(checks, shortcoming.limit, &Check::name) > 0) continue;
+    checks.push_back({shortcoming.limit, false, shortcoming.problem, shortcoming.remedy});
+  }
+}
+
+void PrintJson(const std::vector<Check>& checks, uid_t user, const Json& mode) {
   Json list = Json::array();
   for (const Check& check : checks) {
     list.push_back({{"name", check.name},
@@ -141,7 +177,7 @@ void PrintJson(const std::vector<Check>& checks, uid_t user) {
                     {"detail", check.detail},
                     {"remedy", check.ok ? Json() : Json(check.remedy)}});
   }
-  std::cout << DumpJson({{"ok", checks.front().ok}, {"uid", user}, {"checks", list}}, 2) << '\n';
+  std::cout << DumpJson({{"ok", checks.front().ok}, {"mode", mode}, {"uid", user}, {"checks", list}}, 2) << '\n';
 }
 
 void PrintText(const std::vector<Check>& checks, uid_t user) {
@@ -160,11 +196,12 @@ int Doctor(bool json) {
   const absl::StatusOr<Platform> platform = Platform::Open(InstalledPlatform());
   std::vector<Check> checks = {CheckSandboxes(platform)};
   const bool sandboxes_run = checks.front().ok;
-  if (sandboxes_run) {
-    for (const Trial& trial : kTrials) checks.push_back(RunTrial(*platform, trial));
-    checks.push_back(CheckEvidence(*platform));
+  if (sandboxes_run) CheckAbilities(*platform, checks);
+  if (json) {
+    PrintJson(checks, user, !sandboxes_run ? Json() : Json(IsConfined(*platform) ? "confined" : "container"));
+  } else {
+    PrintText(checks, user);
   }
-  (json ? PrintJson : PrintText)(checks, user);
   return sandboxes_run ? 0 : kExitFailure;
 }
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Warns, before anything is installed or built, if this machine cannot run sandboxes. Always succeeds, because commands
+# Warns, before anything is installed or built, if this machine cannot run containers. Always succeeds, because commands
 # such as `baton model` need none. After the build, `baton doctor` gives the full picture.
 set -euo pipefail
 
@@ -12,6 +12,13 @@ find_problem() {
     mount -t overlay -o userxattr,lowerdir=l,upperdir=u,workdir=w overlay m'
   unshare --user --map-root-user --mount --net --ipc --uts --pid --fork --mount-proc sh -c "$mounts" sh /tmp 2>&1 ||
     echo "(exit status $?)"
+}
+
+# Root, with the capabilities and the spare users that sandbox/confined/host.cc asks for.
+can_confine() {
+  local needed=0x80400eb capabilities
+  capabilities=0x$(awk '/^CapEff:/ { print $2 }' /proc/self/status 2>/dev/null)
+  ((EUID == 0 && (capabilities & needed) == needed)) && awk '$3 >= 60000 { ok = 1 } END { exit !ok }' /proc/self/uid_map
 }
 
 remedy() {
@@ -29,8 +36,13 @@ remedy() {
 }
 
 problem=$(find_problem)
-if [[ $problem == *"(exit status"* ]]; then
+if [[ $problem != *"(exit status"* ]]; then
+  exit 0
+elif can_confine; then
+  echo "baton: this machine allows no containers, so sandboxes will be confined; \`baton doctor\` lists what that lacks"
+else
   echo "baton: warning: this machine cannot run sandboxes: ${problem//$'\n'/ }"
   echo "baton: $(remedy)"
+  echo "baton: or run as root, for confined sandboxes; or name a sandbox service in the job's \`sandbox.service\`"
   echo "baton: going on, but only commands without sandboxes, such as \`baton model\`, will work"
 fi >&2

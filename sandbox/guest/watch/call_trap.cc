@@ -1,5 +1,6 @@
 #include "sandbox/guest/watch/call_trap.h"
 
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/ioctl.h>
@@ -28,6 +29,13 @@ struct Response {
   int32_t error;
   uint32_t flags;
 };
+struct NewFile {
+  uint64_t id;
+  uint32_t flags;
+  uint32_t ours;
+  uint32_t theirs;
+  uint32_t their_flags;
+};
 constexpr uint32_t kNotify = 0x7fc00000;
 constexpr unsigned kNewListener = 1 << 3;
 constexpr unsigned kOnlyKillableOnceReceived = 1 << 5;  // Linux 5.19.
@@ -35,6 +43,8 @@ constexpr uint32_t kContinue = 1;
 constexpr unsigned long kWakeOnSameCore = 1;  // Linux 6.6.
 constexpr unsigned long kReceive = _IOWR('!', 0, Notification);
 constexpr unsigned long kRespond = _IOWR('!', 1, Response);
+constexpr unsigned long kCheckId = _IOW('!', 2, uint64_t);
+constexpr unsigned long kAddFile = _IOW('!', 3, NewFile);
 constexpr unsigned long kSetFlags = _IOW('!', 4, uint64_t);
 
 sock_filter Load(size_t offset) { return {BPF_LD | BPF_W | BPF_ABS, 0, 0, static_cast<uint32_t>(offset)}; }
@@ -99,5 +109,19 @@ void CallTrap::Release(const HeldCall& call, int error) const {
   Response response{.id = call.id, .error = -error, .flags = error == 0 ? kContinue : 0};
   TEMP_FAILURE_RETRY(::ioctl(listener_.get(), kRespond, &response));
 }
+
+void CallTrap::Answer(const HeldCall& call, int64_t value) const {
+  Response response{.id = call.id, .value = value};
+  TEMP_FAILURE_RETRY(::ioctl(listener_.get(), kRespond, &response));
+}
+
+void CallTrap::AnswerWithFile(const HeldCall& call, int fd, bool close_on_exec) const {
+  NewFile file{.id = call.id, .ours = static_cast<uint32_t>(fd), .their_flags = close_on_exec ? O_CLOEXEC : 0U};
+  const int theirs = ::ioctl(listener_.get(), kAddFile, &file);
+  if (theirs < 0) return Release(call, errno);
+  Answer(call, theirs);
+}
+
+bool CallTrap::IsStillHeld(const HeldCall& call) const { return ::ioctl(listener_.get(), kCheckId, &call.id) == 0; }
 
 }  // namespace baton::guest

@@ -43,6 +43,13 @@ class CallTrap {
   // Lets the call run, or fails it with `error` if that is not 0.
   void Release(const HeldCall& call, int error) const;
 
+  // Each ends the call without running it: it returns `value`, or a descriptor of the caller's for our `fd`.
+  void Answer(const HeldCall& call, int64_t value) const;
+  void AnswerWithFile(const HeldCall& call, int fd, bool close_on_exec) const;
+
+  // False once the caller has been killed, or a signal has taken the call back.
+  bool IsStillHeld(const HeldCall& call) const;
+
  private:
   explicit CallTrap(UniqueFd listener) : listener_(std::move(listener)) {}
 

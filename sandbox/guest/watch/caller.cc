@@ -9,25 +9,41 @@
 #include <cstring>
 #include <string_view>
 
+#include "sandbox/guest/agent_side.h"
 #include "sandbox/guest/files.h"
 
 namespace baton::guest {
 
+std::string Caller::Entry(const std::string& name) const { return ProcPath(std::to_string(thread_) + '/' + name); }
+
 pid_t Caller::Process() const {
   constexpr std::string_view kField = "\nTgid:";
-  const std::string status = ReadKernelText(Entry("status"));
+  const std::string status = ReadKernelText(Entry("status"), ProcFolder());
   const size_t at = status.find(kField);
   return at == std::string::npos ? thread_ : static_cast<pid_t>(std::strtol(&status[at + kField.size()], nullptr, 10));
 }
 
-std::string Caller::Program() const { return ReadLink(AT_FDCWD, Entry("exe")); }
+std::string Caller::Program() const { return ReadLink(ProcFolder(), LinkToProgram()); }
 
 std::string Caller::LinkTo(int fd) const { return Entry(fd == AT_FDCWD ? "cwd" : "fd/" + std::to_string(fd)); }
+
+// The kernel judges this by our effective user, which is the agent's, and process_vm_readv by our real one.
+ssize_t Caller::ReadThroughProc(uint64_t address, void* bytes, size_t size) {
+  if (!memory_.valid()) memory_.Reset(::openat(ProcFolder(), Entry("mem").c_str(), O_RDWR | O_CLOEXEC));
+  if (memory_.valid()) return std::max<ssize_t>(0, ::pread(memory_.get(), bytes, size, static_cast<off_t>(address)));
+  if (errno == ENOENT) errno = ESRCH;
+  return -1;
+}
+
+bool Caller::Write(uint64_t address, std::string_view bytes) {
+  return ::pwrite(memory_.get(), bytes.data(), bytes.size(), static_cast<off_t>(address)) == std::ssize(bytes);
+}
 
 bool Caller::Read(uint64_t address, void* bytes, size_t size) {
   const iovec ours{bytes, size};
   const iovec theirs{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
-  const ssize_t count = ::process_vm_readv(thread_, &ours, 1, &theirs, 1, 0);
+  const ssize_t count =
+      IsConfined() ? ReadThroughProc(address, bytes, size) : ::process_vm_readv(thread_, &ours, 1, &theirs, 1, 0);
   if (count == static_cast<ssize_t>(size)) return true;
   read_error_ = count < 0 ? errno : EFAULT;
   return false;

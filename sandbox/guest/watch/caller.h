@@ -7,7 +7,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
+
+#include "base/unique_fd.h"
 
 namespace baton::guest {
 
@@ -19,10 +22,13 @@ class Caller {
   pid_t Process() const;
   std::string Program() const;  // Empty if unknown.
 
-  // The link in /proc to one of its descriptors, or to its working directory for AT_FDCWD.
+  // Links in /proc, relative to ProcFolder: to one of its descriptors, or its working directory for AT_FDCWD; and to
+  // its program.
   std::string LinkTo(int fd) const;
+  std::string LinkToProgram() const { return Entry("exe"); }
 
   bool Read(uint64_t address, void* bytes, size_t size);
+  bool Write(uint64_t address, std::string_view bytes);  // For a confined guest, after a Read.
   // Cut short at `limit`.
   std::optional<std::string> ReadString(uint64_t address, size_t limit);
   // The start of an argv.
@@ -32,9 +38,11 @@ class Caller {
   int read_error() const { return read_error_; }
 
  private:
-  std::string Entry(const std::string& name) const { return "/proc/" + std::to_string(thread_) + '/' + name; }
+  std::string Entry(const std::string& name) const;
+  ssize_t ReadThroughProc(uint64_t address, void* bytes, size_t size);
 
   pid_t thread_;
+  UniqueFd memory_;
   int read_error_ = 0;
 };
 

@@ -14,7 +14,8 @@
 #include <string>
 #include <utility>
 
-#include "sandbox/guest/watch/caller.h"
+#include "sandbox/guest/agent_side.h"
+#include "sandbox/guest/watch/descriptor_paths.h"
 #include "sandbox/guest/watch/destinations.h"
 #include "sandbox/guest/watch/openat2.h"
 #include "sandbox/guest/watch/path_lookup.h"
@@ -163,7 +164,11 @@ class Inspection {
   }
 
   void Open(MaybePath path, int flags) {
-    if (!MayBeWatched(path)) return;
+    if (const std::optional<int> fd = path && IsConfined() ? DescriptorNamedBy(path->text) : std::nullopt) {
+      path = PathArgument{.folder = *fd};
+    } else if (!MayBeWatched(path)) {
+      return;
+    }
     path->follow_last_link = (flags & O_NOFOLLOW) == 0;
     const FoundPath found = LookUp(caller_, *path);
     if (const std::optional<Use> use = UseByOpen(found, flags)) Note(*use, found);
@@ -247,8 +252,7 @@ class Inspection {
 
 std::span<const TrapRule> InspectedCalls() { return kInspectedCalls; }
 
-int Inspect(const HeldCall& call, WatchedPaths& watched, EvidenceLog& log) {
-  Caller caller(call.thread);
+int Inspect(const HeldCall& call, Caller& caller, WatchedPaths& watched, EvidenceLog& log) {
   Inspection(caller, watched, log).Dispatch(call);
   const int error = caller.read_error();
   // The kernel could read a path from a write-only page, which we cannot.

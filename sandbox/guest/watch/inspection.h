@@ -4,6 +4,7 @@
 #include <span>
 
 #include "sandbox/guest/watch/call_trap.h"
+#include "sandbox/guest/watch/caller.h"
 #include "sandbox/guest/watch/evidence_log.h"
 #include "sandbox/guest/watch/watched_paths.h"
 
@@ -13,6 +14,6 @@ namespace baton::guest {
 std::span<const TrapRule> InspectedCalls();
 
 // Returns 0, or the error with which the call must fail because it would otherwise run unseen.
-int Inspect(const HeldCall& call, WatchedPaths& watched, EvidenceLog& log);
+int Inspect(const HeldCall& call, Caller& caller, WatchedPaths& watched, EvidenceLog& log);
 
 }  // namespace baton::guest

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/path_set.h"
+#include "sandbox/guest/agent_side.h"
 #include "sandbox/guest/files.h"
 #include "sandbox/guest/watch/openat2.h"
 
@@ -20,13 +21,18 @@ namespace {
 constexpr std::string_view kDeletedMark = " (deleted)";
 constexpr int kMostLinks = 40;  // As in the kernel.
 
-std::string OwnLinkTo(int fd) { return "/proc/self/fd/" + std::to_string(fd); }
+std::string OwnLinkTo(int fd) { return ProcPath("self/fd/" + std::to_string(fd)); }
 
 bool IsSame(const struct stat& a, const struct stat& b) { return a.st_dev == b.st_dev && a.st_ino == b.st_ino; }
 
+bool IsAgents(const struct stat& info) {
+  static const uid_t agent = ::geteuid();
+  return info.st_uid == agent;
+}
+
 // A deleted file keeps the name that it had.
 std::string NameOf(int fd) {
-  std::string name = ReadLink(AT_FDCWD, OwnLinkTo(fd));
+  std::string name = ReadLink(ProcFolder(), OwnLinkTo(fd));
   if (!name.starts_with('/')) return {};
   if (!name.ends_with(kDeletedMark)) return name;
   struct stat file{};
@@ -64,7 +70,7 @@ class PathWalk {
         follow_last_link_(argument.follow_last_link),
         root_(argument.folder_is_root ? caller.LinkTo(argument.folder) : "/"),
         rest_(argument.text),
-        at_(AT_FDCWD, rest_.starts_with('/') ? root_ : caller.LinkTo(argument.folder)) {}
+        at_(ProcFolder(), rest_.starts_with('/') ? root_ : caller.LinkTo(argument.folder)) {}
 
   FoundPath Finish() && {
     while (rest_.find_first_not_of('/') != std::string::npos) {
@@ -87,13 +93,13 @@ class PathWalk {
     return folder.empty() ? folder : AbsolutePath(folder + '/' + rest_, "/");
   }
 
-  bool IsAtRoot() const { return IsSame(OpenPath(AT_FDCWD, root_).info, at_.info); }
+  bool IsAtRoot() const { return IsSame(OpenPath(ProcFolder(), root_).info, at_.info); }
 
   // Takes the first name off `rest_`, unless the caller would get no further.
   bool Step() {
     const std::string name = rest_.substr(0, rest_.find('/'));
     const bool is_last = rest_.find_first_not_of('/', name.size()) == std::string::npos;
-    if (at_.info.st_uid == 0 && (at_.info.st_mode & S_IXUSR) == 0) return false;
+    if (IsAgents(at_.info) && (at_.info.st_mode & S_IXUSR) == 0) return false;
     OpenPath next(at_.fd.get(), name == ".." && IsAtRoot() ? "." : name, O_NOFOLLOW);
     if (!next.fd.valid()) {
       if (errno == ENOENT && is_last) found_.state = FoundPath::State::kAbsent;
@@ -115,7 +121,7 @@ class PathWalk {
       if (name == "self" || name == "thread-self") target = std::to_string(caller_.Process());
       if (name == "thread-self") target += "/task/" + std::to_string(caller_.thread());
     }
-    if (target.starts_with('/')) at_ = OpenPath(AT_FDCWD, root_);
+    if (target.starts_with('/')) at_ = OpenPath(ProcFolder(), root_);
     rest_.replace(0, name.size(), target);
     return true;
   }
@@ -152,7 +158,8 @@ bool FoundPath::Permits(int access) const {
   const auto wanted = static_cast<mode_t>(access);
   if (IsOfGuest()) return (info.st_mode & wanted) == wanted;
   // Our capabilities reach only the files of the sandbox's one user.
-  if (info.st_uid == 0) return (info.st_mode >> 6 & wanted) == wanted;
+  if (IsAgents(info)) return (info.st_mode >> 6 & wanted) == wanted;
+  if (IsConfined()) return (info.st_mode & wanted) == wanted;
   return ::access(OwnLinkTo(file.get()).c_str(), access) == 0;
 }
 
@@ -160,7 +167,7 @@ std::optional<std::string> LinkFreePath(const Caller& caller, const PathArgument
   if (argument.folder_is_root) return std::nullopt;
   std::string path = argument.text;
   if (!path.starts_with('/')) {
-    const std::string folder = ReadLink(AT_FDCWD, caller.LinkTo(argument.folder));
+    const std::string folder = ReadLink(ProcFolder(), caller.LinkTo(argument.folder));
     if (!folder.starts_with('/') || folder.ends_with(kDeletedMark)) return std::nullopt;
     path = folder + '/' + path;
   }

@@ -8,13 +8,13 @@
 #include <cerrno>
 #include <cstdint>
 
+#include "sandbox/guest/agent_side.h"
 #include "sandbox/guest/files.h"
+#include "sandbox/guest/watch/descriptor_paths.h"
 #include "sandbox/guest/watch/inspection.h"
 
 namespace baton::guest {
 namespace {
-
-constexpr pid_t kGuestThread = 1;
 
 // The thread library handles two signals of its own, and sigaction refuses to touch them. PID 1 gets only the signals
 // that it handles, and with these the agent could interrupt the guest's held calls.
@@ -25,19 +25,25 @@ void DropThreadLibrarySignals() {
 
 }  // namespace
 
-Witness::Witness(const std::vector<std::string>& patterns) : watched_(patterns), missed_(patterns) {
+Witness::Witness(const std::vector<std::string>& patterns, bool records)
+    : records_(records), watched_(patterns), missed_(patterns) {
   IgnoreLookups();
   ::sem_init(&thread_known_, 0, 0);
   ::sem_init(&trap_known_, 0, 0);
 }
 
 Witness* Witness::Start(const std::vector<std::string>& patterns) {
-  auto* witness = new Witness(patterns);
-  if (witness->StartThread()) witness->trap_ = CallTrap::Install(InspectedCalls(), witness->thread_);
-  if (!witness->trap_)
-    witness->failure_ = DescribeErrno("Nothing is recorded, as system calls cannot be trapped") + '.';
-  ::sem_post(&witness->trap_known_);
+  auto* witness = new Witness(patterns, /*records=*/true);
+  witness->SetTrap();
   return witness;
+}
+
+void Witness::StartWithoutRecording() { (new Witness({}, /*records=*/false))->SetTrap(); }
+
+void Witness::SetTrap() {
+  if (StartThread()) trap_ = CallTrap::Install(records_ ? InspectedCalls() : DescriptorPathCalls(), thread_);
+  if (!trap_) failure_ = DescribeErrno("Nothing is recorded, as system calls cannot be trapped") + '.';
+  ::sem_post(&trap_known_);
 }
 
 bool Witness::StartThread() {
@@ -63,9 +69,14 @@ void Witness::Serve() {
   thread_ = static_cast<pid_t>(::syscall(SYS_gettid));
   ::sem_post(&thread_known_);
   TEMP_FAILURE_RETRY(::sem_wait(&trap_known_));
+  const pid_t guest = ::getpid();
   while (trap_) {
     const HeldCall call = trap_->Await();
-    trap_->Release(call, call.thread == kGuestThread ? 0 : Inspect(call, watched_, log_));
+    Caller caller(call.thread);
+    const bool is_agents = call.thread != guest;
+    const int error = is_agents && records_ ? Inspect(call, caller, watched_, log_) : 0;
+    const bool answered = is_agents && error == 0 && IsConfined() && AnswerDescriptorPath(*trap_, call, caller);
+    if (!answered) trap_->Release(call, error);
   }
 }
 
@@ -79,6 +90,8 @@ void Witness::NoteLookups() {
 
 std::vector<std::string> Witness::Take() {
   if (!failure_.empty()) log_.AddGap(failure_);
+  if (IsConfined())
+    log_.AddGap("A confined sandbox gets no IP socket, so the addresses that it wanted are not listed.");
   return log_.Take();
 }
 

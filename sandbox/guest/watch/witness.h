@@ -23,6 +23,9 @@ class Witness {
   // For the guest's main thread, once it has blocked SIGCHLD and before it has a child. The witness is never freed.
   static Witness* Start(const std::vector<std::string>& patterns);
 
+  // The same, for a confined sandbox that needs only what descriptor_paths.h describes.
+  static void StartWithoutRecording();
+
   // For lookups that the trap let pass, since the last call of either: those of a command, and the guest's own.
   void NoteLookups();
   void IgnoreLookups() { missed_.Take(); }
@@ -34,11 +37,13 @@ class Witness {
   std::vector<std::string> Take();
 
  private:
-  explicit Witness(const std::vector<std::string>& patterns);
+  Witness(const std::vector<std::string>& patterns, bool records);
 
+  void SetTrap();
   bool StartThread();
   void Serve();
 
+  const bool records_;
   WatchedPaths watched_;
   EvidenceLog log_;
   MissedLookups missed_;
