@@ -113,7 +113,7 @@ void Shell::Interrupt() {
 
 Outcome Shell::Run(const RunScript& request) {
   children_.Reap(0);
-  if (pid_ != 0 && ::kill(pid_, 0) != 0) pid_ = 0;  // It was killed between commands.
+  if (!children_.IsRunning(pid_)) pid_ = 0;  // It was killed between commands.
   if (pid_ == 0 && !Restart()) {
     return {.exit_code = kCannotRunExitCode, .output = "baton: no shell can start in this sandbox\n", .crashed = true};
   }
@@ -122,7 +122,7 @@ Outcome Shell::Run(const RunScript& request) {
   const ChildEvent event = Evaluate(request.script, children_.After(request.timeout_millis));
   if (event.kind == kDeadline) {
     Interrupt();
-    KillAllExcept(earlier);
+    children_.KillCommand(earlier);
     children_.Reap(0);
     pipe_.Drain();
   }
