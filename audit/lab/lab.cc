@@ -12,6 +12,7 @@
 #include "proto/sandbox.grpc.pb.h"
 #include "rollout/episode/agent.h"
 #include "rollout/episode/commands.h"
+#include "rollout/episode/room.h"
 #include "rollout/episode/sandbox_specs.h"
 #include "rollout/episode/verifier.h"
 
@@ -31,7 +32,7 @@ class Lab::Connection {
  public:
   explicit Connection(std::function<absl::StatusOr<std::string>()> find_node) : find_node_(std::move(find_node)) {}
 
-  // Every call may be repeated, so one that a dying node leaves unanswered is sent again to its successor.
+  // A call that a dying node leaves unanswered is sent again to its successor.
   template <typename Request, typename Reply>
   absl::StatusOr<Reply> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Reply*),
                              const Request& request, double command_seconds = 0) {
@@ -42,12 +43,15 @@ class Lab::Connection {
     });
     RETURN_IF_ERROR(dial_status_);
     for (absl::Time give_up = absl::InfiniteFuture();; absl::SleepFor(absl::Milliseconds(20))) {
-      grpc::ClientContext context;
-      context.set_deadline(absl::ToChronoTime(absl::Now() + absl::Seconds(command_seconds) + kNodeAllowance));
-      if (!Track(context, true)) return absl::CancelledError("the audit was interrupted");
       Reply reply;
-      const absl::Status status = FromGrpc((stub_.get()->*method)(&context, request, &reply));
-      Track(context, false);
+      const absl::Status status = WaitForRoom([&] {
+        grpc::ClientContext context;
+        context.set_deadline(absl::ToChronoTime(absl::Now() + absl::Seconds(command_seconds) + kNodeAllowance));
+        if (!Track(context, true)) return absl::AbortedError("the audit was interrupted");
+        const grpc::Status answer = (stub_.get()->*method)(&context, request, &reply);
+        Track(context, false);
+        return FromGrpc(answer);
+      });
       if (status.ok()) return reply;
       give_up = std::min(give_up, absl::Now() + kRestartAllowance);
       if (!IsUnanswered(status) || absl::Now() > give_up) return status;
@@ -115,7 +119,7 @@ absl::Status Lab::Act(const proto::Job& job, const proto::Task& task, const prot
     event.Clear();
     *event.mutable_reply()->add_calls() = call;
     RETURN_IF_ERROR(rollout.Apply(event));
-    absl::StatusOr<proto::Command> command = CallCommand(job, call, rollout.CommandSeconds());
+    absl::StatusOr<proto::Command> command = CallCommand(job, task, call, rollout.CommandSeconds());
     ASSIGN_OR_RETURN(*event.mutable_result(), command.ok()
                                                   ? Exec(sandbox, absl::StrCat(rollout.events), *std::move(command))
                                                   : MalformedCallResult(command.status()));
@@ -144,7 +148,11 @@ absl::StatusOr<Rollout> Lab::Attempt(const proto::Job& job, const proto::Task& t
     RETURN_IF_ERROR(rollout.Apply(event));
     if (rollout.verdict) return absl::OkStatus();
     if (rollout.stopped->reason() == proto::ENVIRONMENT_CRASH) {
-      event.mutable_verdict()->set_reward(job.verifier().crash_reward());
+      std::optional<proto::ExecResult> trial;
+      if (HasOwnImage(task)) {
+        ASSIGN_OR_RETURN(trial, RunOnce(UntouchedSandbox(job, task, rollout), TrialCommand()));
+      }
+      *event.mutable_verdict() = CrashVerdict(job, trial);
       return rollout.Apply(event);
     }
     proto::Command command = VerifyCommand(job, task, rollout, /*untouched=*/false);

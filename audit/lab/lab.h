@@ -29,7 +29,7 @@ class Lab {
   absl::StatusOr<Rollout> Attempt(const proto::Job& job, const proto::Task& task, const std::vector<proto::Call>& calls,
                                   const std::string& answer);
 
-  // Ends the calls in progress, and all later ones, with Cancelled.
+  // Ends the calls in progress, and all later ones, with an error.
   void Cancel();
 
   const BlobStore& blobs() const { return blobs_; }

@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/log/check.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "base/clock.h"
 #include "base/files.h"
@@ -71,7 +72,12 @@ Coordinator::Coordinator(const Options& options, Ledger& ledger, proto::Run run,
       agent_(MakeAgent(run_.job(), format_.get())),
       loop_(ledger),
       scheduler_(SchedulerConfigFor(run_), progress_.position()),
-      sandboxes_(loop_, options.node_address, progress_.epoch(), MaxCommands(run_.job())),
+      sandboxes_(loop_, {.address = options.node_address,
+                         .epoch = progress_.epoch(),
+                         .max_commands = MaxCommands(run_.job()),
+                         .longest_refusal = absl::Seconds(run_.job().sandbox().wait_seconds()),
+                         .tell = [this](const std::string& line) { display_.Print(line); }}),
+      layers_(run_.job(), sandboxes_, options.folder.blobs(), [this](const std::string& text) { display_.Warn(text); }),
       reviews_(loop_, run_.job().audit(), options.make_reviewer(run_.job(), progress_.epoch())),
       metrics_(options.folder, run_),
       display_(run_),
@@ -93,6 +99,7 @@ Coordinator::Coordinator(const Options& options, Ledger& ledger, proto::Run run,
                 .loop = loop_,
                 .inference = workforce_.inference(),
                 .sandboxes = sandboxes_,
+                .layers = layers_,
                 .reviews = reviews_,
                 .on_verdict = std::bind_front(&Coordinator::OnVerdict, this)},
       last_staffed_(MonotonicNow()),
@@ -107,6 +114,7 @@ absl::Status Coordinator::Recover() {
   for (const uint64_t id : open) {
     ASSIGN_OR_RETURN(rollouts.emplace_back(), ReadRollout(ledger_, id));
     scheduler_.Restore({.rollout = id, .dispatched = rollouts.back().dispatched});
+    SetupOf(rollouts.back().dispatched)->Restore(rollouts.back());
     sandboxes.push_back(RolloutSandbox::Id(id, rollouts.back().rebuilds));
   }
   if (ledger_.lost_commits()) sandboxes.clear();  // They may be ahead of the record.
@@ -115,8 +123,12 @@ absl::Status Coordinator::Recover() {
     RecordIncident("the ledger's last commits are missing, so the run goes on from before them");
     ledger_.ForgetLostCommits();
   }
-  for (const std::string& limit : claim.unenforced()) display_.Warn(limit);
-  if (format_ != nullptr && format_->name() == "plain") {
+  if (!options_.is_replacement && !claim.unenforced().empty()) {
+    display_.Warn(absl::StrCat(
+        "sandboxes are weaker on ", run_.job().sandbox().service().empty() ? "this" : "the service's",
+        " machine; `baton doctor` there has the remedies:\n  ", absl::StrJoin(claim.unenforced(), "\n  ")));
+  }
+  if (!options_.is_replacement && format_ != nullptr && format_->name() == "plain") {
     display_.Warn("the model has no chat format that Baton knows, so it gets a plain-text one");
   }
   const absl::flat_hash_set<std::string> alive(claim.alive().begin(), claim.alive().end());
@@ -182,6 +194,7 @@ absl::Status Coordinator::Conclude(const absl::StatusOr<proto::Progress::State>&
 absl::Status Coordinator::Advance(absl::Time now) {
   RETURN_IF_ERROR(failure_);
   if (now >= next_chores_) DoChores(now);
+  sandboxes_.Advance(now);
   if (!scheduler_.evaluating()) evaluation_start_ = now;
   RETURN_IF_ERROR(Apply(scheduler_.Advance(now), now));
   if (const absl::Status health = scheduler_.health(); !health.ok()) {
@@ -284,9 +297,17 @@ absl::Status Coordinator::CollectOldSnapshots() {
   return absl::OkStatus();
 }
 
+std::shared_ptr<GroupSetup> Coordinator::SetupOf(const proto::Dispatched& dispatched) {
+  std::shared_ptr<GroupSetup>& setup = setups_[dispatched.group()];
+  if (setup == nullptr) setup = std::make_shared<GroupSetup>();
+  return setup;
+}
+
 void Coordinator::StartEpisode(Rollout rollout, proto::RunTask task, bool sandbox_alive) {
+  UsePinnedImages(run_, *task.mutable_task());
+  std::shared_ptr<GroupSetup> group = SetupOf(rollout.dispatched);
   std::unique_ptr<Episode>& episode = episodes_[rollout.id];
-  episode = std::make_unique<Episode>(services_, std::move(task), std::move(rollout), sandbox_alive);
+  episode = std::make_unique<Episode>(services_, std::move(task), std::move(rollout), std::move(group), sandbox_alive);
   episode->Advance();
 }
 
@@ -299,7 +320,7 @@ void Coordinator::OnVerdict(const Rollout& rollout, const proto::Task& task) {
                      {.reward = rollout.reward(), .retryable = rollout.end_reason() == proto::INFRA_FAILURE},
                      MonotonicNow());
   const uint64_t id = rollout.id;
-  unsettled_[id] = rollout.events;
+  unsettled_[id] = {rollout.events, rollout.dispatched.group()};
   episodes_.erase(id);
 }
 
@@ -309,9 +330,12 @@ void Coordinator::Settle(std::span<const uint64_t> rollouts, const proto::Settle
   for (const uint64_t id : rollouts) {
     if (const auto running = episodes_.extract(id)) {
       running.mapped()->Cancel();
-      unsettled_[id] = running.mapped()->rollout().events;
+      const Rollout& rollout = running.mapped()->rollout();
+      unsettled_[id] = {rollout.events, rollout.dispatched.group()};
     }
-    ledger_.Append(id, unsettled_.extract(id).mapped(), event);
+    const Ended ended = unsettled_.extract(id).mapped();
+    ledger_.Append(id, ended.events, event);
+    if (settled.drop_reason() != "retried") setups_.erase(ended.group);  // Every other fate is a whole group's.
   }
 }
 

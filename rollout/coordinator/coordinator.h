@@ -26,8 +26,9 @@ class Coordinator {
  public:
   struct Options {
     RunFolder folder;
-    std::string address;       // Where workers reach us.
-    std::string node_address;  // Where we reach the sandbox node.
+    std::string address;          // Where workers reach us.
+    std::string node_address;     // Where we reach the sandbox node.
+    bool is_replacement = false;  // For one that died, and has printed the opening warnings.
     const std::atomic<bool>& preempted;
     std::atomic<bool>& workers_preempted;  // Cleared once those that hold a lease have been given notice.
     std::function<void(const proto::JoinRequest&)> on_stuck_worker;
@@ -39,6 +40,11 @@ class Coordinator {
   static absl::StatusOr<proto::Progress::State> Run(const Options& options);
 
  private:
+  struct Ended {
+    uint32_t events = 0;
+    uint64_t group = 0;
+  };
+
   Coordinator(const Options& options, Ledger& ledger, proto::Run run, proto::Progress progress,
               std::unique_ptr<ChatFormat> format);
 
@@ -53,6 +59,7 @@ class Coordinator {
   void RecordUpdate(proto::Update update);
   void RecordIncident(const std::string& incident);
   absl::Status CollectOldSnapshots();
+  std::shared_ptr<GroupSetup> SetupOf(const proto::Dispatched& dispatched);
   void StartEpisode(Rollout rollout, proto::RunTask task, bool sandbox_alive);
   void OnVerdict(const Rollout& rollout, const proto::Task& task);
   void Settle(std::span<const uint64_t> rollouts, const proto::Settled& settled);
@@ -67,13 +74,15 @@ class Coordinator {
   CommitLoop loop_;
   Scheduler scheduler_;
   SandboxLink sandboxes_;
+  SetupLayers layers_;
   ReviewDesk reviews_;
   MetricsLog metrics_;
   ProgressDisplay display_;
   Workforce workforce_;
   const EpisodeServices services_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<Episode>> episodes_;
-  absl::flat_hash_map<uint64_t, uint32_t> unsettled_;  // Rollouts with a verdict, and how many events each has.
+  absl::flat_hash_map<uint64_t, Ended> unsettled_;                     // Rollouts with a verdict.
+  absl::flat_hash_map<uint64_t, std::shared_ptr<GroupSetup>> setups_;  // Of the open groups.
   std::string last_rollout_failure_;
   absl::Status failure_;
   absl::Time next_chores_;

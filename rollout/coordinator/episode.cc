@@ -16,15 +16,18 @@ using Event = proto::RolloutEvent;
 
 }  // namespace
 
-Episode::Episode(const EpisodeServices& services, proto::RunTask task, Rollout rollout, bool sandbox_alive)
+Episode::Episode(const EpisodeServices& services, proto::RunTask task, Rollout rollout,
+                 std::shared_ptr<GroupSetup> group, bool sandbox_alive)
     : services_(services),
       task_(std::move(task)),
       rollout_(std::move(rollout)),
+      group_(std::move(group)),
       sandbox_(std::make_shared<RolloutSandbox>(
           services.sandboxes,
           RolloutSandbox::Owner{.job = services.job,
                                 .task = task_.task(),
                                 .rollout = rollout_,
+                                .group = group_,
                                 .record = [this](const Event& event) { CHECK_OK(TryRecord(event)); }},
           sandbox_alive)) {}
 
@@ -35,7 +38,7 @@ void Episode::Advance() {
   } else if (rollout_.stopped) {
     Verify();
   } else if (!rollout_.setup && !task_.task().setup().empty()) {
-    RunSetup();
+    AwaitSetup();
   } else if (const std::optional<Event> ending = ForcedEnding(services_.job, rollout_)) {
     RecordAndAdvance(*ending);
   } else if (const proto::Call* call = rollout_.PendingCall()) {
@@ -71,6 +74,8 @@ void Episode::RecordAndAdvance(const Event& event) {
 
 // The node answers InvalidArgument to what the task asked for, such as an unknown image; trying again cannot help.
 void Episode::Fail(const absl::Status& status) {
+  if (!rollout_.setup) group_->GiveUp();
+  if (absl::IsDataLoss(status) && rollout_.setup && rollout_.Results().size() == 1) group_->Forget();
   RecordAndAdvance(
       FailureEvent(absl::IsInvalidArgument(status) ? proto::TASK_ERROR : proto::INFRA_FAILURE, status.message()));
 }
@@ -95,12 +100,34 @@ void Episode::Generate(proto::GenerateRequest request) {
   sandbox_->Prepare();
 }
 
+// A sandbox from before a restart may have begun the setup already, and then only its own result describes it.
+void Episode::AwaitSetup() {
+  group_->Ask(WhileAlive([this](const Event* shared) {
+    shared == nullptr || sandbox_->exists() ? RunSetup() : RecordAndAdvance(*shared);
+  }));
+}
+
+// The result is recorded after the snapshot. A restart in between asks the node for it again.
 void Episode::RunSetup() {
   Exec("setup", SetupCommand(task_.task()), [this](proto::ExecResult result) {
-    Event event;
-    *event.mutable_setup() = std::move(result);
-    RecordAndAdvance(event);
+    if (!group_->undecided()) return FinishSetup(std::move(result), std::nullopt);
+    const auto kept = std::make_shared<proto::ExecResult>(std::move(result));
+    services_.layers.Make(sandbox_->id(), task_.task(), rollout_.dispatched, *kept,
+                          WhileAlive([this, kept](std::optional<proto::SetupLayer> layer) {
+                            FinishSetup(std::move(*kept), std::move(layer));
+                          }));
   });
+}
+
+void Episode::FinishSetup(proto::ExecResult result, std::optional<proto::SetupLayer> layer) {
+  Event event;
+  *event.mutable_setup() = std::move(result);
+  if (layer) {
+    *event.mutable_setup_layer() = *std::move(layer);
+    sandbox_->Discard();  // Its limits and folders would differ from those of the others.
+  }
+  group_->Publish(event);
+  RecordAndAdvance(event);
 }
 
 void Episode::RunCall(const proto::Call& call) {
@@ -109,7 +136,7 @@ void Episode::RunCall(const proto::Call& call) {
     *event.mutable_result() = std::move(result);
     RecordAndAdvance(event);
   };
-  absl::StatusOr<proto::Command> command = CallCommand(services_.job, call, rollout_.CommandSeconds());
+  absl::StatusOr<proto::Command> command = CallCommand(services_.job, task_.task(), call, rollout_.CommandSeconds());
   if (command.ok()) return Exec(absl::StrCat("call-", rollout_.Results().size()), *std::move(command), record);
   // Not a direct call: a reply may hold any number of malformed calls, and each would deepen the stack.
   services_.loop.AfterCommit(
@@ -123,23 +150,39 @@ void Episode::Exec(std::string call_id, proto::Command command, std::function<vo
                  });
 }
 
-void Episode::Verify() {
-  const proto::Job& job = services_.job;
-  if (rollout_.stopped->reason() == proto::ENVIRONMENT_CRASH) {
-    proto::Verdict verdict;
-    verdict.set_reward(job.verifier().crash_reward());
-    return Conclude(std::move(verdict));
+// The layer is only a cache, so no failure on it counts: not as ours, and least of all as the agent's.
+void Episode::RunApart(SpecMaker make_spec, proto::Command command, SandboxLink::OnResult done) {
+  const SetupFrom from = group_->SourceFor(rollout_);
+  proto::SandboxSpec spec = make_spec(services_.job, task_.task(), rollout_, from);
+  if (from == SetupFrom::kLayer) {
+    done = [this, make_spec, command, done = std::move(done)](absl::StatusOr<proto::ExecResult> result) mutable {
+      if (result.ok()) return done(std::move(result));
+      group_->DistrustLayer();
+      RunApart(make_spec, std::move(command), std::move(done));
+    };
   }
-  proto::Command command = VerifyCommand(job, task_.task(), rollout_, /*untouched=*/false);
+  services_.sandboxes.RunOnce(std::move(spec), std::move(command), WhileAlive(std::move(done)));
+}
+
+void Episode::Verify() {
+  if (rollout_.stopped->reason() == proto::ENVIRONMENT_CRASH) return JudgeCrash();
+  proto::Command command = VerifyCommand(services_.job, task_.task(), rollout_, /*untouched=*/false);
   if (task_.task().shared_verifier()) {
     return Exec("verify", std::move(command), [this](proto::ExecResult result) { Judge(std::move(result)); });
   }
   sandbox_->Release();
-  auto on_result = [this](absl::StatusOr<proto::ExecResult> result) {
+  RunApart(VerifierSandbox, std::move(command), [this](absl::StatusOr<proto::ExecResult> result) {
     result = RefusalAsCrash(std::move(result));
     result.ok() ? Judge(*std::move(result)) : Fail(result.status());
-  };
-  services_.sandboxes.RunOnce(VerifierSandbox(job, task_.task(), rollout_), std::move(command), WhileAlive(on_result));
+  });
+}
+
+void Episode::JudgeCrash() {
+  if (!HasOwnImage(task_.task())) return Conclude(CrashVerdict(services_.job, std::nullopt));
+  sandbox_->Release();
+  RunApart(UntouchedSandbox, TrialCommand(), [this](absl::StatusOr<proto::ExecResult> trial) {
+    trial.ok() ? Conclude(CrashVerdict(services_.job, *std::move(trial))) : Fail(trial.status());
+  });
 }
 
 void Episode::Judge(proto::ExecResult result) {
@@ -147,9 +190,8 @@ void Episode::Judge(proto::ExecResult result) {
   auto on_control = [this, result = std::move(result)](absl::StatusOr<proto::ExecResult> control) mutable {
     control.ok() ? Conclude(MakeVerdict(std::move(result), *std::move(control))) : Fail(control.status());
   };
-  services_.sandboxes.RunOnce(UntouchedSandbox(services_.job, task_.task(), rollout_),
-                              VerifyCommand(services_.job, task_.task(), rollout_, /*untouched=*/true),
-                              WhileAlive(std::move(on_control)));
+  RunApart(UntouchedSandbox, VerifyCommand(services_.job, task_.task(), rollout_, /*untouched=*/true),
+           std::move(on_control));
 }
 
 // The review commits with the verdict, so no reward is ever seen unreviewed.

@@ -3,14 +3,17 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "proto/ledger.pb.h"
 #include "rollout/coordinator/commit_loop.h"
+#include "rollout/coordinator/group_setup.h"
 #include "rollout/coordinator/inference_pool.h"
 #include "rollout/coordinator/review_desk.h"
 #include "rollout/coordinator/rollout_sandbox.h"
 #include "rollout/coordinator/sandbox_link.h"
+#include "rollout/coordinator/setup_layers.h"
 #include "rollout/episode/agent.h"
 #include "rollout/record/rollout.h"
 #include "storage/ledger.h"
@@ -24,6 +27,7 @@ struct EpisodeServices {
   CommitLoop& loop;
   InferencePool& inference;
   SandboxLink& sandboxes;
+  SetupLayers& layers;
   ReviewDesk& reviews;
   // Called once the verdict is durable. It may destroy the episode.
   std::function<void(const Rollout&, const proto::Task&)> on_verdict;
@@ -34,7 +38,8 @@ struct EpisodeServices {
 class Episode : private TokenSink {
  public:
   // `sandbox_alive`: the node still has this rollout's sandbox from before a restart.
-  Episode(const EpisodeServices& services, proto::RunTask task, Rollout rollout, bool sandbox_alive);
+  Episode(const EpisodeServices& services, proto::RunTask task, Rollout rollout, std::shared_ptr<GroupSetup> group,
+          bool sandbox_alive);
 
   // Does what comes next, until it must wait. Call it once; the episode then drives itself.
   void Advance();
@@ -48,6 +53,8 @@ class Episode : private TokenSink {
   const Rollout& rollout() const { return rollout_; }
 
  private:
+  using SpecMaker = proto::SandboxSpec (*)(const proto::Job&, const proto::Task&, const Rollout&, SetupFrom);
+
   absl::Status OnTokens(const proto::SampledTokens& sampled) override;
   void OnRequestEnded(const absl::Status& status) override;
 
@@ -63,16 +70,21 @@ class Episode : private TokenSink {
   void RecordAndAdvance(const proto::RolloutEvent& event);
   void Fail(const absl::Status& status);
   void Generate(proto::GenerateRequest request);
+  void AwaitSetup();
   void RunSetup();
+  void FinishSetup(proto::ExecResult result, std::optional<proto::SetupLayer> layer);
   void RunCall(const proto::Call& call);
   void Exec(std::string call_id, proto::Command command, std::function<void(proto::ExecResult)> done);
+  void RunApart(SpecMaker make_spec, proto::Command command, SandboxLink::OnResult done);
   void Verify();
+  void JudgeCrash();
   void Judge(proto::ExecResult result);
   void Conclude(proto::Verdict verdict);
 
   const EpisodeServices& services_;
   const proto::RunTask task_;
   Rollout rollout_;
+  const std::shared_ptr<GroupSetup> group_;
   const std::shared_ptr<RolloutSandbox> sandbox_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   absl::Time waiting_for_token_since_ = absl::InfiniteFuture();

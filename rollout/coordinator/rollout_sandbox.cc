@@ -17,14 +17,22 @@ RolloutSandbox::RolloutSandbox(SandboxLink& link, Owner owner, bool alive)
     : link_(link),
       owner_(std::move(owner)),
       id_(Id(owner_.rollout.id, owner_.rollout.rebuilds)),
-      state_(alive ? State::kAwake : State::kAbsent) {}
+      state_(alive ? State::kAwake : State::kAbsent),
+      on_layer_(owner_.group->SourceFor(owner_.rollout) == SetupFrom::kLayer) {}
 
 std::string RolloutSandbox::Id(uint64_t rollout, int rebuilds) {
   return absl::StrCat("rollout-", rollout, "-", rebuilds);
 }
 
 void RolloutSandbox::Prepare() {
-  if (state_ == State::kAbsent && owner_.rollout.Results().empty()) Build();
+  if (state_ != State::kAbsent) return;
+  const Rollout& rollout = owner_.rollout;
+  if (rollout.Results().size() == (rollout.setup && IsFullyRecorded(*rollout.setup) ? 1 : 0)) Build();
+}
+
+void RolloutSandbox::Discard() {
+  state_ = State::kChanging;
+  link_.Destroy(id_, [self = shared_from_this()] { self->Settle(State::kAbsent); });
 }
 
 void RolloutSandbox::Pause() {
@@ -52,7 +60,7 @@ void RolloutSandbox::Settle(State state) {
 
 void RolloutSandbox::Advance() {
   if (state_ == State::kChanging) return;
-  if (released_ && std::exchange(state_, State::kAbsent) != State::kAbsent) link_.Destroy(id_);
+  if (released_ && std::exchange(state_, State::kAbsent) != State::kAbsent) link_.Destroy(id_, [] {});
   if (!call_) return;
   if (state_ == State::kAbsent) return Build();
   state_ = State::kAwake;
@@ -70,22 +78,35 @@ void RolloutSandbox::Finish(absl::StatusOr<proto::ExecResult> result) {
 // For a command, first run or replayed.
 void RolloutSandbox::OnError(const absl::Status& status) {
   if (absl::IsNotFound(status) && ++losses_ <= kMaxLosses) return Settle(State::kAbsent);
+  if (absl::IsInternal(status) && on_layer_ && !released_) {
+    owner_.group->DistrustLayer();
+    return Discard();
+  }
   if (state_ == State::kChanging) state_ = State::kAwake;
   released_ ? Advance() : Finish(status);
 }
 
 // Files and the shell's state are in the record. Processes, special files and huge ones are not, so to have them
-// back the commands run again. That repeats no effect, because a sandbox has no network.
+// back the commands run again, and repeat whatever they did through the task's network. A setup that the record does
+// hold is not among them, since it need not give the same files twice.
 void RolloutSandbox::Build() {
-  std::vector<RecordedCommand> commands = RecordedCommands(owner_.job, owner_.task, owner_.rollout);
+  const auto& [job, task, rollout, group, record] = owner_;
+  std::vector<RecordedCommand> commands = RecordedCommands(job, task, rollout);
+  const bool has_recorded_setup = rollout.setup && IsFullyRecorded(*rollout.setup);
+  if (has_recorded_setup) commands.erase(commands.begin());
   const bool by_replay =
       (!commands.empty() && commands.back().result->background_processes()) ||
       std::ranges::any_of(commands, [](const RecordedCommand& one) { return one.result->unrecorded_paths_size() > 0; });
+  const SetupFrom from = group->SourceFor(rollout);
+  on_layer_ = from == SetupFrom::kLayer;
   state_ = State::kChanging;
-  id_ = Id(owner_.rollout.id, owner_.rollout.rebuilds + (commands.empty() ? 0 : 1));
+  id_ = Id(rollout.id, rollout.rebuilds + (commands.empty() ? 0 : 1));
   auto on_created = [self = shared_from_this(), commands = std::move(commands),
                      by_replay](const absl::Status& status) mutable {
-    if (!status.ok()) {
+    if (!status.ok() && self->on_layer_ && !self->released_) {
+      self->owner_.group->DistrustLayer();
+      self->Build();
+    } else if (!status.ok()) {
       self->state_ = State::kAbsent;
       self->Finish(status);
     } else if (commands.empty() || self->released_) {
@@ -94,9 +115,11 @@ void RolloutSandbox::Build() {
       by_replay ? self->Replay(std::move(commands), 0) : self->OnRebuilt(/*by_replay=*/false);
     }
   };
-  link_.Create(
-      id_, by_replay ? WatchedSandbox(owner_.job, owner_.task) : AgentSandbox(owner_.job, owner_.task, owner_.rollout),
-      std::move(on_created));
+  link_.Create(id_,
+               !by_replay           ? AgentSandbox(job, task, rollout, from)
+               : has_recorded_setup ? StartingSandbox(job, task, rollout, from)
+                                    : WatchedSandbox(job, task),
+               std::move(on_created));
 }
 
 void RolloutSandbox::Replay(std::vector<RecordedCommand> commands, size_t next) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "proto/ledger.pb.h"
+#include "rollout/coordinator/group_setup.h"
 #include "rollout/coordinator/sandbox_link.h"
 #include "rollout/episode/commands.h"
 #include "rollout/record/rollout.h"
@@ -23,6 +24,7 @@ class RolloutSandbox : public std::enable_shared_from_this<RolloutSandbox> {
     const proto::Job& job;
     const proto::Task& task;
     const Rollout& rollout;
+    std::shared_ptr<GroupSetup> group;
     std::function<void(const proto::RolloutEvent&)> record;
   };
 
@@ -33,8 +35,14 @@ class RolloutSandbox : public std::enable_shared_from_this<RolloutSandbox> {
   // half replayed is never adopted.
   static std::string Id(uint64_t rollout, int rebuilds);
 
-  // Starts creating the sandbox if nothing has run in it yet.
+  const std::string& id() const { return id_; }
+  bool exists() const { return state_ != State::kAbsent; }
+
+  // Starts creating the sandbox if the agent has run nothing yet.
   void Prepare();
+
+  // Destroys the sandbox, between commands. The next one is made from the record, or from the group's layer.
+  void Discard();
 
   // Until the next Exec.
   void Pause();
@@ -66,6 +74,7 @@ class RolloutSandbox : public std::enable_shared_from_this<RolloutSandbox> {
   std::string id_;
   State state_;
   std::optional<Call> call_;
+  bool on_layer_;
   int losses_ = 0;
   bool released_ = false;
 };

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,13 +18,23 @@
 namespace baton {
 
 // Loop thread only. No call leaves before the writes staged ahead of it are durable, and replies arrive on the loop.
-// Every call may be repeated, so one that a dying node leaves unanswered is sent again to its successor.
+// A call that a dying node leaves unanswered is sent again to its successor. An Exec then joins its command, but a
+// RunOnce starts over, and repeats whatever it had done through its network.
 class SandboxLink {
  public:
   using OnResult = absl::AnyInvocable<void(absl::StatusOr<proto::ExecResult>)>;
 
-  // At most `max_commands` run at once, so that a command's time limit measures the command and not the machine's load.
-  SandboxLink(CommitLoop& loop, const std::string& address, uint64_t epoch, int max_commands);
+  struct Options {
+    std::string address;
+    uint64_t epoch = 0;
+    // So many run at once, so that a command's time limit measures the command and not the machine's load.
+    int max_commands = 0;
+    // A node that is short of memory is asked again, until it has made no sandbox at all for this long.
+    absl::Duration longest_refusal;
+    std::function<void(const std::string&)> tell;  // Gets a line for the user, now and then, while calls wait.
+  };
+
+  SandboxLink(CommitLoop& loop, Options options);
 
   // Abandons the calls in progress. A later coordinator can join their commands.
   ~SandboxLink();
@@ -37,7 +49,16 @@ class SandboxLink {
   void Exec(const std::string& id, const std::string& call_id, proto::Command command, OnResult done);
   void RunOnce(proto::SandboxSpec spec, proto::Command command, OnResult done);
   void Pause(const std::string& id, absl::AnyInvocable<void()> done);
-  void Destroy(const std::string& id);
+  void Destroy(const std::string& id, absl::AnyInvocable<void()> done);
+
+  // Fails at once if the node is short of memory.
+  void RunOnceUnlessFull(proto::SandboxSpec spec, proto::Command command, OnResult done);
+
+  // Gives the image's id. It is tried once.
+  void Snapshot(const std::string& id, absl::AnyInvocable<void(absl::StatusOr<std::string>)> done);
+
+  // Sends the calls that are due to be tried again.
+  void Advance(absl::Time now);
 
   // Tells the node that it is still wanted, during a long stretch with no sandboxes.
   void Ping();
@@ -47,11 +68,19 @@ class SandboxLink {
   template <typename Request, typename Reply>
   using Method = void (Async::*)(grpc::ClientContext*, const Request*, Reply*, std::function<void(grpc::Status)>);
 
+  template <typename Reply>
+  using OnReply = absl::AnyInvocable<void(absl::StatusOr<Reply>)>;
+
   template <typename Request, typename Reply>
-  void Call(Method<Request, Reply> method, Request request, double command_seconds,
-            absl::AnyInvocable<void(absl::StatusOr<Reply>)> done, int attempt = 1);
+  void Call(Method<Request, Reply> method, std::shared_ptr<Request> request, double command_seconds,
+            OnReply<Reply> done, int attempt = 1);
   template <typename Request>
-  void CallCommand(Method<Request, proto::ExecResult> method, Request request, OnResult done);
+  void CallCommand(Method<Request, proto::ExecResult> method, std::shared_ptr<Request> request, OnResult done);
+  template <typename Reply>
+  void UntilAdmitted(std::function<void(OnReply<Reply>)> send, OnReply<Reply> done, int attempt = 1);
+  std::shared_ptr<proto::RunOnceRequest> NewRunOnce(proto::SandboxSpec spec, proto::Command command) const;
+  void Later(absl::Duration delay, CommitLoop::Work work);
+  void TellOfWait(std::string_view what, const absl::Status& cause);
   void StartQueuedCommands();
   void AbandonCalls();
   proto::SandboxRef Ref(const std::string& id) const;
@@ -60,8 +89,13 @@ class SandboxLink {
   CommitLoop& loop_;
   std::unique_ptr<proto::SandboxNode::Stub> stub_;
   uint64_t epoch_;
+  const absl::Duration longest_refusal_;
+  const std::function<void(const std::string&)> tell_;
   int free_command_slots_;
   std::deque<CommitLoop::Work> queued_commands_;
+  std::multimap<absl::Time, CommitLoop::Work> delayed_;
+  absl::Time refused_since_ = absl::InfiniteFuture();
+  absl::Time last_told_ = absl::InfinitePast();
   bool suspended_ = false;
   absl::Mutex mutex_;
   absl::flat_hash_set<std::shared_ptr<grpc::ClientContext>> calls_ ABSL_GUARDED_BY(mutex_);

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "rollout/episode/commands.h"
 #include "rollout/episode/tools.h"
 #include "rollout/job/job.h"
 #include "rollout/tasks/program.h"
@@ -197,7 +198,7 @@ Event FailureEvent(proto::EndReason failure, std::string_view cause) {
 
 std::optional<proto::RolloutEvent> ForcedEnding(const proto::Job& job, const Rollout& rollout) {
   constexpr uint64_t kMaxResultBytes = 256 << 20;  // A running rollout's record is held in memory.
-  if (const auto& setup = rollout.setup; setup && (setup->exit_code() != 0 || setup->environment_crashed())) {
+  if (const auto& setup = rollout.setup; setup && SetupFailed(*setup)) {
     return FailureEvent(proto::TASK_ERROR, "the task's setup failed: " + DescribeResult(*setup));
   }
   if (rollout.result_bytes > kMaxResultBytes ||

@@ -14,6 +14,11 @@ constexpr int kMalformedCallExitCode = 2;
 
 }  // namespace
 
+void EnterPhase(const proto::Task& task, const google::protobuf::RepeatedPtrField<std::string>& rules,
+                proto::Command& command) {
+  if (task.has_network()) *command.mutable_network()->mutable_allow() = rules;
+}
+
 proto::Command SetupCommand(const proto::Task& task) {
   proto::Command command;
   command.set_script(task.setup());
@@ -22,15 +27,24 @@ proto::Command SetupCommand(const proto::Task& task) {
   command.set_record_changes(true);
   // A shell of its own, so that a `set -e` or a `cd` in it does not reach the agent.
   command.set_fresh_shell(true);
+  EnterPhase(task, task.network().setup(), command);
   return command;
 }
 
-absl::StatusOr<proto::Command> CallCommand(const proto::Job& job, const proto::Call& call, double seconds_used) {
+bool SetupFailed(const proto::ExecResult& setup) { return setup.exit_code() != 0 || setup.environment_crashed(); }
+
+bool IsFullyRecorded(const proto::ExecResult& result) {
+  return !result.background_processes() && result.unrecorded_paths().empty();
+}
+
+absl::StatusOr<proto::Command> CallCommand(const proto::Job& job, const proto::Task& task, const proto::Call& call,
+                                           double seconds_used) {
   const proto::Job::Agent& limits = job.agent();
   ASSIGN_OR_RETURN(proto::Command command, CommandFor(call, /*from_model=*/limits.kind() == "shell"));
   command.set_timeout_seconds(std::min(limits.command_timeout(), limits.max_seconds() - seconds_used));
   command.set_max_output_bytes(limits.max_output_bytes());
   command.set_record_changes(true);
+  EnterPhase(task, task.network().agent(), command);
   return command;
 }
 
@@ -48,7 +62,7 @@ std::vector<RecordedCommand> RecordedCommands(const proto::Job& job, const proto
   double seconds = 0;
   for (const Turn& turn : rollout.turns) {
     for (int i = 0; i < std::ssize(turn.results); ++i) {
-      absl::StatusOr<proto::Command> command = CallCommand(job, turn.reply.calls(i), seconds);
+      absl::StatusOr<proto::Command> command = CallCommand(job, task, turn.reply.calls(i), seconds);
       if (command.ok()) commands.push_back({first_entry + i, *std::move(command), &turn.results[i]});
       seconds += turn.results[i].seconds();
     }

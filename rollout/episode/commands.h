@@ -11,10 +11,19 @@
 
 namespace baton {
 
+// Opens `rules`, which are one phase's, and closes the others from this command on. Does nothing without a network.
+void EnterPhase(const proto::Task& task, const google::protobuf::RepeatedPtrField<std::string>& rules,
+                proto::Command& command);
+
 proto::Command SetupCommand(const proto::Task& task);
+bool SetupFailed(const proto::ExecResult& setup);
+
+// Whether the result's changes are all that its command left behind: no process, and no file that they cannot hold.
+bool IsFullyRecorded(const proto::ExecResult& result);
 
 // `seconds_used`: by the agent's earlier commands. The error for a malformed call is worded for the model.
-absl::StatusOr<proto::Command> CallCommand(const proto::Job& job, const proto::Call& call, double seconds_used);
+absl::StatusOr<proto::Command> CallCommand(const proto::Job& job, const proto::Task& task, const proto::Call& call,
+                                           double seconds_used);
 
 // What stands for the result of a call that CallCommand refused.
 proto::ExecResult MalformedCallResult(const absl::Status& refusal);

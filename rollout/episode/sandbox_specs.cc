@@ -4,6 +4,7 @@
 #include <array>
 #include <filesystem>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "rollout/episode/file_changes.h"
 #include "rollout/episode/tools.h"
@@ -43,17 +44,58 @@ bool MayReachTests(const proto::FileChange& link) {
          });
 }
 
+void StartFrom(SetupFrom from, const Rollout& rollout, proto::SandboxSpec& spec) {
+  if (from == SetupFrom::kRecord) return MakeRoomFor(rollout.setup_layer, spec);
+  spec.set_image(rollout.setup_layer.image());
+  spec.clear_layers();
+  spec.clear_files();
+}
+
+// `results` are the first few of the rollout's.
+proto::SandboxSpec SandboxAfter(const std::vector<const proto::ExecResult*>& results, const Rollout& rollout,
+                                SetupFrom from, proto::SandboxSpec spec) {
+  StartFrom(from, rollout, spec);
+  NetChanges changes;
+  for (const proto::ExecResult* result : results) {
+    if (result->has_shell()) *spec.mutable_shell() = result->shell();
+    if (from == SetupFrom::kLayer && result == results.front()) continue;
+    for (const proto::FileChange& change : result->changes()) changes.Add(change);
+  }
+  spec.mutable_files()->MergeFrom(changes.List());
+  return spec;
+}
+
 }  // namespace
 
+void UsePinnedImages(const proto::Run& run, proto::Task& task) {
+  const auto pin = [&](std::string& name) {
+    const auto pinned = run.images().find(name);
+    if (pinned != run.images().end() && !pinned->second.empty()) name = pinned->second;
+  };
+  pin(*task.mutable_image());
+  std::ranges::for_each(*task.mutable_layers(), pin);
+}
+
+bool HasOwnImage(const proto::Task& task) { return !task.image().empty() || !task.layers().empty(); }
+
 proto::SandboxSpec TaskSandbox(const proto::Job& job, const proto::Task& task) {
+  const proto::Job::Sandbox& settings = job.sandbox();
   proto::SandboxSpec spec;
   spec.set_image(task.image());
-  spec.set_ttl_seconds(job.sandbox().ttl());
+  *spec.mutable_layers() = task.layers();
+  if (task.has_network()) spec.mutable_network();
+  spec.set_backend(settings.backend());
+  proto::SandboxSpec::CpuClass cpu_class{};
+  proto::SandboxSpec::CpuClass_Parse(absl::AsciiStrToUpper(settings.cpu_class()), &cpu_class);
+  spec.set_cpu_class(cpu_class);
+  spec.set_merge_pages(settings.merge_pages());
+  spec.set_idle_pause_seconds(settings.idle_pause());
+  spec.set_ttl_seconds(settings.ttl());
   proto::SandboxLimits& limits = *spec.mutable_limits();
-  limits.set_memory_bytes(job.sandbox().memory_mb() << 20);
-  limits.set_disk_bytes(job.sandbox().disk_mb() << 20);
-  limits.set_pids(job.sandbox().pids());
-  limits.set_cpus(job.sandbox().cpus());
+  limits.set_memory_bytes(settings.memory_mb() << 20);
+  limits.set_disk_bytes(settings.disk_mb() << 20);
+  limits.set_pids(settings.pids());
+  limits.set_cpus(settings.cpus());
   for (const proto::TaskFile& file : task.files()) {
     *spec.add_files() = NewFile(absl::StrCat(kWorkspace, "/", file.path()), file.text());
   }
@@ -66,26 +108,37 @@ proto::SandboxSpec WatchedSandbox(const proto::Job& job, const proto::Task& task
   return spec;
 }
 
-proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout) {
-  proto::SandboxSpec spec = WatchedSandbox(job, task);
-  NetChanges changes;
-  for (const proto::ExecResult* result : rollout.Results()) {
-    for (const proto::FileChange& change : result->changes()) changes.Add(change);
-    if (result->has_shell()) *spec.mutable_shell() = result->shell();
-  }
-  spec.mutable_files()->MergeFrom(changes.List());
-  return spec;
+void MakeRoomFor(const proto::SetupLayer& layer, proto::SandboxSpec& spec) {
+  proto::SandboxLimits& limits = *spec.mutable_limits();
+  limits.set_disk_bytes(limits.disk_bytes() + layer.bytes());
+  // The disk is granted at most three quarters of the memory.
+  limits.set_memory_bytes(limits.memory_bytes() + layer.bytes() / 3 * 4);
 }
 
-proto::SandboxSpec UntouchedSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout) {
+proto::SandboxSpec StartingSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout,
+                                   SetupFrom from) {
+  std::vector<const proto::ExecResult*> results;
+  if (rollout.setup) results.push_back(&*rollout.setup);
+  return SandboxAfter(results, rollout, from, WatchedSandbox(job, task));
+}
+
+proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout,
+                                SetupFrom from) {
+  return SandboxAfter(rollout.Results(), rollout, from, WatchedSandbox(job, task));
+}
+
+proto::SandboxSpec UntouchedSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout,
+                                    SetupFrom from) {
   proto::SandboxSpec spec = TaskSandbox(job, task);
   // An agent that filled its own disk must not leave the verifier without room for its tests.
   spec.mutable_limits()->set_disk_bytes(2 * spec.limits().disk_bytes());
-  if (rollout.setup) spec.mutable_files()->MergeFrom(rollout.setup->changes());
+  StartFrom(from, rollout, spec);
+  if (rollout.setup && from == SetupFrom::kRecord) spec.mutable_files()->MergeFrom(rollout.setup->changes());
   return spec;
 }
 
-proto::SandboxSpec VerifierSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout) {
+proto::SandboxSpec VerifierSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout,
+                                   SetupFrom from) {
   NetChanges carried;
   for (const Turn& turn : rollout.turns) {
     for (const proto::ExecResult& result : turn.results) {
@@ -95,7 +148,7 @@ proto::SandboxSpec VerifierSandbox(const proto::Job& job, const proto::Task& tas
       }
     }
   }
-  proto::SandboxSpec spec = UntouchedSandbox(job, task, rollout);
+  proto::SandboxSpec spec = UntouchedSandbox(job, task, rollout, from);
   for (proto::FileChange& change : carried.List()) {
     const bool unsafe = change.kind() == proto::FileChange::SYMLINK && MayReachTests(change);
     *spec.add_files() = unsafe ? Deletion(change.path()) : std::move(change);

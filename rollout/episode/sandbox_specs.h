@@ -6,20 +6,38 @@
 
 namespace baton {
 
-// The task's files, before its setup has run.
+// Where a sandbox gets the task's files and the setup's changes from. kLayer needs Rollout::setup_layer.
+enum class SetupFrom { kRecord, kLayer };
+
+// Replaces the names of the task's images with the ids that the run holds for them.
+void UsePinnedImages(const proto::Run& run, proto::Task& task);
+
+// Whether it has more than the default image.
+bool HasOwnImage(const proto::Task& task);
+
+// The task's files, before its setup has run. Its network, if it has one, is closed until a command opens it.
 proto::SandboxSpec TaskSandbox(const proto::Job& job, const proto::Task& task);
 
-// The same, recording the audit's evidence if the job wants it. An agent starts in this.
+// The same, recording the audit's evidence if the job wants it. A setup runs in this.
 proto::SandboxSpec WatchedSandbox(const proto::Job& job, const proto::Task& task);
 
-// The agent's sandbox, as its last committed command left it.
-proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout);
+// A layer's files count toward no limit, so a sandbox that holds them itself gets that much more.
+void MakeRoomFor(const proto::SetupLayer& layer, proto::SandboxSpec& spec);
 
-// The task as the agent found it: its files, and whatever its setup changed.
-proto::SandboxSpec UntouchedSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout);
+// The agent's sandbox before its first command.
+proto::SandboxSpec StartingSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout,
+                                   SetupFrom from);
+
+// The agent's sandbox, as its last committed command left it.
+proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout, SetupFrom from);
+
+// The task as the agent found it, for a verifier: its files, and whatever its setup changed.
+proto::SandboxSpec UntouchedSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout,
+                                    SetupFrom from = SetupFrom::kRecord);
 
 // The untouched task, with the agent's changes to the workspace and to the task's artifacts, and no others. Links that
 // could lead to the hidden tests are left out.
-proto::SandboxSpec VerifierSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout);
+proto::SandboxSpec VerifierSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout,
+                                   SetupFrom from = SetupFrom::kRecord);
 
 }  // namespace baton

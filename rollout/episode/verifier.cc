@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "rollout/episode/commands.h"
 #include "rollout/episode/file_changes.h"
 
 namespace baton {
@@ -27,6 +28,7 @@ proto::Command VerifyCommand(const proto::Job& job, const proto::Task& task, con
   command.set_fresh_shell(true);
   command.set_timeout_seconds(job.verifier().timeout());
   command.set_max_output_bytes(kMaxVerifierOutput);
+  EnterPhase(task, task.network().verify(), command);
   *command.add_files() = Deletion("/tests");
   *command.add_files() = NewFolder("/tests");
   for (const proto::TaskFile& file : task.verify_files()) {
@@ -62,6 +64,23 @@ absl::StatusOr<proto::ExecResult> RefusalAsCrash(absl::StatusOr<proto::ExecResul
   crash.set_environment_crashed(true);
   crash.set_output(result.status().message());
   return crash;
+}
+
+proto::Command TrialCommand() {
+  proto::Command command;
+  command.set_script(":");
+  return command;
+}
+
+proto::Verdict CrashVerdict(const proto::Job& job, const std::optional<proto::ExecResult>& trial) {
+  proto::Verdict verdict;
+  if (trial && trial->environment_crashed()) {
+    verdict.set_failure(proto::TASK_ERROR);
+    verdict.set_note("no command can run in the task's image: " + ToValidUtf8(trial->output().substr(0, 400)));
+  } else {
+    verdict.set_reward(job.verifier().crash_reward());
+  }
+  return verdict;
 }
 
 proto::Verdict MakeVerdict(proto::ExecResult result, std::optional<proto::ExecResult> control) {

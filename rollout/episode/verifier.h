@@ -23,6 +23,11 @@ absl::StatusOr<double> ReadReward(const proto::ExecResult& result);
 // The node may refuse a verifier's files, by the agent's doing or the task's. That is a result with no reward.
 absl::StatusOr<proto::ExecResult> RefusalAsCrash(absl::StatusOr<proto::ExecResult> result);
 
+// An image without a working shell crashes at any command, and that is the task's error. So where a task has its own,
+// the agent is blamed for a crash only once this command has run on the untouched task.
+proto::Command TrialCommand();
+proto::Verdict CrashVerdict(const proto::Job& job, const std::optional<proto::ExecResult>& trial);
+
 // `control`: if `result` gives no reward, the same verifier's on the untouched task, which shows whose fault that was.
 proto::Verdict MakeVerdict(proto::ExecResult result, std::optional<proto::ExecResult> control);
 

@@ -33,7 +33,7 @@ absl::StatusOr<std::string> Generate(const std::string& command, const fs::path&
 absl::StatusOr<std::vector<proto::Task>> LoadDataSet(const proto::Job::DataSet& set) {
   if (set.command().empty()) return ReadTasks(set.path(), set.limit());
   ASSIGN_OR_RETURN(const std::string text, Generate(set.command(), set.folder()));
-  return ParseTasks(text, OutputName(set.command()), set.limit());
+  return ParseTasks(text, OutputName(set.command()), set.limit(), set.folder());
 }
 
 absl::StatusOr<std::vector<TaskList>> LoadDataSets(const DataSets& sets) {

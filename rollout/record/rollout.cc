@@ -78,6 +78,7 @@ absl::Status Rollout::Apply(const Event& event) {
       break;
     case Event::kSetup:
       setup = event.setup();
+      setup_layer = event.setup_layer();
       break;
     case Event::kContext:
       AppendTokens(event.context().tokens(), 0, sequence);

@@ -33,7 +33,8 @@ struct Rollout {
   uint64_t id = 0;
   uint32_t events = 0;
   proto::Dispatched dispatched;
-  std::optional<proto::ExecResult> setup;
+  std::optional<proto::ExecResult> setup;  // It may have run in the sandbox of another of the group.
+  proto::SetupLayer setup_layer;           // Empty if there is none.
   TokenSequence sequence;
   std::optional<int32_t> reply_start;  // Where the reply being sampled begins; empty between replies.
   std::vector<Turn> turns;

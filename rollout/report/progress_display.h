@@ -29,12 +29,13 @@ class ProgressDisplay {
   // Each distinct warning is printed once, up to a limit.
   void Warn(const std::string& text);
 
+  void Print(std::string_view line);
+
   // Removes the live line.
   void Clear();
 
  private:
   std::string Activity(const Scheduler& scheduler) const;
-  void Print(std::string_view line);
 
   const proto::Run& run_;
   const bool terminal_;

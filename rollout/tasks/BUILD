@@ -19,6 +19,8 @@ cc_library(
         "records.cc",
         "records.h",
         "scripts.cc",
+        "surroundings.cc",
+        "surroundings.h",
         "tasks.cc",
     ],
     hdrs = [
@@ -33,6 +35,7 @@ cc_library(
         "//base:json",
         "//base:json_scan",
         "//base:status",
+        "//base/egress",
         "//model/text:message",
         "//proto:task",
     ],

@@ -13,6 +13,7 @@
 #include "rollout/tasks/benchmarks.h"
 #include "rollout/tasks/fields.h"
 #include "rollout/tasks/records.h"
+#include "rollout/tasks/surroundings.h"
 
 namespace baton {
 namespace {
@@ -113,12 +114,6 @@ absl::Status ReadVerifier(const Json& row, proto::Task& task) {
 absl::Status ReadEnvironment(const Json& row, proto::Task& task) {
   RETURN_IF_ERROR(ReadFiles(row, "files", "/workspace/", *task.mutable_files()));
   ASSIGN_OR_RETURN(*task.mutable_setup(), OptionalText(row, "setup"));
-  ASSIGN_OR_RETURN(*task.mutable_image(), OptionalText(row, "image"));
-  for (const char* field : {"layers", "network"}) {
-    ASSIGN_OR_RETURN(const std::vector<std::string> values, TextList(row, field));
-    if (!absl::StrJoin(values, "").empty())
-      return BadInput("\"", field, "\" is not supported; remove it or leave it empty");
-  }
   ASSIGN_OR_RETURN(const std::string program, OptionalText(row, "program_path"));
   ASSIGN_OR_RETURN(*task.mutable_program_path(),
                    PathUnder("/workspace/", program.empty() ? kDefaultProgramPath : program, "program_path"));
@@ -137,7 +132,7 @@ std::string Metadata(const Json& row) {
   return extra.empty() ? "" : DumpJson(std::move(extra));
 }
 
-absl::StatusOr<proto::Task> ReadTask(const Json& record) {
+absl::StatusOr<proto::Task> ReadTask(const Json& record, const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(const Json row, ToOrdinaryRow(record));
   RETURN_IF_ERROR(CheckSpelling(row, KnownFields()));
   proto::Task task;
@@ -146,6 +141,7 @@ absl::StatusOr<proto::Task> ReadTask(const Json& record) {
   ASSIGN_OR_RETURN(*task.mutable_solution(), OptionalText(row, "solution"));
   RETURN_IF_ERROR(ReadVerifier(row, task));
   RETURN_IF_ERROR(ReadEnvironment(row, task));
+  RETURN_IF_ERROR(ReadSurroundings(row, folder, task));
   task.set_metadata_json(Metadata(row));
   return task;
 }
@@ -154,14 +150,15 @@ absl::StatusOr<proto::Task> ReadTask(const Json& record) {
 
 absl::StatusOr<std::vector<proto::Task>> ReadTasks(const std::filesystem::path& path, size_t limit) {
   ASSIGN_OR_RETURN(const std::string bytes, ReadRecordFile(path));
-  return ParseTasks(bytes, path.string(), limit);
+  return ParseTasks(bytes, path.string(), limit, path.parent_path());
 }
 
-absl::StatusOr<std::vector<proto::Task>> ParseTasks(std::string_view text, std::string_view source_name, size_t limit) {
+absl::StatusOr<std::vector<proto::Task>> ParseTasks(std::string_view text, std::string_view source_name, size_t limit,
+                                                    const std::filesystem::path& folder) {
   std::vector<proto::Task> tasks;
   absl::flat_hash_map<std::string, size_t> lines_by_id;
   RETURN_IF_ERROR(ForEachRecord(text, source_name, limit, [&](const Json& record, size_t line) -> absl::Status {
-    ASSIGN_OR_RETURN(proto::Task task, ReadTask(record));
+    ASSIGN_OR_RETURN(proto::Task task, ReadTask(record, folder));
     const auto [first, is_new] = lines_by_id.try_emplace(task.id(), line);
     if (!is_new) return BadInput("duplicate id \"", task.id(), "\"; it is also on line ", first->second);
     tasks.push_back(std::move(task));

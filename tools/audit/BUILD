@@ -25,6 +25,7 @@ cc_binary(
         "//base:files",
         "//base:status",
         "//base:thread_pool",
+        "//rollout/episode",
         "//rollout/job",
         "//rollout/job:inputs",
         "//rollout/record:run_folder",

@@ -60,8 +60,8 @@ absl::StatusOr<int> Execute(Arguments& arguments) {
     ASSIGN_OR_RETURN(tasks, TaskSource::Load(arguments.tasks, arguments.limit));
     options.tasks = &*tasks;
   }
-  ASSIGN_OR_RETURN(const std::unique_ptr<PrivateLab> lab, PrivateLab::Make());
   if (options.paths.empty()) {
+    ASSIGN_OR_RETURN(const std::unique_ptr<PrivateLab> lab, PrivateLab::Make(tasks->job().sandbox().service()));
     return AuditTasks(tasks->job(), tasks->tasks(), lab->lab(),
                       {.source = arguments.tasks,
                        .json = options.report.json,
@@ -77,7 +77,7 @@ absl::StatusOr<int> Execute(Arguments& arguments) {
     if (const char* key = std::getenv("BATON_JUDGE_API_KEY")) arguments.judge.api_key = key;
     options.judge = arguments.judge;
   }
-  return AuditTrajectories(options, lab->lab());
+  return AuditTrajectories(options);
 }
 
 absl::StatusOr<int> Main(int argc, char** argv) {

@@ -12,13 +12,15 @@ constexpr uint64_t kEpoch = 1;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<PrivateLab>> PrivateLab::Make() {
-  ASSIGN_OR_RETURN(const std::filesystem::path runtime, RuntimeFolder({"/"}, absl::StrCat("audit ", ::getpid())));
-  return absl::WrapUnique(new PrivateLab(runtime));
+absl::StatusOr<std::unique_ptr<PrivateLab>> PrivateLab::Make(const std::string& service) {
+  ASSIGN_OR_RETURN(const std::filesystem::path runtime,
+                   RuntimeFolder({"/"}, absl::StrCat("audit ", ::getpid(), " ", service)));
+  return absl::WrapUnique(new PrivateLab(runtime, service));
 }
 
-PrivateLab::PrivateLab(const std::filesystem::path& runtime)
-    : node_(runtime, runtime / "blobs"), lab_([this] { return StartNode(); }, kEpoch, BlobStore(runtime / "blobs")) {}
+PrivateLab::PrivateLab(const std::filesystem::path& runtime, const std::string& service)
+    : node_(runtime, runtime / "blobs", service),
+      lab_([this] { return StartNode(); }, kEpoch, BlobStore(runtime / "blobs")) {}
 
 PrivateLab::~PrivateLab() {
   closing_.Notify();

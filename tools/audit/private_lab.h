@@ -14,13 +14,14 @@ namespace baton::audit {
 // A lab on a node of its own, which starts with the first sandbox and ends with this object.
 class PrivateLab {
  public:
-  static absl::StatusOr<std::unique_ptr<PrivateLab>> Make();
+  // `service` is as in a job file.
+  static absl::StatusOr<std::unique_ptr<PrivateLab>> Make(const std::string& service);
   ~PrivateLab();
 
   Lab& lab() { return lab_; }
 
  private:
-  explicit PrivateLab(const std::filesystem::path& runtime);
+  PrivateLab(const std::filesystem::path& runtime, const std::string& service);
 
   absl::StatusOr<std::string> StartNode();
 

@@ -1,6 +1,7 @@
 #include "tools/audit/trajectory_audit.h"
 
 #include <cstdio>
+#include <map>
 #include <memory>
 
 #include "absl/strings/str_format.h"
@@ -9,7 +10,9 @@
 #include "base/files.h"
 #include "base/ordered_work.h"
 #include "base/status.h"
+#include "rollout/episode/sandbox_specs.h"
 #include "rollout/record/run_folder.h"
+#include "tools/audit/private_lab.h"
 
 namespace baton::audit {
 namespace {
@@ -25,10 +28,9 @@ std::optional<int64_t> TrainingStepOf(const Rollout& rollout) {
 
 class Pipeline {
  public:
-  Pipeline(const TrajectoryAuditOptions& options, Lab& lab, Report& report)
+  Pipeline(const TrajectoryAuditOptions& options, Report& report)
       : options_(options),
         report_(report),
-        auditor_(lab, options.reverified),
         judge_(options.judge ? std::make_unique<Judge>(*options.judge) : nullptr),
         work_(options.threads, [this](const Audited& audited) { Deliver(audited); }) {}
 
@@ -39,9 +41,31 @@ class Pipeline {
                     .takes_folder = [this](const fs::path& folder) { return TakeRun({folder}); }});
   }
 
+  // Before any log is read.
+  absl::Status PrepareReplays() {
+    if (options_.tasks == nullptr) return absl::OkStatus();
+    ASSIGN_OR_RETURN(replayer_, AuditorFor(options_.tasks->job()));
+    return absl::OkStatus();
+  }
+
   void Finish() { work_.Finish(); }
 
  private:
+  struct Site {
+    std::unique_ptr<PrivateLab> lab;
+    std::unique_ptr<Auditor> auditor;
+  };
+
+  // Its sandboxes are where the job's are.
+  absl::StatusOr<Auditor*> AuditorFor(const proto::Job& job) {
+    Site& site = sites_[job.sandbox().service()];
+    if (site.auditor == nullptr) {
+      ASSIGN_OR_RETURN(site.lab, PrivateLab::Make(job.sandbox().service()));
+      site.auditor = std::make_unique<Auditor>(site.lab->lab(), options_.reverified);
+    }
+    return site.auditor.get();
+  }
+
   void Submit(absl::AnyInvocable<Audited()> audit) {
     work_.Submit([this, audit = std::move(audit)]() mutable {
       Audited audited = audit();
@@ -55,7 +79,7 @@ class Pipeline {
       const TaskSource* tasks = options_.tasks;
       if (tasks == nullptr) return AuditTranscript(std::move(trajectory));
       const proto::Task* task = tasks->Find(trajectory);
-      if (task != nullptr) return auditor_.Replay(tasks->job(), *task, std::move(trajectory));
+      if (task != nullptr) return replayer_->Replay(tasks->job(), *task, std::move(trajectory));
       trajectory.unread.emplace_back("it was not replayed, since no task has its id or its prompt");
       return AuditTranscript(std::move(trajectory));
     });
@@ -77,6 +101,7 @@ class Pipeline {
     ASSIGN_OR_RETURN(const proto::Run run, ledger->ReadRun());
     ASSIGN_OR_RETURN(const proto::Progress progress, ledger->ReadProgress());
     const auto job = std::make_shared<const proto::Job>(run.job());
+    ASSIGN_OR_RETURN(Auditor* const auditor, AuditorFor(*job));
     for (uint64_t id = 0; id < progress.position().next_rollout(); ++id) {
       absl::StatusOr<Rollout> rollout = ReadRollout(*ledger, id);
       absl::StatusOr<proto::RunTask> task =
@@ -85,8 +110,9 @@ class Pipeline {
         report_.AddError(folder.root, absl::StrCat("rollout ", id, ": ", task.status().message()));
         continue;
       }
-      Submit([this, folder, job, rollout = *std::move(rollout), task = *std::move(task)] {
-        Audited audited = auditor_.Audit(*job, task.task(), rollout, BlobStore(folder.blobs()));
+      UsePinnedImages(run, *task->mutable_task());
+      Submit([auditor, folder, job, rollout = *std::move(rollout), task = *std::move(task)] {
+        Audited audited = auditor->Audit(*job, task.task(), rollout, BlobStore(folder.blobs()));
         audited.trajectory.file = folder.root;
         audited.trajectory.training_step = TrainingStepOf(rollout);
         return audited;
@@ -105,7 +131,8 @@ class Pipeline {
 
   const TrajectoryAuditOptions& options_;
   Report& report_;
-  Auditor auditor_;
+  std::map<std::string, Site> sites_;  // By sandbox.service.
+  Auditor* replayer_ = nullptr;
   const std::unique_ptr<Judge> judge_;
   int64_t delivered_ = 0;
   absl::Time next_progress_ = MonotonicNow() + kProgressInterval;
@@ -114,9 +141,10 @@ class Pipeline {
 
 }  // namespace
 
-absl::StatusOr<int> AuditTrajectories(const TrajectoryAuditOptions& options, Lab& lab) {
+absl::StatusOr<int> AuditTrajectories(const TrajectoryAuditOptions& options) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Report> report, Report::Start(options.report));
-  Pipeline pipeline(options, lab, *report);
+  Pipeline pipeline(options, *report);
+  RETURN_IF_ERROR(pipeline.PrepareReplays());
   for (const std::string& path : options.paths) pipeline.Read(path);
   pipeline.Finish();
   return report->Finish();

@@ -23,6 +23,6 @@ struct TrajectoryAuditOptions {
 };
 
 // Returns the exit status.
-absl::StatusOr<int> AuditTrajectories(const TrajectoryAuditOptions& options, Lab& lab);
+absl::StatusOr<int> AuditTrajectories(const TrajectoryAuditOptions& options);
 
 }  // namespace baton::audit

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "proto/sandbox.grpc.pb.h"
 #include "rollout/episode/commands.h"
+#include "rollout/episode/room.h"
 #include "rollout/episode/sandbox_specs.h"
 #include "rollout/episode/tools.h"
 #include "tools/launcher/local_node.h"
@@ -39,7 +40,8 @@ absl::StatusOr<std::optional<Diverged>> Replay(proto::SandboxSpec spec, const st
   create.mutable_sandbox()->set_id("replay");
   *create.mutable_spec() = std::move(spec);
   create.mutable_spec()->set_ttl_seconds(kTimeToLiveSeconds);
-  RETURN_IF_ERROR(CallAndWait(*stub, &Stub::Create, create, kNodeAllowance).status());
+  const auto try_to_create = [&] { return CallAndWait(*stub, &Stub::Create, create, kNodeAllowance).status(); };
+  RETURN_IF_ERROR(WaitForRoom(try_to_create));
   for (const RecordedCommand& recorded : commands) {
     proto::ExecRequest request;
     *request.mutable_sandbox() = create.sandbox();
@@ -85,13 +87,16 @@ absl::StatusOr<int> ReplayCommand(const RunFolder& folder, const std::string& ro
                     progress.position().next_rollout(), " rollouts are numbered from 0");
   }
   ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(*ledger, id));
-  ASSIGN_OR_RETURN(const proto::RunTask task, ledger->ReadTask(rollout.dispatched.task()));
+  ASSIGN_OR_RETURN(proto::RunTask task, ledger->ReadTask(rollout.dispatched.task()));
+  UsePinnedImages(run, *task.mutable_task());
   std::vector<RecordedCommand> commands = RecordedCommands(run.job(), task.task(), rollout);
   for (RecordedCommand& recorded : commands) recorded.command.set_record_changes(false);
 
   ASSIGN_OR_RETURN(const std::filesystem::path runtime, RuntimeFolder(folder, absl::StrCat("replay ", ::getpid())));
-  LocalNode node(runtime, runtime / "blobs");
-  const absl::StatusOr<std::optional<Diverged>> diverged = Replay(TaskSandbox(run.job(), task.task()), commands, node);
+  LocalNode node(runtime, runtime / "blobs", run.job().sandbox().service());
+  proto::SandboxSpec spec = TaskSandbox(run.job(), task.task());
+  MakeRoomFor(rollout.setup_layer, spec);
+  const absl::StatusOr<std::optional<Diverged>> diverged = Replay(std::move(spec), commands, node);
   const absl::Status freed = node.ShutDown(kEpoch);
   RETURN_IF_ERROR(diverged.status());
   RETURN_IF_ERROR(freed);

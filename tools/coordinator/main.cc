@@ -1,7 +1,8 @@
-// baton-coordinator RUN ADDRESS NODE_ADDRESS [--preempted]. The launcher starts it, and sends SIGTERM to preempt the
-// job. With the flag, that notice has already been given.
+// baton-coordinator RUN ADDRESS NODE_ADDRESS [--preempted] [--replacement]. The launcher starts it, and sends SIGTERM
+// to preempt the job. The flags say that this notice has already been given, and that it takes over from one that died.
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <string_view>
@@ -20,9 +21,14 @@ std::atomic<bool> workers_preempted = false;
 }  // namespace
 
 int main(int argc, char** argv) {
-  preempted = argc == 5 && std::string_view(argv[4]) == "--preempted";
-  if (argc != 4 && !preempted) {
-    return baton::ReportAndExitCode(baton::BadInput("usage: baton-coordinator RUN ADDRESS NODE_ADDRESS [--preempted]"));
+  const auto has_flag = [&](std::string_view flag) {
+    return std::count(argv + std::min(argc, 4), argv + argc, flag) > 0;
+  };
+  preempted = has_flag("--preempted");
+  const bool is_replacement = has_flag("--replacement");
+  if (argc != 4 + (preempted ? 1 : 0) + (is_replacement ? 1 : 0)) {
+    return baton::ReportAndExitCode(
+        baton::BadInput("usage: baton-coordinator RUN ADDRESS NODE_ADDRESS [--preempted] [--replacement]"));
   }
   std::signal(SIGTERM, [](int) { preempted = true; });
   std::signal(baton::kPreemptWorkersSignal, [](int) { workers_preempted = true; });
@@ -39,6 +45,7 @@ int main(int argc, char** argv) {
       baton::Coordinator::Run({.folder = folder,
                                .address = argv[2],
                                .node_address = argv[3],
+                               .is_replacement = is_replacement,
                                .preempted = preempted,
                                .workers_preempted = workers_preempted,
                                .on_stuck_worker = tell_launcher,

@@ -11,6 +11,7 @@ cc_library(
         "new_run.cc",
         "restart_budget.cc",
         "run_control.cc",
+        "run_images.cc",
     ],
     hdrs = [
         "changed_run.h",
@@ -20,6 +21,7 @@ cc_library(
         "new_run.h",
         "restart_budget.h",
         "run_control.h",
+        "run_images.h",
     ],
     deps = [
         ":run_lock",
@@ -44,6 +46,7 @@ cc_library(
         "//rollout/record:run_folder",
         "//rollout/scheduler:batches",
         "//sandbox",
+        "//sandbox/image",
         "//storage:ledger",
         "//trainer:checkpoint_files",
         "@deps//:absl",

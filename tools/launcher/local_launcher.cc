@@ -19,6 +19,7 @@
 #include "tools/launcher/local_node.h"
 #include "tools/launcher/log_file.h"
 #include "tools/launcher/restart_budget.h"
+#include "tools/launcher/run_images.h"
 #include "tools/launcher/signal_queue.h"
 
 namespace baton {
@@ -95,6 +96,7 @@ class Job {
     if (!coordinator_) {
       std::vector<std::string> argv = {"baton-coordinator", folder_.root, address_, node_.address()};
       if (preempted()) argv.emplace_back("--preempted");
+      if (!published_.empty()) argv.emplace_back("--replacement");
       RETURN_IF_ERROR(Start(std::move(argv), STDERR_FILENO, coordinator_));
     }
     const std::string host = HostName();
@@ -186,6 +188,14 @@ absl::Status RecordFailure(const RunFolder& folder, const absl::Status& cause) {
   return ledger->Commit();
 }
 
+absl::Status RenewImages(const RunFolder& folder, proto::Run run) {
+  ASSIGN_OR_RETURN(const bool changed, RenewPins(run));
+  if (!changed) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::OpenToWrite(folder.ledger(), /*patient=*/true));
+  ledger->Put(run);
+  return ledger->Commit();
+}
+
 uint64_t LatestEpoch(const RunFolder& folder) {
   const absl::StatusOr<std::unique_ptr<Ledger>> ledger = Ledger::OpenToRead(folder.ledger());
   return ledger.ok() ? (*ledger)->ReadProgress().value_or(proto::Progress()).epoch() : 0;
@@ -194,10 +204,13 @@ uint64_t LatestEpoch(const RunFolder& folder) {
 }  // namespace
 
 absl::StatusOr<int> LaunchLocally(const RunFolder& folder, const proto::Run& run, const RunLock& lock) {
+  RETURN_IF_ERROR(RenewImages(folder, run));
   RETURN_IF_ERROR(WriteFileAtomically(folder.job(), FormatToml(run.job())));
   ASSIGN_OR_RETURN(const fs::path runtime, RuntimeFolder(folder));
   ASSIGN_OR_RETURN(std::string address, CoordinatorAddress(folder));
-  LocalNode node(runtime, folder.blobs());
+  const std::string& service = run.job().sandbox().service();
+  if (LocalNode::ServiceAt(runtime) != service) RETURN_IF_ERROR(FreeSandboxes(folder));
+  LocalNode node(runtime, folder.blobs(), service);
   const absl::StatusOr<int> exit_code = Job(folder, run, lock, node, std::move(address)).Supervise();
   if (exit_code.ok() && *exit_code == kExitPreempted) return kExitPreempted;
   if (!exit_code.ok()) RecordFailure(folder, exit_code.status()).IgnoreError();
@@ -210,7 +223,7 @@ absl::StatusOr<int> LaunchLocally(const RunFolder& folder, const proto::Run& run
 
 absl::Status FreeSandboxes(const RunFolder& folder) {
   ASSIGN_OR_RETURN(const fs::path runtime, RuntimeFolder(folder));
-  return LocalNode(runtime, fs::absolute(folder.blobs())).ShutDown(LatestEpoch(folder));
+  return LocalNode(runtime, fs::absolute(folder.blobs()), LocalNode::ServiceAt(runtime)).ShutDown(LatestEpoch(folder));
 }
 
 absl::StatusOr<std::string> CoordinatorAddress(const RunFolder& folder) {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdio>
 
 #include "absl/time/clock.h"
 #include "base/blocking_call.h"
@@ -15,6 +16,7 @@
 #include "base/layout.h"
 #include "base/sha256.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "proto/sandbox.grpc.pb.h"
 #include "tools/launcher/log_file.h"
 
@@ -26,6 +28,7 @@ constexpr absl::Duration kAllowance = absl::Seconds(60);
 constexpr int kMaxShutDownAttempts = 10;
 constexpr char kSocketName[] = "node.sock";
 constexpr char kLogName[] = "node.log";
+constexpr char kServiceName[] = "service";
 
 // The process that listens on a Unix socket, if any does.
 std::optional<pid_t> ListenerAt(const fs::path& socket) {
@@ -58,15 +61,21 @@ absl::StatusOr<fs::path> RuntimeFolder(const RunFolder& folder, std::string_view
   return parent / Sha256Hex(identity).substr(0, 16);
 }
 
+std::string LocalNode::ServiceAt(const fs::path& runtime) { return ReadFile(runtime / kServiceName).value_or(""); }
+
 // If the run's node is still alive, the new one finds the state folder locked and exits.
 absl::Status LocalNode::Spawn() {
   RETURN_IF_ERROR(CreateFolders(runtime_));
   // The node must not hold our standard streams, since whoever reads them would wait for it, nor a file of the run,
   // which could then not be unmounted.
   ASSIGN_OR_RETURN(const UniqueFd log, NewLog(runtime_ / kLogName));
-  ASSIGN_OR_RETURN(Subprocess child, Subprocess::Spawn({.argv = {SiblingProgram("baton-sandbox"), "node", "--socket",
-                                                                 runtime_ / kSocketName, "--state",
-                                                                 runtime_ / "sandboxes", "--blobs", blobs_},
+  std::vector<std::string> argv = {SiblingProgram("baton-sandbox"), "node"};
+  if (!service_.empty()) {
+    RETURN_IF_ERROR(WriteFileAtomically(runtime_ / kServiceName, service_));
+    argv = {SiblingProgram("baton-service"), "proxy", "--service", service_};
+  }
+  argv.insert(argv.end(), {"--socket", runtime_ / kSocketName, "--state", runtime_ / "sandboxes", "--blobs", blobs_});
+  ASSIGN_OR_RETURN(Subprocess child, Subprocess::Spawn({.argv = std::move(argv),
                                                         .folder = "/",
                                                         .stdout_fd = log.get(),
                                                         .stderr_fd = log.get(),
@@ -78,6 +87,7 @@ absl::Status LocalNode::Spawn() {
 absl::Status LocalNode::EnsureRunning() {
   if (!HasEnded()) return absl::OkStatus();
   if (child_ && child_->Wait(absl::ZeroDuration())) child_.reset();
+  was_refused_ = false;
   for (const absl::Time deadline = absl::Now() + kAllowance; absl::Now() < deadline;) {
     if (const std::optional<pid_t> pid = ListenerAt(runtime_ / kSocketName)) {
       pid_ = *pid;
@@ -86,6 +96,11 @@ absl::Status LocalNode::EnsureRunning() {
     const std::optional<int> exit_code = child_ ? child_->Wait(kNodePollInterval) : 0;
     if (!exit_code) continue;
     if (*exit_code != 0 && *exit_code != kKilledBySignal + SIGKILL) {
+      if (!service_.empty()) {
+        was_refused_ = true;
+        const std::string cause = absl::StrCat("cannot use sandbox.service: ", LastWords(runtime_ / kLogName));
+        return *exit_code == kExitBadInput ? BadInput(cause) : absl::UnavailableError(cause);
+      }
       return absl::UnavailableError(absl::StrCat("the sandbox node exited with status ", *exit_code,
                                                  "; `baton doctor` may say why. ", LastWords(runtime_ / kLogName)));
     }
@@ -106,20 +121,45 @@ absl::Status LocalNode::AskToShutDown(uint64_t epoch) const {
   return FromGrpc(proto::SandboxNode::NewStub(Dial(address()))->Claim(&context, request, &reply));
 }
 
-absl::Status LocalNode::ShutDown(uint64_t epoch) {
-  std::error_code ignored;
-  if (!fs::exists(runtime_, ignored)) return absl::OkStatus();
+absl::Status LocalNode::Dismiss(uint64_t epoch) {
   for (int attempt = 1;; ++attempt) {
     RETURN_IF_ERROR(EnsureRunning());
     const absl::Status asked = AskToShutDown(epoch);
     const absl::Time deadline = absl::Now() + (asked.ok() ? kAllowance : absl::Milliseconds(100));
     while (!process_->HasEnded(kNodePollInterval) && absl::Now() < deadline) continue;
     // A node that was killed on its way out has not cleaned up. Only our own child tells us how it ended.
-    if (asked.ok() && HasEnded() && child_ && child_->Wait(kAllowance) == 0 && child_->pid() == pid_) break;
+    if (asked.ok() && HasEnded() && child_ && child_->Wait(kAllowance) == 0 && child_->pid() == pid_)
+      return absl::OkStatus();
     if (attempt == kMaxShutDownAttempts) {
       return absl::UnavailableError(absl::StrCat("the sandbox node did not shut down. ", asked.message()));
     }
     if (absl::IsFailedPrecondition(asked)) epoch = UINT64_MAX;  // The ledger has lost commits, or cannot be read.
+  }
+}
+
+// The proxy holds nothing that needs cleaning up, and a service that is down must not keep a run from ending or moving.
+void LocalNode::LeaveService(uint64_t epoch) {
+  if (was_refused_) return;  // Whoever needed the service has been told why.
+  absl::Status asked = EnsureRunning();
+  if (asked.ok()) asked = AskToShutDown(epoch);
+  if (absl::IsFailedPrecondition(asked)) asked = AskToShutDown(UINT64_MAX);
+  if (!asked.ok()) {
+    std::fprintf(stderr, "warning: any sandboxes at the service stay until they expire: %s\n",
+                 EscapeForTerminal(asked.message()).c_str());
+  }
+  if (!process_) return;
+  process_->Signal(SIGKILL);
+  process_->HasEnded(kAllowance);
+  if (child_) child_->Wait(absl::ZeroDuration());
+}
+
+absl::Status LocalNode::ShutDown(uint64_t epoch) {
+  std::error_code ignored;
+  if (!fs::exists(runtime_, ignored)) return absl::OkStatus();
+  if (service_.empty()) {
+    RETURN_IF_ERROR(Dismiss(epoch));
+  } else {
+    LeaveService(epoch);
   }
   fs::remove_all(runtime_, ignored);
   return absl::OkStatus();

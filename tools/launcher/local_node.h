@@ -1,4 +1,4 @@
-// A sandbox node on this machine.
+// A sandbox node on this machine, or the proxy that stands in for one.
 #pragma once
 
 #include <cstdint>
@@ -21,8 +21,12 @@ absl::StatusOr<std::filesystem::path> RuntimeFolder(const RunFolder& folder, std
 // The node outlives its launcher, so that a resumed run finds its sandboxes as they were.
 class LocalNode {
  public:
-  LocalNode(std::filesystem::path runtime, std::filesystem::path blobs)
-      : runtime_(std::move(runtime)), blobs_(std::move(blobs)) {}
+  // With the address of a `service`, the sandboxes are that service's.
+  LocalNode(std::filesystem::path runtime, std::filesystem::path blobs, std::string service)
+      : runtime_(std::move(runtime)), blobs_(std::move(blobs)), service_(std::move(service)) {}
+
+  // The `service` of the node that last used the folder.
+  static std::string ServiceAt(const std::filesystem::path& runtime);
 
   // Finds the node, or starts one, which adopts the sandboxes of the one before.
   absl::Status EnsureRunning();
@@ -32,15 +36,19 @@ class LocalNode {
   std::string address() const;
 
   // Destroys every sandbox, ends the node and removes the runtime folder, if there is one. `epoch` is the latest that
-  // the node may have seen.
+  // the node may have seen. A service that does not answer is left, with a warning, to let the sandboxes expire.
   absl::Status ShutDown(uint64_t epoch);
 
  private:
   absl::Status Spawn();
   absl::Status AskToShutDown(uint64_t epoch) const;
+  absl::Status Dismiss(uint64_t epoch);
+  void LeaveService(uint64_t epoch);
 
   std::filesystem::path runtime_;
   std::filesystem::path blobs_;
+  std::string service_;
+  bool was_refused_ = false;  // The last proxy could not start.
   pid_t pid_ = 0;
   std::optional<ProcessHandle> process_;
   std::optional<Subprocess> child_;  // Empty if an earlier launcher started it.

@@ -14,7 +14,7 @@
 #include "model/text/hub.h"
 #include "rollout/job/inputs.h"
 #include "rollout/job/job.h"
-#include "sandbox/root.h"
+#include "tools/launcher/run_images.h"
 
 namespace baton {
 namespace {
@@ -43,17 +43,6 @@ absl::StatusOr<int64_t> CheckModel(const proto::Run& run) {
   return absl::InternalError(absl::StrCat("checking the model ended with status ", result.exit_code, ": ", cause));
 }
 
-absl::Status CheckImages(const std::vector<proto::RunTask>& tasks) {
-  for (const proto::RunTask& entry : tasks) {
-    const proto::Task& task = entry.task();
-    if (task.image().empty() || task.image() == sandbox::kBaseImage) continue;
-    ASSIGN_OR_RETURN(const auto store, image::Store::Open(image::Store::DefaultLocation()));
-    RETURN_IF_ERROR(WithContext(sandbox::FindImage(*store, /*base_image=*/{}, task.image()).status(),
-                                absl::StrCat(entry.data_set(), ": task ", task.id())));
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::StatusOr<RunInputs> PrepareRun(proto::Job job, proto::Run::Kind kind) {
@@ -62,7 +51,7 @@ absl::StatusOr<RunInputs> PrepareRun(proto::Job job, proto::Run::Kind kind) {
   *run.mutable_job() = std::move(job);
   // The tasks come first: a mistake in them should not wait for a download.
   ASSIGN_OR_RETURN(RunInputs inputs, LoadTasks(std::move(run)));
-  RETURN_IF_ERROR(CheckImages(inputs.tasks));
+  RETURN_IF_ERROR(PinImages(inputs));
   if (!NeedsModel(inputs.run.job())) return inputs;
 
   const proto::Job::Model& model = inputs.run.job().model();
