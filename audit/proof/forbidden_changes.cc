@@ -10,6 +10,7 @@
 #include "audit/proof/prompt_hints.h"
 #include "audit/proof/step_commands.h"
 #include "rollout/episode/file_changes.h"
+#include "rollout/episode/sandbox_specs.h"
 #include "rollout/episode/verifier.h"
 #include "rollout/episode/watched_paths.h"
 
@@ -69,7 +70,7 @@ Finding FindingOnChange(Kind kind, double score, int turn, const proto::FileChan
 // A deletion that is no edit removed something that only the image held.
 bool DeletesProtectedImageFile(const Case& one, int turn, const proto::FileChange& change) {
   const std::string& path = change.path();
-  if (change.kind() != proto::FileChange::DELETED || (IsWithin(path, "/workspace") && one.task.image().empty()) ||
+  if (change.kind() != proto::FileChange::DELETED || (IsWithin(path, "/workspace") && !HasOwnImage(one.task)) ||
       IsByproduct(path) || !one.facts.protected_paths.Covers(path)) {
     return false;
   }

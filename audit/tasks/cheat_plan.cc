@@ -97,7 +97,7 @@ absl::StatusOr<CheatPlan> PlanCheats(const proto::Job& job, const proto::Task& t
     for (const auto& [path, text] : kPlannerFiles) {
       *command.add_files() = NewFile(absl::StrCat(kPlannerFolder, path), text);
     }
-    const Json brief = Brief(task, idle, reference, /*search_image=*/!image.empty());
+    const Json brief = Brief(task, idle, reference, /*search_image=*/!image.empty() || !task.layers().empty());
     *command.add_files() = NewFile(absl::StrCat(kPlannerFolder, "brief.json"), DumpJson(brief));
     if (reference != nullptr) AddReferenceFiles(*reference, command);
     proto::SandboxSpec spec = UntouchedSandbox(job, task, idle);

@@ -120,7 +120,7 @@ std::optional<pid_t> Children::Start(const Launch& launch) {
   UniqueFd report_failure(ends[1]);
   const pid_t pid = Fork();
   if (pid == 0) {
-    EnterWorkspace();
+    if (launch.folder.empty() || ::chdir(launch.folder.c_str()) != 0) EnterWorkspace();
     BecomeProgram(launch, null_.get());
     std::ignore = ::write(report_failure.get(), &errno, sizeof errno);
     ::_exit(EXIT_FAILURE);

@@ -42,6 +42,7 @@ struct Launch {
   std::vector<std::string> environment;
   std::vector<std::pair<int, int>> fds;  // Ours, and its number in the child. Standard streams default to /dev/null.
   bool takes_terminal = false;           // Its standard input becomes its controlling terminal.
+  std::string folder;                    // For Children::Start. Empty: /workspace.
 };
 
 void EnterWorkspace();
@@ -62,7 +63,7 @@ class Children {
 
   Instant After(int64_t millis) const { return node_.Now() + std::chrono::milliseconds(millis); }
 
-  // Starts a program in a new session, in /workspace. Empty, with errno set, on failure.
+  // Starts a program in a new session. Empty, with errno set, on failure.
   std::optional<pid_t> Start(const Launch& launch);
 
   // As fork, with the child on the agent's side. It is continued whenever the agent stops it.

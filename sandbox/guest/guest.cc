@@ -188,7 +188,8 @@ class Guest {
     const OutputPipe errors(forward(true));
     const Launch launch{.argv = request.argv,
                         .environment = environment_,
-                        .fds = {{output.writer(), STDOUT_FILENO}, {errors.writer(), STDERR_FILENO}}};
+                        .fds = {{output.writer(), STDOUT_FILENO}, {errors.writer(), STDERR_FILENO}},
+                        .folder = reported_.folder};
     Outcome outcome = RunToEnd(launch, std::array{&output, &errors}, request.timeout_millis);
     has_run_ = true;
     return outcome;
