@@ -7,13 +7,20 @@ package(default_visibility = [
 
 cc_library(
     name = "http",
-    srcs = glob(
-        ["*.cc"],
-        exclude = ["*_test.cc"],
-    ),
+    srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    copts = ["-O1"],  # Half the compile time, and the work is done in libraries.
     deps = [
+        "//base:clock",
+        "//base:host_name",
+        "//base:json",
+        "//base:rpc",
+        "//base:sha256",
         "//base:status",
         "//proto:sandbox_session_grpc",
+        "//sandbox/http/transport:listener",
+        "//sandbox/http/transport:message",
+        "@deps//:crypto",
+        "@deps//:zlib",
     ],
 )

@@ -1,0 +1,32 @@
+load("//tools/bazel_rules:cc.bzl", "cc_library")
+
+package(default_visibility = ["//sandbox/http:__pkg__"])
+
+cc_library(
+    name = "message",
+    hdrs = ["message.h"],
+    deps = ["@deps//:absl"],
+)
+
+# The one target that includes cpp-httplib, which is slow to compile.
+cc_library(
+    name = "conversation",
+    srcs = ["conversation.cc"],
+    hdrs = ["conversation.h"],
+    copts = ["-O1"],
+    deps = [
+        ":message",
+        "//base:clock",
+        "//base:unique_fd",
+    ],
+)
+
+cc_library(
+    name = "listener",
+    srcs = ["listener.cc"],
+    hdrs = ["listener.h"],
+    deps = [
+        ":conversation",
+        "//base:status",
+    ],
+)

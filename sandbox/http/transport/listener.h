@@ -1,0 +1,24 @@
+// A listening TCP port, with a thread for each connection.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "sandbox/http/transport/message.h"
+
+namespace baton::sandbox::http {
+
+// It holds at most 8,192 connections, or half as many as the process may have descriptors. Beyond that, the oldest
+// that is waiting for a request makes room; if there is none, the new one gets 503.
+class Listener {
+ public:
+  // `port` 0: any.
+  static absl::StatusOr<std::unique_ptr<Listener>> Start(const std::string& host, int port, Handler handler);
+
+  // Tells the handlers at work to stop, and waits for them.
+  virtual ~Listener() = default;
+  virtual int port() const = 0;
+};
+
+}  // namespace baton::sandbox::http
