@@ -17,6 +17,7 @@ cc_library(
         "//base:rpc",
         "//base:sha256",
         "//base:status",
+        "//proto:sandbox_grpc",
         "//proto:sandbox_session_grpc",
         "//sandbox/http/transport:listener",
         "//sandbox/http/transport:message",

@@ -35,6 +35,11 @@ class SocketStream final : public httplib::Stream {
   }
   void LimitWriting(absl::Duration time) { write_deadline_ = MonotonicNow() + time; }
 
+  // The library undoes percent escapes in headers, where HTTP has none, and would so change a key that holds a "%".
+  // Between these calls, while it reads a byte at a time, each "%" after the first line is given to it as "%25".
+  void BeginHead() { place_ = kFirstLine; }
+  void EndHead() { place_ = kElsewhere; }
+
   bool is_readable() const override { return !unread_.empty(); }
   bool wait_readable() const override { return is_readable() || Await(POLLIN, read_deadline_); }
   bool wait_writable() const override { return true; }  // `write` waits.
@@ -44,7 +49,7 @@ class SocketStream final : public httplib::Stream {
   time_t duration() const override { return 0; }
 
   ssize_t read(char* bytes, size_t size) override {
-    while (unread_.empty()) {
+    while (unread_.empty() && inserted_.empty()) {
       if (readable_bytes_ <= 0 || !wait_readable()) return -1;
       const ssize_t count = ::recv(socket_, buffer_.data(), buffer_.size(), 0);
       if (count < 0 && (errno == EAGAIN || errno == EINTR)) continue;
@@ -52,8 +57,11 @@ class SocketStream final : public httplib::Stream {
       unread_ = {buffer_.data(), static_cast<size_t>(count)};
       readable_bytes_ -= count;
     }
-    const size_t count = unread_.copy(bytes, size);
-    unread_.remove_prefix(count);
+    std::string_view& source = inserted_.empty() ? unread_ : inserted_;
+    const size_t count = source.copy(bytes, size);
+    source.remove_prefix(count);
+    if (place_ == kHeaders && bytes[0] == '%') inserted_ = "25";
+    if (place_ == kFirstLine && bytes[0] == '\n') place_ = kHeaders;
     return static_cast<ssize_t>(count);
   }
 
@@ -79,6 +87,8 @@ class SocketStream final : public httplib::Stream {
   const int socket_;
   std::array<char, 32 << 10> buffer_;
   std::string_view unread_;
+  std::string_view inserted_;
+  enum { kFirstLine, kHeaders, kElsewhere } place_ = kElsewhere;
   int64_t readable_bytes_ = 0;
   absl::Time read_deadline_;
   absl::Time write_deadline_;
@@ -149,6 +159,7 @@ class Parser final : public httplib::Server {
  private:
   // Whether another request may follow.
   bool ServeOne(Connection& connection, SocketStream& stream) {
+    stream.BeginHead();
     stream.LimitReading(kHeadTime, kHeadBytes);
     stream.LimitWriting(kReplyTime);
     Exchange exchange{stream, {.stopping = connection.stopping, .abandoned = connection.abandoned.get_token()}};
@@ -156,6 +167,7 @@ class Parser final : public httplib::Server {
     bool closed = false;
     const bool written = process_request(stream, "", 0, "", 0, false, closed, [&](httplib::Request& in) {
       connection.is_answering = true;
+      stream.EndHead();
       TakeHead(in, exchange.request);
     });
     current_exchange = nullptr;
