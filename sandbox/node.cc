@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
 #include "base/clock.h"
 #include "base/fault_point.h"
 #include "base/sha256.h"
@@ -187,6 +188,7 @@ absl::StatusOr<Node::Visit> Node::BeginVisit(const proto::SandboxRef& sandbox) {
   ASSIGN_OR_RETURN(const std::shared_ptr<Slot> slot, Find(sandbox));
   slot->EnterCall();
   Visit visit{.call = {nullptr, [this, slot](void*) { LeaveCall(*slot); }}};
+  visit.check_reads = [slot, since = absl::Now()] { return slot->CheckReadsSince(since); };
   slot->WantPaused(false);
   RETURN_IF_ERROR(slot->Publish());
   ASSIGN_OR_RETURN(visit.guest, slot->Dial());

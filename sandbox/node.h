@@ -42,6 +42,7 @@ class Node {
   struct Visit {
     UniqueFd guest;  // A new non-blocking connection to its listening socket.
     std::shared_ptr<void> call;
+    std::function<absl::Status()> check_reads;  // Internal if a read of its image may have failed during the visit.
   };
   // Wakes the sandbox, for a conversation with its guest beside Exec.
   absl::StatusOr<Visit> BeginVisit(const proto::SandboxRef& sandbox);

@@ -79,8 +79,9 @@ absl::StatusOr<Root> Root::Acquire(const Platform& platform, const proto::Image&
   return root;
 }
 
-absl::Status Root::CheckReads() {
-  const absl::Time since = std::exchange(checked_, absl::Now());
+absl::Status Root::CheckReads() { return CheckReadsSince(std::exchange(checked_, absl::Now())); }
+
+absl::Status Root::CheckReadsSince(absl::Time since) const {
   for (const auto& layer : layers_) RETURN_IF_ERROR(AsOurFailure(layer->FailureSince(since)));
   return absl::OkStatus();
 }

@@ -39,6 +39,7 @@ class Root {
 
   // An error if a read of a layer may have failed since the last call.
   absl::Status CheckReads();
+  absl::Status CheckReadsSince(absl::Time since) const;  // Thread-safe.
 
   // When that was, for a later node.
   absl::Time checked() const { return checked_; }

@@ -75,6 +75,7 @@ class Sandbox {
   // One at a time. Returns the image's id; see proto::SnapshotRequest. Errors leave the sandbox usable. Without
   // `files`, this ends its processes.
   absl::StatusOr<std::string> Snapshot(const std::string& name);
+  absl::Status CheckReadsSince(absl::Time since) const { return root_.CheckReadsSince(since); }
   const Lease& lease() const { return lease_; }
   Freezer& freezer() { return freezer_; }
   void ReclaimMemory() const;

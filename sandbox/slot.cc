@@ -86,6 +86,10 @@ absl::StatusOr<UniqueFd> Slot::Dial() {
   });
 }
 
+absl::Status Slot::CheckReadsSince(absl::Time since) {
+  return WithSandbox([since](KeptSandbox& kept) { return kept.sandbox().CheckReadsSince(since); });
+}
+
 void Slot::EnterCall() {
   const absl::MutexLock lock(wishes_mutex_);
   ++calls_in_progress_;

@@ -60,6 +60,7 @@ class Slot {
   absl::Status Update(const proto::UpdateSandboxRequest& request);
   absl::StatusOr<std::string> Snapshot(const std::string& name);
   absl::StatusOr<UniqueFd> Dial();
+  absl::Status CheckReadsSince(absl::Time since);
 
   absl::Status AwaitFrozen(absl::Time deadline);
   void ReclaimMemory();
