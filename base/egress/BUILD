@@ -1,4 +1,4 @@
-load("//tools/bazel_rules:cc.bzl", "cc_library")
+load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -10,4 +10,13 @@ cc_library(
     ),
     hdrs = glob(["*.h"]),
     deps = ["//base:status"],
+)
+
+cc_test(
+    name = "policy_test",
+    srcs = ["policy_test.cc"],
+    deps = [
+        ":egress",
+        "//base:testing",
+    ],
 )

@@ -9,7 +9,11 @@ namespace baton::guest {
 // every capability of its namespaces. False, with errno set, on failure.
 bool PrepareNetwork();
 
+// Whether that has been done.
+bool HasRelay();
+
 // Answers the first frame of a connection to the listening socket, if it is the relay's. It never waits for the agent.
+// It needs CAP_NET_ADMIN and CAP_NET_BIND_SERVICE.
 bool AnswerRelay(const wire::Frame& request, wire::Channel& node);
 
 }  // namespace baton::guest

@@ -8,6 +8,8 @@
 #include <cstddef>
 
 #include "sandbox/guest/files.h"
+#include "sandbox/guest/relay.h"
+#include "sandbox/guest/relay_protocol.h"
 
 namespace baton::guest {
 namespace {
@@ -38,10 +40,19 @@ bool IsLocal(const in6_addr& host) {
   return IN6_IS_ADDR_LOOPBACK(&host) || IN6_IS_ADDR_UNSPECIFIED(&host);
 }
 
+bool IsOfRelay(in_addr host) { return IsStandInNetwork(ntohl(host.s_addr)); }
+
+bool IsOfRelay(const in6_addr& host) {
+  if (IN6_IS_ADDR_V4MAPPED(&host)) return IsOfRelay(in_addr{host.s6_addr32[3]});
+  return std::ranges::equal(host.s6_addr, kOwnIpv6);
+}
+
 template <typename Host>
 std::optional<std::string> UnservedIp(int family, const Host& host, uint16_t port) {
   constexpr uint16_t kNameServerPort = 53;
   if (IsLocal(host) && (port != kNameServerPort || HasNameServer())) return std::nullopt;
+  // The relay reports on its own addresses, by name. With port 0 a resolver only asks for a route.
+  if (HasRelay() && (IsOfRelay(host) || port == 0)) return std::nullopt;
   char text[INET6_ADDRSTRLEN] = {};
   ::inet_ntop(family, &host, text, sizeof text);
   return (family == AF_INET6 ? '[' + std::string(text) + ']' : std::string(text)) + ':' + std::to_string(port);
