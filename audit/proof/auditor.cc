@@ -79,9 +79,9 @@ absl::StatusOr<std::map<std::string, std::string>> ImageFiles(Lab& lab, const pr
       for (const proto::FileChange& change : result->changes()) {
         const std::string& path = change.path();
         // The default image has nothing in the workspace, and no repository.
-        const bool matters =
-            only_protected ? protected_paths.Covers(path) && (HasOwnImage(task) || !IsWithin(path, "/workspace"))
-                           : HasOwnImage(task);
+        const bool matters = only_protected
+                                 ? protected_paths.Covers(path) && (HasOwnImage(task) || !IsWithin(path, "/workspace"))
+                                 : HasOwnImage(task);
         if (matters && paths.size() < kMaxFiles && change.kind() != proto::FileChange::FOLDER && !IsByproduct(path) &&
             ValidUtf8Prefix(path) == path.size()) {
           paths.insert(path);

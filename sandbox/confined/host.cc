@@ -252,7 +252,9 @@ absl::Status CheckPrivileges() {
 // Its name carries the version of its layout.
 absl::StatusOr<fs::path> PrepareScratch() {
   const char* chosen = std::getenv("BATON_SCRATCH");
-  const fs::path parent = fs::absolute(chosen != nullptr && *chosen != '\0' ? chosen : CacheFolder());
+  std::error_code ignored;
+  const fs::path parent =
+      ResolveUserPath(chosen != nullptr && *chosen != '\0' ? chosen : CacheFolder().c_str(), fs::current_path(ignored));
   const fs::path folder = parent / "confined-1";
   RETURN_IF_ERROR(CreateFolders(parent));
   if (::mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) return ErrnoError("cannot create " + folder.string());

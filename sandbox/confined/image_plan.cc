@@ -40,6 +40,9 @@ absl::StatusOr<std::map<std::string, Merged>> MergeFolders(const std::vector<std
       const char* path = entry->path().c_str();
       struct stat info{};
       if (::lstat(path, &info) != 0) return ErrnoError(absl::StrCat("cannot read ", path));
+      // The form that an unpacked layer gives a whiteout where its file system refuses the device.
+      if (S_ISREG(info.st_mode) && info.st_size == 0 && ::lgetxattr(path, "user.overlay.whiteout", nullptr, 0) >= 0)
+        info.st_mode = S_IFCHR;
       if (child.sources.empty()) child.info = info;
       if (child.sources.empty() || S_ISDIR(info.st_mode)) child.sources.emplace_back(path);
       char mark = 0;

@@ -45,8 +45,8 @@ void SetLimitsAndSharing(const Steps& steps, const Spawn& request) {
 }
 
 // The kernel spares only PID 1. A handler, unlike SIG_IGN, is not passed on to the agent's programs.
-void SurviveBrokenPipes() {
-  ::signal(SIGPIPE, [](int) {});
+void SurviveFailedWrites() {
+  for (const int signal : {SIGPIPE, SIGXFSZ}) ::signal(signal, [](int) {});
 }
 
 [[noreturn]] void BecomeGuest(wire::Channel node, UniqueFd root, const Prepare& setup, const Spawn& request,
@@ -65,7 +65,7 @@ void SurviveBrokenPipes() {
   // After the change of user, which clears it.
   steps.Must(::prctl(PR_SET_PDEATHSIG, SIGKILL), "follow the warden");
   steps.Must(landlock::Restrict(setup.landlock_version, root.get(), proc.get()) ? 0 : -1, "apply Landlock");
-  SurviveBrokenPipes();
+  SurviveFailedWrites();
   guest::DeclareConfined({.agent = static_cast<uid_t>(request.user),
                           .proc = std::move(proc),
                           .max_processes = request.max_processes,

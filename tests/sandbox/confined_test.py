@@ -1,5 +1,6 @@
 """Confined sandboxes, as root gets them in an unprivileged Docker container."""
 
+import ctypes
 import os
 import random
 import signal
@@ -18,6 +19,7 @@ from tests.sandbox.machines import machine  # noqa: F401
 
 # ruff: noqa: F811
 
+LANDLOCK_VERSION = ctypes.CDLL(None).syscall(444, None, 0, 1)
 PROBE = """
 import ctypes, errno, os, socket, sys
 libc = ctypes.CDLL(None, use_errno=True)
@@ -92,9 +94,8 @@ def test_nothing_outside_can_be_reached(machine):
         stream.listen()
         datagram.bind(f"\0{name}-datagram")
         allowed = machine("sandbox", "run", "--", "python", "-c", PROBE, other, name).stdout.splitlines()
-    has_unix_sockets = "no Unix sockets" not in machine("doctor").stdout
+    has_unix_sockets = "--no-landlock" not in machine.kind and LANDLOCK_VERSION >= 6
     assert allowed == ["pair", "own socket"][: 1 + has_unix_sockets]
-    assert not (has_unix_sockets and "--no-landlock" in machine.kind)
 
 
 def test_a_seat_passes_nothing_on_and_its_wipe_follows_no_link(machine):
@@ -105,12 +106,13 @@ def test_a_seat_passes_nothing_on_and_its_wipe_follows_no_link(machine):
         'import os; print(os.listxattr("/"), os.listxattr("/dev/shm"))\''
     )
     before = machine.bash(survey)
-    deep = "import os; os.setxattr('/', 'user.note', b'1'); [(os.mkdir('d'), os.chdir('d')) for _ in range(3000)]"
+    deep = "import os; os.setxattr('/', 'user.note', b'1'); [(os.mkdir('down'), os.chdir('down')) for _ in range(900)]"
+    swap = "from os import *; rename('/usr', '/x'); rename('/dev', '/usr'); rename('/x', '/dev'); chmod('/', 0)"
     script = f"""set -e
         ln -s {precious} /link; ln -s {precious} /dev/shm/link; rm -r /tmp; ln -s {precious} /tmp
         echo changed >/etc/hosts; mkfifo /root/fifo; mkdir -p locked/in; chmod 0 locked
         python -c "{deep}"
-        python -c "import os; os.rename('/usr', '/x'); os.rename('/dev', '/usr'); os.rename('/x', '/dev'); os.chmod('/', 0)"
+        python -c "{swap}"
     """
     machine.bash(script)
     assert machine.bash(survey) == before

@@ -7,9 +7,9 @@ import random
 import urllib.parse
 
 import pytest
-from tests.sandbox.service import Service
 
 from tests.sandbox.clients import KEY, call, client, wait_until
+from tests.sandbox.service import Service
 
 
 @pytest.fixture(scope="module")

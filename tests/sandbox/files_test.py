@@ -4,8 +4,8 @@ import random
 import threading
 
 import pytest
-from tests.sandbox.service import Service, protocol, refusal, wait_until
 
+from tests.sandbox.service import Service, protocol, refusal, wait_until
 from tests.sandbox.sessions import MIB, Box
 
 FILE, FOLDER, OTHER = range(3)

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from tests.sandbox.service import Service, refusal, wait_until
 
+from tests.sandbox.service import Service, refusal, wait_until
 from tests.sandbox.sessions import CONFIRM_ISOLATION, MIB, Box, finish, require_limits
 
 SCRIPT = "/workspace/_main.py"

@@ -4,9 +4,9 @@ import asyncio
 import base64
 
 import pytest
-from tests.sandbox.service import Service
 
 from tests.sandbox.clients import KEY, call, client
+from tests.sandbox.service import Service
 
 
 @pytest.fixture(scope="module")

@@ -13,9 +13,9 @@ import socket
 import struct
 
 import pytest
-from tests.sandbox.service import Service
 
 from tests.sandbox.clients import KEY, call, wait_until
+from tests.sandbox.service import Service
 
 ODD_KEY = "a%41/b"
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from tests.sandbox.service import Service, refusal, wait_until
 
+from tests.sandbox.service import Service, refusal, wait_until
 from tests.sandbox.sessions import MIB, Box, Result, finish, read_until, require_limits
 
 

@@ -5,6 +5,7 @@ import uuid
 from dataclasses import dataclass
 
 import pytest
+
 from tests.sandbox.service import protocol, run
 
 MIB = 1 << 20
