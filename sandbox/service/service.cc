@@ -7,11 +7,13 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "base/egress/rules.h"
 #include "base/rpc.h"
 #include "base/status.h"
 #include "sandbox/http/server.h"
 #include "sandbox/service/address.h"
 #include "sandbox/service/blob_service.h"
+#include "sandbox/service/fenced_relay.h"
 #include "sandbox/service/keys.h"
 #include "sandbox/service/metrics.h"
 #include "sandbox/session/services.h"
@@ -85,12 +87,21 @@ absl::StatusOr<ListeningHost> CheckAddresses(const ServiceOptions& options) {
   return host;
 }
 
+absl::StatusOr<std::vector<std::string>> DeniedDestinations(const ServiceOptions& options, const ListeningHost& host) {
+  std::vector<std::string> deny = options.deny;
+  for (const std::string& rule : deny) RETURN_IF_ERROR(WithContext(egress::CheckRule(rule), "--deny"));
+  // What listens there trusts this machine, and the clients are elsewhere.
+  if (!host.is_loopback) deny.insert(deny.end(), {"127.0.0.0/8", "::1", "169.254.0.0/16", "fe80::/10"});
+  return deny;
+}
+
 }  // namespace
 
 absl::Status RunService(const ServiceOptions& options,
                         const std::function<void(const ServiceAddresses&)>& on_listening) {
   // This comes first, since a failure after adoption ends the adopted sandboxes.
   ASSIGN_OR_RETURN(const ListeningHost host, CheckAddresses(options));
+  ASSIGN_OR_RETURN(std::vector<std::string> deny, DeniedDestinations(options, host));
   const fs::path folder = fs::absolute(options.state);
   ASSIGN_OR_RETURN(std::optional<StateFolder> state, StateFolder::Open(folder));
   if (!state) {
@@ -107,6 +118,7 @@ absl::Status RunService(const ServiceOptions& options,
   PlatformOptions parts = options.platform;
   parts.cgroup_record = state->cgroup_record();
   ASSIGN_OR_RETURN(Platform platform, Platform::Open(parts));
+  platform.relay = Fence(platform.relay, std::move(deny));
   platform.gate = NewGate(options.quota);
   const Quota fncall_quota{.max_memory_bytes = options.quota.max_memory_bytes};
   ASSIGN_OR_RETURN(const std::unique_ptr<Owners> owners,
@@ -126,7 +138,7 @@ absl::Status RunService(const ServiceOptions& options,
                                         .accepts_key = [&](std::string_view key) { return keys.Accepts(key); },
                                         .metrics = [&] { return metrics.Render(owners->Count()); },
                                         .grpc_port = addresses.grpc_port}));
-    addresses.port = http == nullptr ? options.port : http->port();
+    addresses.port = http->port();
     addresses.url = "http://" + host.Endpoint(addresses.port);
     addresses.grpc = host.Endpoint(addresses.grpc_port);
     for (const auto& shortcoming : platform.host->Shortcomings()) addresses.unenforced.push_back(shortcoming.problem);

@@ -21,6 +21,7 @@ struct ServiceOptions {
   std::filesystem::path state;
   PlatformOptions platform;
   Quota quota;
+  std::vector<std::string> deny;  // Network rules that no client can override.
   OwnerLimits owners;
 };
 

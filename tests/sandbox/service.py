@@ -1,13 +1,16 @@
 """A real `baton sandbox serve` for tests, and its gRPC API."""
 
+import contextlib
 import functools
 import importlib
 import json
 import os
 import signal
+import socketserver
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import types
 import uuid
@@ -145,3 +148,19 @@ def wait_until(condition):
 
 def owner_folders(service):
     return list((service.state / "owners").iterdir())
+
+
+@contextlib.contextmanager
+def greeter():
+    """The port of a server on the host's loopback that says hello."""
+    with socketserver.TCPServer(("127.0.0.1", 0), lambda connection, *_: connection.sendall(b"hello\n")) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
+
+
+def greeting(port):
+    """A script that prints the greeting, or nothing if it cannot connect."""
+    return f"cat 2>/dev/null </dev/tcp/127.0.0.1/{port}"

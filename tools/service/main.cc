@@ -40,10 +40,15 @@ CLI::App* AddServe(CLI::App& app, ServeArguments& arguments) {
   serve->add_option("--port", options.port, absl::StrCat("For HTTP; default ", options.port, ", and 0 for any"))
       ->check(port);
   serve->add_option("--grpc-port", options.grpc_port, "Default: any, which /health names")->check(port);
-  serve->add_option("--api-key", options.keys, "May be repeated; default $BATON_API_KEY")
-      ->allow_extra_args(false)  // Or CLI11 would split a key such as "[a,b]".
+  serve
+      ->add_option_function<std::string>(
+          "--api-key", [&](const std::string& key) { options.keys.push_back(key); },
+          "May be repeated; default $BATON_API_KEY")
+      ->trigger_on_parse()  // Bound to a list, it would split a key such as "[a,b]".
       ->option_text("KEY");
   serve->add_option("--api-key-file", arguments.key_files, "One key a line; may be repeated")->option_text("FILE");
+  serve->add_option("--deny", options.deny, "Where no sandbox may connect to; may be repeated")
+      ->option_text("HOST[:PORT]");
   serve->add_option("--state", options.state, "Private local folder; default /tmp/baton-service-UID-PORT");
   serve->add_option("--max-sandboxes", options.quota.max_sandboxes, "Default: as many as fit in memory")->check(count);
   serve->add_option("--max-memory", options.quota.max_memory_bytes, "The most that one sandbox may have")

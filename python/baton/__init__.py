@@ -1,0 +1,76 @@
+"""The client of Baton's sandbox service. Start with Client or AsyncClient."""
+
+from ._blocking import Client, Files, Process, Sandbox, Watch
+from ._client import AsyncClient
+from ._errors import (
+    BatonError,
+    FileError,
+    FileExists,
+    FileNotFound,
+    InvalidRequest,
+    OutOfCapacity,
+    ProcessNotFound,
+    SandboxFault,
+    SandboxNotFound,
+    ServiceFailure,
+    Unauthenticated,
+    Unavailable,
+)
+from ._files import AsyncFiles, AsyncWatch
+from ._process import AsyncProcess
+from ._sandbox import AsyncSandbox
+from ._values import (
+    Backend,
+    CallResult,
+    CpuClass,
+    FileEvent,
+    FileInfo,
+    Limits,
+    Network,
+    Output,
+    ProcessInfo,
+    ProcessResult,
+    Result,
+    SandboxInfo,
+    SandboxOptions,
+    Terminal,
+)
+
+__all__ = [
+    "AsyncClient",
+    "AsyncFiles",
+    "AsyncProcess",
+    "AsyncSandbox",
+    "AsyncWatch",
+    "Backend",
+    "BatonError",
+    "CallResult",
+    "Client",
+    "CpuClass",
+    "FileError",
+    "FileEvent",
+    "FileExists",
+    "FileInfo",
+    "FileNotFound",
+    "Files",
+    "InvalidRequest",
+    "Limits",
+    "Network",
+    "OutOfCapacity",
+    "Output",
+    "Process",
+    "ProcessInfo",
+    "ProcessNotFound",
+    "ProcessResult",
+    "Result",
+    "Sandbox",
+    "SandboxFault",
+    "SandboxInfo",
+    "SandboxNotFound",
+    "SandboxOptions",
+    "ServiceFailure",
+    "Terminal",
+    "Unauthenticated",
+    "Unavailable",
+    "Watch",
+]

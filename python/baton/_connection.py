@@ -1,0 +1,174 @@
+"""Calls to a service that may be restarting. A method is named as "SandboxNode/Create"."""
+
+import functools
+import http.client
+import json
+import threading
+import time
+import urllib.parse
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from . import _descriptors
+from ._errors import BatonError, InvalidRequest, Unavailable, from_status
+from ._messages import Fields
+from ._runtime import Replies, Runtime
+
+T = TypeVar("T")
+
+_CHANNEL_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+
+
+@functools.cache
+def _pool() -> Any:
+    """A pool of our own, which cannot clash with the application's .proto files."""
+    pool = descriptor_pool.DescriptorPool()
+    for file in descriptor_pb2.FileDescriptorSet.FromString(_descriptors.load()).file:
+        pool.AddSerializedFile(file.SerializeToString())
+    return pool
+
+
+@functools.cache
+def _message_types(method: str) -> tuple[Any, Any]:
+    service, name = method.split("/")
+    found = _pool().FindServiceByName(f"baton.proto.{service}").methods_by_name[name]
+    return message_factory.GetMessageClass(found.input_type), message_factory.GetMessageClass(found.output_type)
+
+
+def _translate(method: str, error: Any) -> BatonError:
+    return from_status(method, error.code().name, error.details() or error.code().name)
+
+
+class Stream:
+    def __init__(self, method: str, replies: Replies, first: Any) -> None:
+        self._method = method
+        self._replies = replies
+        self._is_open = True
+        self.first = first  # None if there was no reply at all.
+
+    async def read(self) -> Any:
+        """None at the end, and after `close`."""
+        try:
+            return await self._replies.read() if self._is_open else None
+        except grpc.RpcError as error:
+            if not self._is_open:
+                return None
+            raise _translate(self._method, error) from None
+
+    def close(self) -> None:
+        self._is_open = False
+        self._replies.cancel()
+
+
+class Connection:
+    def __init__(self, runtime: Runtime, url: str, key: str, owner: str | None, patience: float) -> None:
+        try:
+            parts = urllib.parse.urlsplit(url if "://" in url else f"http://{url}")
+            self._host, self._port = parts.hostname or "", parts.port or 80
+        except ValueError as error:
+            raise InvalidRequest(f"{url!r} is not a URL: {error}") from None
+        if parts.scheme != "http" or not self._host or parts.path.strip("/"):
+            raise InvalidRequest(f"{url!r} is not as http://HOST:PORT; the service has no TLS and no path")
+        for name, value in [("api_key", key), ("owner", owner or "")]:
+            if not (value.isascii() and value.isprintable()):
+                raise InvalidRequest(f"{name} must be printable ASCII")
+        metadata = {"authorization": key and f"Bearer {key}", "baton-owner": owner}
+        self.runtime = runtime
+        self._url = url
+        self._metadata = tuple((name, value) for name, value in metadata.items() if value)
+        self._patience = patience
+        self._lock = threading.Lock()
+        self._target: str | None = None
+        self._channel: Any = None
+        self._is_suspect = True
+        self._is_closed = False
+
+    async def call(self, method: str, request: Fields, *, repeatable: bool = True) -> Any:
+        message = _message_types(method)[0](**request)
+        return await self._persist(
+            method, lambda channel: self.runtime.result(self._begin(channel.unary_unary, method, message)), repeatable
+        )
+
+    async def upload(self, method: str, requests: Callable[[], Iterator[Fields]]) -> Any:
+        def attempt(channel: Any) -> Awaitable[Any]:
+            messages = (_message_types(method)[0](**request) for request in requests())
+            return self.runtime.result(self._begin(channel.stream_unary, method, messages))
+
+        return await self._persist(method, attempt, repeatable=True)
+
+    async def stream(self, method: str, request: Fields, *, repeatable: bool = True) -> Stream:
+        """Returns once the first reply has come."""
+        message = _message_types(method)[0](**request)
+
+        async def attempt(channel: Any) -> Stream:
+            replies = self.runtime.replies(self._begin(channel.unary_stream, method, message))
+            try:
+                return Stream(method, replies, await replies.read())
+            except BaseException:
+                replies.cancel()
+                raise
+
+        return await self._persist(method, attempt, repeatable)
+
+    async def close(self) -> None:
+        self._is_closed = True
+        if self._channel is not None:
+            await self.runtime.result(self._channel.close())
+
+    def _begin(self, kind: Any, method: str, request: Any) -> Any:
+        request_type, reply_type = _message_types(method)
+        invoke = kind(f"/baton.proto.{method}", request_type.SerializeToString, reply_type.FromString)
+        return invoke(request, metadata=self._metadata)
+
+    async def _persist(self, method: str, attempt: Callable[[Any], Awaitable[T]], repeatable: bool) -> T:
+        """A call that is not `repeatable` is tried again only if it was never sent."""
+        deadline = None
+        while not self._is_closed:
+            try:
+                return await attempt(await self._connect())
+            except Unavailable as error:
+                failure, was_sent = error, False
+            except grpc.RpcError as error:
+                translated = _translate(method, error)
+                if not isinstance(translated, Unavailable):
+                    raise translated from None
+                failure, was_sent = translated, "failed to connect to all addresses" not in str(translated)
+            self._is_suspect = True
+            deadline = deadline or time.monotonic() + self._patience
+            if (was_sent and not repeatable) or time.monotonic() >= deadline:
+                raise Unavailable(f"the sandbox service at {self._url} is unavailable: {failure}")
+            await self.runtime.sleep(0.1)
+        raise InvalidRequest("the client is closed")
+
+    async def _connect(self) -> Any:
+        """A service that restarts may come back on another gRPC port."""
+        if self._is_suspect:
+            target = await self.runtime.offload(self._find_target)
+            with self._lock:
+                if target != self._target:  # The old channel closes with its last call.
+                    self._target, self._channel = target, self.runtime.grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+                self._is_suspect = False
+        return self._channel
+
+    def _find_target(self) -> str:
+        link = http.client.HTTPConnection(self._host, self._port, timeout=10)
+        try:
+            link.request("GET", "/health")
+            port = int(json.loads(link.getresponse().read(1 << 16))["grpc_port"])
+        except OSError as error:
+            raise Unavailable(str(error)) from None
+        except (http.client.HTTPException, ValueError, KeyError, TypeError):
+            raise Unavailable("its /health is not that of `baton sandbox serve`") from None
+        finally:
+            link.close()
+        return f"dns:///[{self._host}]:{port}" if ":" in self._host else f"dns:///{self._host}:{port}"

@@ -1,0 +1,26 @@
+"""The service's .proto files as a FileDescriptorSet.
+
+Generated modules would tie the package to the version of Protobuf that made them. Any version reads descriptors.
+"""
+
+import tempfile
+from pathlib import Path
+
+FILE_NAME = "protocol.binpb"
+
+
+def load() -> bytes:
+    """An installed package has them in a file. In a checkout they are compiled, which needs grpcio-tools."""
+    package = Path(__file__).resolve().parent
+    if (package / FILE_NAME).exists():
+        return (package / FILE_NAME).read_bytes()
+
+    from grpc_tools import protoc
+
+    checkout = package.parents[1]
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder) / FILE_NAME
+        options = [f"--proto_path={checkout}", "--include_imports", f"--descriptor_set_out={output}"]
+        if protoc.main(["protoc", *options, "proto/sandbox_session.proto"]) != 0:
+            raise ImportError(f"cannot compile {checkout}/proto/sandbox_session.proto")
+        return output.read_bytes()

@@ -1,0 +1,154 @@
+"""`baton-service proxy`, which stands in for a run's node."""
+
+import hashlib
+import os
+import random
+import socket
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.sandbox.service import Service, Stub, dial, ids, owner_folders, refusal, run, wait_until
+
+
+@pytest.fixture
+def service(programs, tmp_path):
+    with Service(programs, tmp_path) as service:
+        yield service
+
+
+class Proxy:
+    def __init__(self, programs, service, folder):
+        self.service = service
+        self.socket, self.state, self.blobs = folder / "socket", folder / "state", folder / "blobs"
+        self.argv = [programs / "baton-service", "proxy", "--socket", self.socket, "--state", self.state]
+        self.argv += ["--blobs", self.blobs]
+        self.processes = []
+
+    def spawn(self, *arguments, address=None, key=None):
+        argv = [*self.argv, "--service", address or self.service.url, *map(str, arguments)]
+        environment = os.environ | {"BATON_API_KEY": self.service.key if key is None else key}
+        self.processes.append(subprocess.Popen(argv, env=environment, stderr=subprocess.PIPE, text=True))
+        return self.processes[-1]
+
+    def start(self, *arguments, **options):
+        def listens():
+            assert self.process.poll() is None, self.process.stderr.read()
+            with socket.socket(socket.AF_UNIX) as probe:
+                return probe.connect_ex(str(self.socket)) == 0
+
+        self.process = self.spawn(*arguments, **options)
+        wait_until(listens)
+        return Stub(dial(f"unix:{self.socket}"), "SandboxNode")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def blob_path(self, id):
+        return self.blobs / id[:2] / id
+
+
+@pytest.fixture
+def proxy(programs, service):
+    with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
+        proxy = Proxy(programs, service, Path(folder))
+        yield proxy
+        for process in proxy.processes:
+            process.kill()
+            process.communicate()
+
+
+def test_it_behaves_as_a_node(proxy, service):
+    node = proxy.start()
+    assert proxy.socket.stat().st_mode & 0o077 == 0
+    assert proxy.spawn().wait(60) == 0
+    assert node.Claim(epoch=2).pid == proxy.process.pid
+    node.Create(sandbox={"id": "a", "epoch": 2})
+    run(node, "a", "kept=yes", 2)
+    assert ids(service.stub("SandboxNode")) == []
+
+    for address in [f"127.0.0.1:{service.port}", service.grpc]:
+        proxy.kill()
+        node = proxy.start(address=address)
+        assert refusal(node.List, epoch=1).startswith("FAILED_PRECONDITION")
+        assert run(node, "a", "echo $kept", 2).output == b"yes\n"
+    assert node.Claim(epoch=3, keep=["a", "b"], shut_down=True).alive == ["a"]
+    assert node.Pause(epoch=3, all=True).paused == 1
+    node.Claim(epoch=3, shut_down=True)
+    assert proxy.process.wait(60) == 0
+    assert list(proxy.state.iterdir()) == []
+    wait_until(lambda: owner_folders(service) == [])
+
+
+def test_it_ends_when_idle_and_at_sigterm(proxy, service):
+    proxy.start().Create(sandbox={"id": "a"})
+    proxy.kill()
+    node = proxy.start("--idle-seconds", 0)
+    with pytest.raises(subprocess.TimeoutExpired):
+        proxy.process.wait(0.5)
+    node.Destroy(id="a")
+    assert proxy.process.wait(60) == 0
+
+    proxy.start().Create(sandbox={"id": "a"})
+    proxy.process.terminate()
+    assert proxy.process.wait(60) == 0
+    wait_until(lambda: owner_folders(service) == [])
+
+
+def test_blobs_travel_both_ways(proxy, service):
+    node = proxy.start()
+    node.Create(sandbox={"id": "a"})
+    (change,) = run(node, "a", "head -c 5000000 /dev/urandom >big; touch -d @1 big", record_changes=True).changes
+    assert hashlib.sha256(proxy.blob_path(change.blob).read_bytes()).hexdigest() == change.blob
+
+    content = random.Random(1).randbytes(5_000_000)
+    id = hashlib.sha256(content).hexdigest()
+    files = [{"path": b"/given", "blob": id}]
+    lost = refusal(node.RunOnce, spec={"files": files}, command={"script": b"true"})
+    assert lost.startswith("DATA_LOSS") and str(proxy.blob_path(id)) in lost
+    proxy.blob_path(id).parent.mkdir(exist_ok=True)
+    proxy.blob_path(id).write_bytes(content)
+    assert run(node, "a", "sha256sum </given", files=files).output.startswith(id.encode())
+
+    (copy,) = service.state.rglob(id)
+    copy.write_bytes(b"damaged")
+    assert node.RunOnce(spec={"files": files}, command={"script": b"sha256sum </given"}).output.startswith(id.encode())
+
+
+def test_a_command_runs_once_across_an_outage(proxy, service):
+    node = proxy.start("--wait-seconds", 0)
+    node.Create(sandbox={"id": "a"})
+    marker = os.urandom(8).hex()
+    script = f"echo x >>count; (exec -a {marker} sleep 600); wc -l <count"
+    call = {"sandbox": {"id": "a"}, "call_id": "1", "command": {"script": script.encode(), "timeout_seconds": 600}}
+    with ThreadPoolExecutor() as pool:
+        interrupted = pool.submit(refusal, node.Exec, **call)
+        sleeper = wait_until(lambda: subprocess.run(["pgrep", "-f", f"^{marker} "], capture_output=True).stdout)
+        service.kill()
+        assert interrupted.result().startswith("UNAVAILABLE")
+    assert refusal(node.List).startswith(f"UNAVAILABLE: cannot reach the sandbox service at {service.url}")
+    os.kill(int(sleeper), 15)
+    service.start()
+    wait_until(lambda: subprocess.run(["pgrep", "-f", f"^{marker} "], capture_output=True).stdout == b"")
+    assert node.Exec(**call).output.endswith(b"1\n")
+
+
+def test_a_proxy_that_cannot_start_says_why(proxy, service):
+    def failure(**options):
+        process = proxy.spawn("--wait-seconds", 0, **options)
+        return f"{process.wait(60)} {process.stderr.read()}"
+
+    assert failure(key="wrong").endswith("does not accept the key in $BATON_API_KEY\n")
+    assert failure(key="") == f"2 baton: the sandbox service at {service.url} needs a key in $BATON_API_KEY\n"
+    assert "has no TLS" in failure(address=service.url.replace("http", "https"))
+    for address in ["127.0.0.1", "127.0.0.1:0", f"{service.url}/path", f"ftp://127.0.0.1:{service.port}"]:
+        assert "is not the address of a sandbox service" in failure(address=address)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        assert failure(address=address).startswith(f"1 baton: cannot reach the sandbox service at {address}")
+    assert not proxy.socket.exists()
