@@ -58,6 +58,7 @@ class Guest {
   // Between requests, so that orphans and ended sessions do not use up the sandbox's pids.
   bool Tidy() {
     if (children_.TakeSignal()) children_.Reap(0);
+    router_.Refresh();
     if (!children_.has_sessions() && std::exchange(had_sessions_, false))
       alone_ = LivingProcesses(shell_.pid()).empty();
     return alone_;

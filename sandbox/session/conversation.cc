@@ -78,7 +78,11 @@ absl::Status ToStatus(const Failure& failure, const Subject& subject) {
 }  // namespace
 
 Conversation::Conversation(std::shared_ptr<Node> node, const proto::SandboxRef& sandbox, Node::Visit visit)
-    : node_(std::move(node)), sandbox_(sandbox), call_(std::move(visit.call)), channel_(std::move(visit.guest)) {}
+    : node_(std::move(node)),
+      sandbox_(sandbox),
+      call_(std::move(visit.call)),
+      check_reads_(std::move(visit.check_reads)),
+      channel_(std::move(visit.guest)) {}
 
 absl::StatusOr<Conversation> Conversation::Open(std::shared_ptr<Node> node, const proto::SandboxRef& sandbox) {
   ASSIGN_OR_RETURN(Node::Visit visit, node->BeginVisit(sandbox));
@@ -121,9 +125,15 @@ absl::Status Conversation::ExplainEnd() const {
 absl::StatusOr<wire::Frame> Conversation::Receive(absl::Duration patience) {
   RETURN_IF_ERROR(gave_up_);
   std::optional<wire::Frame> frame = channel_.Receive(Waiter(patience));
+  if (!frame || frame->type == Failure::kType || frame->type == Ended::kType) RETURN_IF_ERROR(CheckStore());
   if (!frame) return gave_up_.ok() ? ExplainEnd() : gave_up_;
   if (const std::optional<Failure> failure = frame->As<Failure>()) return ToStatus(*failure, subject_);
   return *std::move(frame);
+}
+
+absl::Status Conversation::CheckStore() const {
+  const absl::Status status = check_reads_();
+  return absl::IsInternal(status) ? WithContext(status, "the image store failed during the call") : absl::OkStatus();
 }
 
 bool Conversation::IsQuiet() const {

@@ -31,6 +31,7 @@ struct Subject {
 // proto/sandbox_session.proto, and:
 //   Aborted: the session has ended, though the sandbox has not.
 //   DeadlineExceeded: it said nothing for as long as was allowed.
+//   Internal: also if the image's store failed meanwhile, so that a failure or an exit may not be the agent's doing.
 // Not thread-safe.
 class Conversation {
  public:
@@ -82,10 +83,12 @@ class Conversation {
   wire::Channel::Waiter Waiter(absl::Duration patience);
   absl::StatusOr<bool> IsPaused() const;
   absl::Status ExplainEnd() const;
+  absl::Status CheckStore() const;
 
   std::shared_ptr<Node> node_;
   proto::SandboxRef sandbox_;
   std::shared_ptr<void> call_;
+  std::function<absl::Status()> check_reads_;
   wire::Channel channel_;
   std::function<bool()> cancelled_ = [] { return false; };
   Subject subject_;

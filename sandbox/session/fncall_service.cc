@@ -54,6 +54,14 @@ absl::Status CheckCall(const proto::FnCallRequest& request) {
   return absl::OkStatus();
 }
 
+// They are held in memory, and would get the session killed before the code had begun.
+absl::Status CheckRoom(const proto::FnCallRequest& request, const proto::SandboxLimits& limits) {
+  int64_t bytes = std::ssize(request.input()) + std::ssize(request.code());
+  for (const proto::FileChange& file : request.spec().files()) bytes += std::ssize(file.content());
+  if (bytes <= limits.memory_bytes() / 4 * 3) return absl::OkStatus();
+  return BadInput("the code, files and input have ", bytes, " bytes, which is over three quarters of the memory limit");
+}
+
 // Without what has no meaning for a call, so that it divides no pool.
 absl::StatusOr<CallPools::Recipe> ToRecipe(const proto::SandboxSpec& given, const Language& language) {
   ASSIGN_OR_RETURN(proto::SandboxSpec spec, ResolveSpec(given));
@@ -190,6 +198,7 @@ class FnCallService final : public proto::FnCall::Service {
     RETURN_IF_ERROR(CheckCall(request));
     ASSIGN_OR_RETURN(const Language language, FindLanguage(request.language()));
     ASSIGN_OR_RETURN(const CallPools::Recipe recipe, ToRecipe(request.spec(), language));
+    RETURN_IF_ERROR(CheckRoom(request, recipe.spec.limits()));
     const Admission::Turn turn(admission_);
     if (call.IsCancelled()) return absl::CancelledError("the caller has gone");
     ASSIGN_OR_RETURN(std::unique_ptr<CallPools::Box> box, pools_.Take(recipe));

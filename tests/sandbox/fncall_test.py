@@ -173,7 +173,7 @@ def test_whatever_the_code_does_ends_in_a_reply(service):
     assert b"No space left" in run("open('a', 'wb').write(bytes(9 << 20))").errors
     assert b"BlockingIOError" in run("import os, time\nfor _ in range(99): os.fork() or time.sleep(600)").errors
     assert run("import os, time; os.kill(os.getppid(), 9); time.sleep(600)", fetch_files=["a"]).exit_code == 137
-    assert refusal(run, code="", input=bytes(100 * MIB)).startswith("INVALID_ARGUMENT")
+    assert refusal(run, code="", input=bytes(49 * MIB)).startswith("INVALID_ARGUMENT")
     assert run("print(1)").output == b"1\n"
 
 

@@ -25,6 +25,9 @@ class Router {
   // As NodeLink::Visitor.
   pid_t Answer(const wire::Frame& first, wire::Channel& caller);
 
+  // Forgets the processes that have ended.
+  void Refresh();
+
  private:
   struct Entry {
     wire::Channel session;  // It takes callers, tells the pid, and is closed when the process has ended.
@@ -37,7 +40,6 @@ class Router {
   pid_t Start(const StartProcess& request, const std::string& encoded, wire::Channel& caller);
   void Reach(const ReachProcess& request, wire::Channel& caller);
   void List(wire::Channel& caller);
-  void Refresh();
 
   NodeLink& node_;
   Children& children_;
