@@ -90,6 +90,8 @@ class _AsyncioReplies(Replies):
         # Cancelling gRPC's own read would end the call, and a reader that has timed out may want to go on.
         if self._reading is None:
             self._reading = asyncio.ensure_future(self._call.read())
+            # Otherwise asyncio would log an error that a reader who has left never asks for.
+            self._reading.add_done_callback(lambda reading: reading.cancelled() or reading.exception())
         await asyncio.wait([self._reading])
         reading, self._reading = self._reading, None
         reply = None if reading.cancelled() else reading.result()

@@ -53,7 +53,10 @@ def metrics(service):
 
 def test_every_method_needs_the_key(service):
     # Some methods look at the request's form first.
-    requests = {"Start": {"process": {"argv": [b"true"]}}, "Control": {"signal": 15}, "Call": {"language": "bash"}}
+    requests = {"Start": {"process": {"argv": [b"true"]}}, "Connect": {"pid": 2}, "Call": {"language": "bash"}}
+    requests["Control"] = {"process": {"pid": 2}, "signal": 15}
+    requests["Move"] = {"source": {"path": b"a"}, "destination": b"b"}
+    requests["Remove"] = {"path": b"a"}
     for name in ["SandboxNode", "SandboxBlobs", "SandboxProcesses", "SandboxFiles", "FnCall"]:
         for stub in [Stub(service.channel, name), service.stub(name, owner="intruder", key=service.key[:-1])]:
             for method in stub.methods.values():
