@@ -1,9 +1,11 @@
 #include "storage/s3_objects.h"
 
+#include <atomic>
 #include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "base/clock.h"
 #include "base/status.h"
 #include "storage/s3_client.h"
 
@@ -20,7 +22,13 @@ class S3Objects final : public ObjectStore {
   }
 
   absl::Status Mark(const std::string& key) override {
-    return client_->Send({.method = "PUT", .key = prefix_ + key, .retry = false}).status();
+    if (absl::ToUnixSeconds(MonotonicNow()) < no_marks_until_) return absl::UnavailableError("the store is away");
+    const absl::Time start = MonotonicNow();
+    absl::Status status = client_->Send({.method = "PUT", .key = prefix_ + key, .retry = false}).status();
+    // Otherwise a node with a thousand layers would wait a thousand times for a server that does not answer.
+    if (!status.ok() && MonotonicNow() - start > absl::Seconds(1))
+      no_marks_until_ = absl::ToUnixSeconds(MonotonicNow() + absl::Seconds(10));
+    return status;
   }
 
   void Unmark(const std::string& key) override {
@@ -70,6 +78,7 @@ class S3Objects final : public ObjectStore {
 
   const std::unique_ptr<S3Client> client_;
   const std::string prefix_;  // Empty, or ends with a slash.
+  std::atomic<int64_t> no_marks_until_ = INT64_MIN;
 };
 
 }  // namespace

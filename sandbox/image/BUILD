@@ -1,42 +1,56 @@
 load("//tools/bazel_rules:cc.bzl", "cc_library")
+load("//tools/bazel_rules:fuzz.bzl", "fuzz_test")
 
 package(default_visibility = [
     "//sandbox:__subpackages__",
     "//tools:__subpackages__",
 ])
 
+FORMAT_SOURCES = [
+    "archive_reader.cc",
+    "decompressor.cc",
+    "decompressor.h",
+    "draft.cc",
+    "erofs_index.cc",
+    "folder_reader.cc",
+    "manifest.cc",
+    "unpack.cc",
+]
+
+FORMAT_HEADERS = [
+    "archive_reader.h",
+    "draft.h",
+    "erofs_index.h",
+    "folder_reader.h",
+    "manifest.h",
+    "store.h",
+    "unpack.h",
+]
+
+FORMAT_DEPS = [
+    "//base:sha256",
+    "//base:status",
+    "//base:unique_fd",
+    "//proto:image",
+    "//proto:layer",
+    "@deps//:archive",
+    "@deps//:zlib",
+    "@deps//:zstd",
+]
+
 # From hostile archives and folders to manifests, and from those to trees and EROFS.
 cc_library(
     name = "format",
-    srcs = [
-        "archive_reader.cc",
-        "decompressor.cc",
-        "decompressor.h",
-        "draft.cc",
-        "erofs_index.cc",
-        "folder_reader.cc",
-        "manifest.cc",
-        "unpack.cc",
-    ],
-    hdrs = [
-        "archive_reader.h",
-        "draft.h",
-        "erofs_index.h",
-        "folder_reader.h",
-        "manifest.h",
-        "store.h",
-        "unpack.h",
-    ],
-    deps = [
-        "//base:sha256",
-        "//base:status",
-        "//base:unique_fd",
-        "//proto:image",
-        "//proto:layer",
-        "@deps//:archive",
-        "@deps//:zlib",
-        "@deps//:zstd",
-    ],
+    srcs = FORMAT_SOURCES,
+    hdrs = FORMAT_HEADERS,
+    deps = FORMAT_DEPS,
+)
+
+fuzz_test(
+    name = "archive_fuzz_test",
+    srcs = ["archive_fuzz_test.cc"] + FORMAT_SOURCES + FORMAT_HEADERS,
+    runs = 2000,
+    deps = FORMAT_DEPS + ["//base:files"],
 )
 
 # What baton-layerd shares with the node.

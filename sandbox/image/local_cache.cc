@@ -130,7 +130,11 @@ std::string LocalCache::FindChunk(const std::string& digest) const {
 
 void LocalCache::SaveChunk(const std::string& digest, std::string_view frame) {
   WriteUnsynced(scratch_ / "chunks" / digest, frame).IgnoreError();
-  Account(RoundUp(std::ssize(frame), kBlockBytes), /*insist=*/false);
+  unaccounted_bytes_ += RoundUp(std::ssize(frame), kBlockBytes);
+}
+
+void LocalCache::AccountForChunks() {
+  if (const int64_t bytes = unaccounted_bytes_.exchange(0); bytes > 0) Account(bytes, /*insist=*/false);
 }
 
 void LocalCache::Account(int64_t added_bytes, bool insist) {

@@ -57,6 +57,8 @@ class LocalCache {
   std::string FindChunk(const std::string& digest) const;
   // A failure is ignored, as the chunk can be fetched again.
   void SaveChunk(const std::string& digest, std::string_view frame);
+  // Counts saved chunks against the bound. It is a call of its own, since no reader should wait for an eviction.
+  void AccountForChunks();
 
   // For when pins have been released.
   void Trim() { Account(0, /*insist=*/true); }
@@ -74,6 +76,7 @@ class LocalCache {
   const std::unique_ptr<Presence> presence_;
   const int64_t max_bytes_;
   std::atomic<int64_t> names_made_ = 0;
+  std::atomic<int64_t> unaccounted_bytes_ = 0;
 };
 
 }  // namespace baton::image

@@ -30,8 +30,6 @@ class SharedLayer {
   SharedLayer(Loader& loader, std::string digest) : loader_(loader), digest_(std::move(digest)) {}
 
   ~SharedLayer() {
-    if (renewed_ == absl::InfinitePast()) return;
-    // A store that is away would make each of these wait.
     if (loader_.objects().Mark(UseKey(digest_)).ok()) loader_.objects().Unmark(hold_key_);
   }
 
@@ -49,7 +47,7 @@ class SharedLayer {
   bool HasLostServer() const { return (*loaded_)->server != nullptr && (*loaded_)->server->HasDied(); }
 
   void RenewIfDue() {
-    if (!is_ready_ || !loaded_.ok() || MonotonicNow() < renewed_ + kHoldLifetime / 6) return;
+    if (!is_ready_ || !loaded_.ok() || MonotonicNow() < next_renewal_) return;
     Renew();
     for (const auto& pin : (*loaded_)->pins) pin->Renew();
   }
@@ -63,14 +61,14 @@ class SharedLayer {
 
  private:
   void Renew() {
-    renewed_ = MonotonicNow();
-    loader_.objects().Mark(hold_key_).IgnoreError();  // The store may be read-only.
+    // A failure is no error, since the store may be read-only.
+    next_renewal_ = MonotonicNow() + (loader_.objects().Mark(hold_key_).ok() ? kHoldLifetime / 6 : absl::Minutes(1));
   }
 
   Loader& loader_;
   const std::string digest_;
   const std::string hold_key_ = HoldKey(digest_, UniqueWord());
-  absl::Time renewed_ = absl::InfinitePast();
+  absl::Time next_renewal_;
   std::atomic<int64_t> last_used_nanos_ = 0;
   std::once_flag once_;
   std::atomic<bool> is_ready_ = false;

@@ -74,6 +74,7 @@ absl::StatusOr<std::string> NormalName(std::string_view name) {
     path = path.substr(0, last);
     if (!IsTag(tag.substr(1))) return refuse("a tag has 1 to 128 letters, digits, dots, dashes and underscores");
   }
+  if (!pin.empty()) tag = "";  // As in Docker, a digest overrides a tag.
   if (path.size() > 255) return refuse("it is longer than 255 characters");
   std::vector<std::string_view> parts = absl::StrSplit(path, '/');
   const size_t first = parts.size() > 1 && IsRegistry(parts[0]) ? 1 : 0;

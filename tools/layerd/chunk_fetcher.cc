@@ -10,7 +10,7 @@
 namespace baton::image {
 namespace {
 
-constexpr size_t kChunksInMemory = 128;
+constexpr size_t kChunksInMemory = 256;
 constexpr size_t kPackHeadersInMemory = 16384;
 // The kernel repeats a failed read at once, and that should not take as long again.
 constexpr absl::Duration kFailureLifetime = absl::Milliseconds(200);

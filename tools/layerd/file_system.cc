@@ -182,9 +182,14 @@ absl::Status ServeLayerData(int device, LocalCache& cache, ChunkFetcher& fetcher
       files.RecordStalls();
     }
   });
+  std::thread evictor([&] {
+    while (!done.WaitForNotificationWithTimeout(absl::Milliseconds(200))) cache.AccountForChunks();
+    cache.AccountForChunks();
+  });
   const int result = fuse_session_loop_mt(session.get(), loop.get());
   done.Notify();
   watcher.join();
+  evictor.join();
   return result == 0 ? absl::OkStatus() : absl::InternalError("the FUSE session failed");
 }
 
