@@ -237,6 +237,7 @@ absl::Status Sandbox::SendFiles(const google::protobuf::RepeatedPtrField<proto::
 absl::Status Sandbox::SetBaseline() {
   link_.Send(guest::Sync{});
   const std::optional<wire::Frame> reply = link_.Receive();
+  RETURN_IF_ERROR(WithContext(root_.CheckReads(), "the image store failed while the sandbox's files were written"));
   const std::optional<guest::Done> done = reply ? reply->As<guest::Done>() : std::nullopt;
   if (!done) {
     ASSIGN_OR_RETURN(const proto::ExecResult crash, ExplainSilence());

@@ -65,6 +65,7 @@ cc_binary(
         "//base:random",
         "//base:subprocess",
         "//inference:threads",
+        "//tools/bench/layers",
         "//tools/bench/resume:resume_bench",
         "//tools/bench/sandbox",
         "//trainer",

@@ -9,6 +9,7 @@
 #include "tools/bench/audit_bench.h"
 #include "tools/bench/evidence_bench.h"
 #include "tools/bench/grpo_bench.h"
+#include "tools/bench/layers/layers_bench.h"
 #include "tools/bench/resume/resume_bench.h"
 #include "tools/bench/sandbox/sandbox_bench.h"
 
@@ -61,6 +62,13 @@ int main(int argc, char** argv) {
       ->check(CLI::IsMember(crowd.parts));
   density.add_option("--sandboxes", crowd.sandboxes, "Alive at once")->check(CLI::Range(1, 100'000));
   density.add_option("--cycles", crowd.cycles, "Created and destroyed")->check(CLI::Range(1, 100'000'000));
+
+  CLI::App& layers = *bench.add_subcommand("layers", "On-demand against eager loading, and layers against tar.gz");
+  baton::LayersBenchOptions burst;
+  layers.option_defaults()->always_capture_default();
+  layers.add_flag("--json", json, "Print one JSON document");
+  layers.add_option("--sandboxes", burst.sandboxes, "In a burst")->check(CLI::Range(1, 64));
+  layers.add_option("--rounds", burst.rounds, "Bursts for each side")->check(CLI::Range(1, 1000));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -72,6 +80,7 @@ int main(int argc, char** argv) {
                                                               : audit    ? baton::RunAuditBench(logs, trajectories)
                                                               : sandbox  ? baton::RunSandboxBench(rounds)
                                                               : density  ? baton::RunDensityBench(crowd)
+                                                              : layers   ? baton::RunLayersBench(burst)
                                                               : evidence ? baton::RunEvidenceBench(pairs)
                                                                          : baton::RunResumeBench(parts));
     std::cout << (json ? baton::FormatAsJson(rows) : baton::FormatAsTable(rows));
