@@ -6,6 +6,7 @@
 #include <netinet/tcp.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -58,7 +59,8 @@ void ReplaceResolverSettings() {
   constexpr char kPath[] = "/etc/resolv.conf";
   if (::unlink(kPath) != 0) return;
   const UniqueFd file(::open(kPath, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-  WriteBytes(file.get(), "nameserver 127.0.0.1\n");
+  const timespec times[] = {{.tv_sec = 1}, {.tv_sec = 1}};  // So that it makes no two snapshots differ.
+  if (WriteBytes(file.get(), "nameserver 127.0.0.1\n")) ::futimens(file.get(), times);
 }
 
 // On loopback the kernel would reset a SYN at once. This listener swallows it instead.
@@ -94,12 +96,11 @@ void SetForwards(RelayFiles& files, const std::vector<std::string>& wanted) {
 }
 
 void AnswerOpenRelay(const OpenRelay& request, wire::Channel& node) {
-  if (relay_files == nullptr) return void(node.Send(RelayOpened{}));
   RelayFiles& files = *relay_files;
   SetForwards(files, request.forwards);
   std::vector<int> fds = {files.names.get(), files.name_server.get(), files.ipv4_syns.get(), files.ipv6_syns.get()};
   std::erase(fds, -1);
-  node.Send(RelayOpened{.has_network = true, .was_open = std::exchange(files.was_open, true)}, fds);
+  node.Send(RelayOpened{.was_open = std::exchange(files.was_open, true)}, fds);
 }
 
 void AnswerMeetClient(const MeetClient& request, wire::Channel& node) {
@@ -142,9 +143,10 @@ bool PrepareNetwork() {
 bool HasRelay() { return relay_files != nullptr; }
 
 bool AnswerRelay(const wire::Frame& request, wire::Channel& node) {
+  if (!HasRelay()) return false;
   if (const auto open = request.As<OpenRelay>()) {
     AnswerOpenRelay(*open, node);
-  } else if (const auto meet = request.As<MeetClient>(); meet && HasRelay()) {
+  } else if (const auto meet = request.As<MeetClient>()) {
     AnswerMeetClient(*meet, node);
   } else {
     return false;

@@ -19,7 +19,6 @@ inline constexpr std::array<uint8_t, 16> kOwnIpv6 = {0xfd, 0x62, 0x61, 0x74, 0x6
 constexpr bool IsStandInNetwork(uint32_t ipv4) { return ipv4 - kStandInNetwork < kStandInCount; }
 
 inline constexpr size_t kNameTableBytes = 264 << 10;
-inline constexpr size_t kMaxForwards = 128;
 
 // Answered by RelayOpened. It may be repeated.
 struct OpenRelay {
@@ -28,14 +27,13 @@ struct OpenRelay {
   auto Fields() { return std::tie(forwards); }
 };
 
-// If `has_network`, it carries a sealed memory file of kNameTableBytes; the name server's socket; and a raw socket, for
+// It carries a sealed memory file of kNameTableBytes; the name server's socket; and a raw socket, for
 // IPv4 and then for IPv6 if the kernel has it, that receives the first packet of each connection to the outside. The
 // guest keeps them all, so names and waiting packets outlive a node.
 struct RelayOpened {
   static constexpr uint32_t kType = 301;
-  bool has_network = false;
   bool was_open = false;
-  auto Fields() { return std::tie(has_network, was_open); }
+  auto Fields() { return std::tie(was_open); }
 };
 
 // Answered by Done, which on success carries a TCP socket that is bound to `server` and connecting to `client`. The

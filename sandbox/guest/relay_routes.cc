@@ -100,6 +100,11 @@ bool FilterSyns(int raw_socket, int family, std::span<const uint16_t> loopback_p
   filter.Add(BPF_LD | BPF_B | BPF_IND, kFlagsOffset);
   filter.Add(BPF_ALU | BPF_AND | BPF_K, TH_SYN | TH_ACK | TH_RST | TH_FIN);
   filter.ReturnIf(false, TH_SYN, SynFilter::kDrop);
+  constexpr size_t kMostPorts = 64;  // The kernel bounds a filter's size. Beyond this, the node sorts the SYNs out.
+  if (loopback_ports.size() > kMostPorts) {
+    filter.Add(BPF_RET | BPF_K, SynFilter::kKeepHeaders);
+    return filter.Attach(raw_socket);
+  }
   filter.Add(BPF_LD | BPF_H | BPF_IND, kPortOffset);
   for (const uint16_t port : loopback_ports) filter.ReturnIf(true, port, SynFilter::kKeepHeaders);
   if (family == AF_INET) {

@@ -16,7 +16,7 @@ namespace baton::guest {
 // Gives loopback the sandbox's own address and the default route, and returns a raw socket for the SYNs.
 UniqueFd RouteToRelay(int family);
 
-// Has that socket receive only SYNs: those that leave the sandbox, and those for `loopback_ports`.
+// Has that socket receive only SYNs, among them those that leave the sandbox and those for `loopback_ports`.
 bool FilterSyns(int raw_socket, int family, std::span<const uint16_t> loopback_ports);
 
 // Lets a socket send from an address that is not the sandbox's.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/clock.h"
 #include "sandbox/guest/relay_protocol.h"
 #include "sandbox/network/sockets.h"
 
@@ -14,6 +15,10 @@ namespace {
 constexpr size_t kMaxConnections = 256;
 constexpr size_t kAssuredConnections = 8;
 constexpr int kPacketsInOneTurn = 16;
+// A closed connection keeps one of the host's 28,000 ports for a minute, and other sandboxes need them for the same
+// server.
+constexpr absl::Duration kConnectionInterval = absl::Milliseconds(5);
+constexpr int kConnectionBurst = 4096;
 
 }  // namespace
 
@@ -44,7 +49,6 @@ absl::Status Exit::OnOpened(std::optional<wire::Frame> reply) {
   }
   const std::optional<guest::RelayOpened> opened = reply ? reply->As<guest::RelayOpened>() : std::nullopt;
   if (!opened) return absl::InternalError("the guest did not answer the network relay");
-  if (!opened->has_network) return absl::UnimplementedError("");
   if (!names_) {
     names_ = NameTable::Map(wire::TakeFirst(reply->fds).get());
     std::vector<UniqueFd>& fds = reply->fds;
@@ -103,7 +107,8 @@ std::string Exit::Answer(const DnsQuery& query) {
 bool Exit::HasRoom() const {
   const Services& services = state_.services;
   const int room = connections_.size() < kAssuredConnections ? services.max_connections : services.max_connections / 2;
-  return connections_.size() < kMaxConnections && services.connections < room;
+  return connections_.size() < kMaxConnections && services.connections < room &&
+         paid_until_ < MonotonicNow() + kConnectionBurst * kConnectionInterval;
 }
 
 bool Exit::ServeSyn(int raw_socket) {
@@ -123,6 +128,7 @@ bool Exit::ServeSyn(int raw_socket) {
   }
   const auto done = [this, key = *syn] { connections_.erase(key); };
   connections_.try_emplace(*syn, state_, raw_socket, *syn, *std::move(name), done).first->second.Start();
+  if (connections_.contains(*syn)) paid_until_ = std::max(paid_until_, MonotonicNow()) + kConnectionInterval;
   return true;
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "base/egress/policy.h"
 #include "sandbox/network/connection.h"
 #include "sandbox/network/dns.h"
@@ -23,7 +24,6 @@ class Exit {
   Exit(Services& services, GuestDialler dial) : state_{services, std::move(dial)} {}
 
   // The policy holds at once. `done` is called when the guest has done its part, perhaps at once and perhaps never.
-  // Its error is Unimplemented for a sandbox that cannot have a network.
   void SetPolicy(egress::Policy policy, const std::function<void(absl::Status)>& done);
 
   void Amend(proto::Evidence& evidence);
@@ -40,6 +40,8 @@ class Exit {
   LinkState state_;
   std::vector<egress::Endpoint> forwards_;
   bool guest_has_forwards_ = false;
+  absl::Time paid_until_ =
+      absl::InfinitePast();  // When its connections so far would have been made at the steady rate.
   std::list<GuestCall> openings_;
   std::optional<NameTable> names_;
   std::list<EventLoop::Watch> sockets_;

@@ -9,7 +9,6 @@
 #include "absl/synchronization/notification.h"
 #include "base/egress/policy.h"
 #include "base/status.h"
-#include "sandbox/guest/relay_protocol.h"
 #include "sandbox/network/exit.h"
 
 namespace baton::network {
@@ -38,9 +37,6 @@ class LoopLink : public Link {
   absl::Status SetRules(const proto::Network& rules) override {
     ASSIGN_OR_RETURN(egress::Policy policy, egress::Policy::Parse({rules.allow().begin(), rules.allow().end()},
                                                                   {rules.deny().begin(), rules.deny().end()}));
-    if (policy.LoopbackEndpoints().size() > guest::kMaxForwards) {
-      return BadInput("network rules may name at most ", guest::kMaxForwards, " loopback addresses with a port");
-    }
     struct Outcome {
       absl::Status status;
       absl::Notification known;
@@ -52,10 +48,7 @@ class LoopLink : public Link {
         outcome->known.Notify();
       });
     });
-    if (!outcome->known.WaitForNotificationWithTimeout(kPatienceWithGuest)) return absl::OkStatus();
-    if (!absl::IsUnimplemented(outcome->status)) return outcome->status;
-    if (rules.allow().empty()) return absl::OkStatus();
-    return BadInput("network rules need network namespaces, which this machine does not allow (see `baton doctor`)");
+    return outcome->known.WaitForNotificationWithTimeout(kPatienceWithGuest) ? outcome->status : absl::OkStatus();
   }
 
   void Amend(proto::Evidence& evidence) override {
@@ -94,7 +87,5 @@ class LoopRelay : public Relay {
 }  // namespace
 
 std::unique_ptr<Relay> Relay::Create() { return std::make_unique<LoopRelay>(); }
-
-std::vector<std::string> LinkEnvironment() { return {}; }
 
 }  // namespace baton::network

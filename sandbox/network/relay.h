@@ -3,8 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/unique_fd.h"
@@ -36,11 +34,9 @@ class Relay {
 
   virtual ~Relay() = default;
 
-  // For a new sandbox, or one that has been adopted from a node that died.
+  // For a new sandbox, or one that has been adopted from a node that died. It waits a few seconds at most for
+  // the guest, whose container was started `with_network`.
   virtual absl::StatusOr<std::unique_ptr<Link>> Open(const proto::Network& rules, GuestDialler dial) = 0;
 };
-
-// The variables, as NAME=value, of a sandbox that has a link.
-std::vector<std::string> LinkEnvironment();
 
 }  // namespace baton::network

@@ -6,6 +6,8 @@ import socket
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import pytest
@@ -123,6 +125,34 @@ def test_the_host_and_private_addresses_stay_closed(world, rules):
 def test_an_internal_mirror_needs_its_name_and_its_address(world):
     outcomes = {("mirror.test", 7000): "ok", ("mirror.test", 7001): "refused", ("own.test", 7000): "refused"}
     expect(world, ["mirror.test", "10.1.0.0/16:7000", "own.test", "198.51.100.0/24"], outcomes)
+
+
+def test_as_many_rules_as_there_may_be(world):
+    outcomes = {("localhost", 7000): "ok", ("localhost", 7001): "ok", ("localhost", 7002): "refused"}
+    expect(world, [f"localhost:{port}" for port in range(6002, 7002)], outcomes)
+
+
+def test_the_images_resolver_settings_do_not_get_in_the_way(world):
+    with TemporaryDirectory() as layer:
+        settings = Path(layer, "etc/resolv.conf")
+        settings.parent.mkdir()
+        settings.write_text("nameserver 192.0.2.53\nsearch corp.test\noptions ndots:5 use-vc\n")
+        for path in [layer, settings.parent, settings] if os.geteuid() == 0 else []:
+            os.chown(path, 65534, 65534)
+        seen = world(["*"], *python("print(reach('files.test', 7000))"), options=[f"--layer={layer}"])
+        assert (seen.output, set(seen.queries)) == ("ok\n", {"files.test"})
+        assert "use-vc" in settings.read_text()
+
+
+@pytest.mark.slow
+def test_a_flood_of_connections_is_slowed(world):
+    script = """
+        import time
+        start = time.monotonic()
+        assert all(reach("192.0.2.1", 7000) == "ok" for _ in range(4096 + 2000))
+        print(time.monotonic() - start)
+    """
+    assert float(world(["192.0.2.1"], *python(script)).output) > 2000 / 200 - 1
 
 
 def test_no_datagram_or_query_leaves(world):
