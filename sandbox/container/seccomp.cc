@@ -22,7 +22,7 @@ constexpr std::string_view kOrdinaryCalls =
     // Files
     "access chdir chmod close close_range copy_file_range creat dup dup2 dup3 faccessat faccessat2 fadvise64 "
     "fallocate fchdir fchmod fchmodat fchmodat2 fcntl fdatasync fgetxattr flistxattr flock "
-    "fremovexattr fsetxattr fstat fstatfs fsync ftruncate futimesat getcwd getdents getdents64 getxattr ioctl "
+    "fremovexattr fsetxattr fstat fstatfs fsync ftruncate futimesat getcwd getdents getdents64 getxattr "
     "lgetxattr link linkat listxattr llistxattr lremovexattr lseek lsetxattr lstat memfd_create mkdir mkdirat mknod "
     "mknodat newfstatat open openat openat2 pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read "
     "readahead readlink readlinkat readv removexattr rename renameat renameat2 rmdir sendfile setxattr splice stat "
@@ -101,7 +101,7 @@ class Filter {
 absl::StatusOr<std::string> SharedFilter() {
   Filter filter(SCMP_ACT_ERRNO(ENOSYS));
   for (const std::string_view names : {kOrdinaryCalls, kIpcCalls, kSetUpCalls}) filter.Add(SCMP_ACT_ALLOW, names);
-  filter.Add(SCMP_ACT_ALLOW, "bind clone clone3 syncfs");
+  filter.Add(SCMP_ACT_ALLOW, "bind clone clone3 ioctl syncfs");
   for (const std::string_view names : {kOwnerCalls, kUserCalls}) filter.Add(kPretend, names);
   // Other families are kernel surface that programs do not need, and some (vsock) ignore network namespaces.
   for (const int family : {AF_UNIX, AF_INET, AF_INET6})
@@ -142,6 +142,11 @@ absl::StatusOr<std::string> CompileConfinedFilter(bool abstract_sockets_are_scop
   // These set a sandbox up. Afterwards no process has the capability for the first, and the rest only take rights away.
   filter.Add(SCMP_ACT_ALLOW, "chroot landlock_add_rule landlock_create_ruleset landlock_restrict_self");
   filter.Add(SCMP_ACT_ALLOW, "clone", {{0, SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, 0}});
+  // Those of streams and terminals, of sockets, and of the guest's trap. The files are on the host's file system, whose
+  // own requests, such as XFS's swap of extents, have had flaws.
+  constexpr uint64_t kKindBits = 0xff00;
+  for (const uint64_t kind : {0x5400, 0x8900, 0x2100})
+    filter.Add(SCMP_ACT_ALLOW, "ioctl", {{1, SCMP_CMP_MASKED_EQ, kKindBits, kind}});
   filter.Add(kPretend, kOwnerCalls);
   filter.Add(kPretend, "sync syncfs");
   for (const int family : {AF_INET, AF_INET6, AF_NETLINK})

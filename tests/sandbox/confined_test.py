@@ -21,7 +21,7 @@ from tests.sandbox.machines import machine  # noqa: F401
 
 LANDLOCK_VERSION = ctypes.CDLL(None).syscall(444, None, 0, 1)
 PROBE = """
-import ctypes, errno, os, socket, sys
+import ctypes, errno, fcntl, os, socket, sys
 libc = ctypes.CDLL(None, use_errno=True)
 def call(*words):
     if libc.syscall(*map(ctypes.c_long, (words + (0,) * 6)[:7])) < 0:
@@ -45,6 +45,7 @@ for what, attempt in {
     "write the image": lambda: open("/usr/bin/git", "a"),
     "add to the image": lambda: open("/usr/new", "w"),
     "change the image's modes": lambda: os.chmod("/usr/bin", 0o777),
+    "file system's ioctl": lambda: fcntl.ioctl(os.open("/tmp", os.O_RDONLY), 0x80086601, bytes(8)),
     "IPv4": lambda: socket.socket(socket.AF_INET),
     "IPv6": lambda: socket.socket(socket.AF_INET6, socket.SOCK_DGRAM),
     "netlink": lambda: socket.socket(socket.AF_NETLINK, socket.SOCK_RAW),
@@ -188,7 +189,7 @@ for n in range(100):
 def test_programs_find_their_descriptors_and_themselves(machine):
     script = """diff <(echo a) <(echo b) | tail -1; source <(echo echo sourced); echo piped | cat /dev/stdin
         echo out >/dev/stdout; cat /proc/self/fd/9 9<<<nine; cat /dev/fd/8 2>&1 | grep -c 'No such file'
-        readlink /proc/self/exe; whoami"""
+        cp /usr/bin/readlink . && ./readlink /proc/self/exe; whoami"""
     assert machine.bash(script).splitlines() == [
         "> b",
         "sourced",
@@ -196,7 +197,7 @@ def test_programs_find_their_descriptors_and_themselves(machine):
         "out",
         "nine",
         "1",
-        "/usr/bin/readlink",
+        "/workspace/readlink",
         "baton",
     ]
 

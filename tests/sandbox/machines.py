@@ -53,11 +53,15 @@ class Machine(Baton):
         return self("sandbox", "run", *options, "--", "bash", "-c", script, status=status).stdout
 
 
+def shared_scratch(tmp_path_factory):
+    """One for all tests, since an image's first confined sandbox copies it."""
+    return tmp_path_factory.getbasetemp() / "seats"
+
+
 @pytest.fixture
 def machine(request, programs, tmp_path, tmp_path_factory):
     kind = getattr(request, "param", "docker")
     if os.geteuid() != 0 and kind != "cluster":
         pytest.skip("needs root")
-    scratch = tmp_path_factory.getbasetemp() / "seats"  # Shared, since an image's first confined sandbox copies it.
-    with contextlib.closing(Machine(programs, tmp_path, scratch, kind)) as command:
+    with contextlib.closing(Machine(programs, tmp_path, shared_scratch(tmp_path_factory), kind)) as command:
         yield command
