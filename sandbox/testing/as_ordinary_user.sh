@@ -10,7 +10,7 @@ shift 2
 mount -t tmpfs -o mode=755 tmpfs "$stage"
 mkdir -p "$stage"/{bin,lib,cache/images}
 cp "$program" "${program%/*}/baton-guest" "$stage/bin"
-library=$(ldd "$program" | awk '/libgrpc\+\+/ { print $3 }')
+library=$(ldd "$program" | awk '/libstdc\+\+/ { print $3 }')
 mount --bind "${library%/*}" "$stage/lib"
 for image in "${BATON_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/baton}"/images/*; do
   mkdir "$stage/cache/images/${image##*/}"
