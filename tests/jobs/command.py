@@ -8,9 +8,14 @@ import subprocess
 import time
 from pathlib import Path
 
-from tests.jobs.process_tree import ProcessTree, is_alive
+from tests.jobs.process_tree import ProcessTree, is_alive, read
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+
+
+def gate(name):
+    """Shell that waits until the test opens the gate. `name` is a few digits."""
+    return f"(sleep 600.{name}; true) 2>/dev/null"
 
 
 class Baton:
@@ -25,7 +30,10 @@ class Baton:
         self.tree = ProcessTree()
         self.fault_points = folder / "fault-points"
         self.fault_points.mkdir()
-        self.options = {"cwd": folder, "env": {**os.environ, "BATON_FAULT_POINTS": str(self.fault_points)}}
+        self.images = folder / "images"
+        self.environment = {**os.environ, "BATON_FAULT_POINTS": str(self.fault_points)}
+        self.environment |= {"BATON_IMAGE_STORE": str(self.images), "BATON_SCRATCH": str(folder / "scratch")}
+        self.options = {"cwd": folder, "env": self.environment}
 
     def __call__(self, *arguments, status=0):
         result = subprocess.run(self._argv(arguments), capture_output=True, text=True, timeout=3000, **self.options)
@@ -38,8 +46,11 @@ class Baton:
     def json(self, *arguments, status=0):
         return json.loads(self(*arguments, "--json", status=status).stdout)
 
-    def start(self, *arguments):
-        self.started.append(subprocess.Popen(self._argv(arguments), stdout=subprocess.DEVNULL, **self.options))
+    def start(self, *arguments, log=None):
+        """With `log`, standard error goes to that path."""
+        with log.open("w") if log else contextlib.nullcontext() as errors:
+            argv = self._argv(arguments)
+            self.started.append(subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=errors, **self.options))
         self.tree.waited_elsewhere.add(self.started[-1].pid)
         return self.started[-1]
 
@@ -89,6 +100,18 @@ class Baton:
 
     def wait_for_steps(self, count):
         self.wait_until(lambda: len(self.metrics()) >= count)
+
+    def wait_at_gate(self, name, count=1):
+        """Returns the processes that wait there, once there are so many."""
+
+        def waiting():
+            pids = [pid for pid in self.tree.named("sleep") if read(pid, "cmdline") == f"sleep\x00600.{name}\x00"]
+            return len(pids) >= count and pids
+
+        return self.wait_until(waiting)
+
+    def open_gate(self, name, count=1):
+        self.kill(*self.wait_at_gate(name, count))
 
     def kill(self, *pids):
         self.tree.observe()
