@@ -63,8 +63,10 @@ def test_a_branch_goes_on_from_a_kept_checkpoint(baton, counting_model):
     parent, parent_metrics, parent_rollouts = baton.run, baton.metrics(), counting.assert_finished_soundly(baton)
     assert [checkpoint["step"] for checkpoint in baton.status()["checkpoints"]] == [4, 6]
     assert len(list((parent / "checkpoints").iterdir())) == 2
-    recent = sum(rollout["started_after_step"] >= 4 for rollout in parent_rollouts)
-    assert len(list((parent / "blobs").glob("*/*"))) == recent
+    # A setup with a daemon runs for each rollout, and any other for each group.
+    recent = [rollout for rollout in parent_rollouts if rollout["started_after_step"] >= 4]
+    setups = {(rollout["group"], rollout["sample"] if rollout["shared_verifier"] else 0) for rollout in recent}
+    assert len(list((parent / "blobs").glob("*/*"))) == len(setups)
 
     baton.run = baton.folder / "branch"
     branch = ["branch", parent, "--out", baton.run]
