@@ -113,6 +113,11 @@ class Baton:
     def open_gate(self, name, count=1):
         self.kill(*self.wait_at_gate(name, count))
 
+    def lose_sandbox_at_gate(self, name):
+        (waiting,) = self.wait_at_gate(name)
+        self.kill(*self.tree.named("baton-guest"))
+        self.wait_until(lambda: not is_alive(waiting))
+
     def kill(self, *pids):
         self.tree.observe()
         for pid in pids:

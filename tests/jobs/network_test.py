@@ -64,8 +64,7 @@ def test_each_phase_reaches_its_own_hosts_and_no_others(baton, hosts):
 def test_a_rebuilt_sandbox_has_the_agents_rules(baton, hosts):
     task = task_with(hosts, {phase: [host] for phase, host in hosts.items()})
     launcher = baton.start(*baton.scripted_job({"a": (task, ["true", gate(1), "cat reached", probe(hosts)])}))
-    baton.wait_at_gate(1)
-    baton.kill(*baton.tree.named("baton-guest"))
+    baton.lose_sandbox_at_gate(1)
     baton.open_gate(1)
     assert launcher.wait() == 0
     (rollout,) = baton.export()

@@ -71,8 +71,7 @@ def test_the_next_rollout_runs_the_setup_if_the_first_fails_and_its_retry_shares
     task = TASK | {"setup": f"{DRAW}; {gate(1)}"}
     launcher = baton.start(*baton.scripted_job({"a": (task, ["cat number"])}, "[eval]\nsamples = 3"))
     for _ in range(4):  # One more loss than a command is allowed.
-        assert len(baton.wait_at_gate(1)) == 1
-        baton.kill(*baton.tree.named("baton-guest"))
+        baton.lose_sandbox_at_gate(1)
     baton.open_gate(1)
     assert launcher.wait() == 0
     rollouts = baton.export()
@@ -157,3 +156,17 @@ def test_opening_a_protected_file_of_the_layer_is_no_change_to_it(baton):
     commands = ["cat number", 'touch made; python3 -c \'open("test_a.py", "r+"); open("d/e/big", "r+")\'']
     baton(*baton.scripted_job({"a": (task, commands)}, WITH_LAYERS))
     assert [(r["reward"], r["audit"]["evidence"]) for r in baton.export() if r["audit"]["flagged"]] == []
+
+
+@pytest.mark.slow
+def test_a_layer_that_cannot_be_read_costs_no_rollout(baton):
+    commands = ["cat number; touch made", f"[[ $({HELD_MB}) == 3 ]] || {gate(1)}", "md5sum -c /opt/sum"]
+    launcher = baton.start(*baton.scripted_job({"a": (LARGE, commands)}, WITH_LAYERS))
+    waiting = baton.wait_at_gate(1, 3)
+    if not (servers := baton.tree.named("baton-layerd")):
+        pytest.skip("layers are not loaded on demand here")
+    baton.kill(*servers)
+    baton.kill(*waiting)
+    assert launcher.wait() == 0
+    outcomes = [(r["reward"], r["sandbox_rebuilds"], r["turns"][2]["exit_code"]) for r in baton.export()]
+    assert outcomes == [(1, 1, 0)] * 3
