@@ -79,7 +79,7 @@ absl::StatusOr<proto::Network> ToNetwork(const Fields& rules, bool allows_intern
   for (const std::string& rule : allow_out) {
     const std::optional<AddressBlock> block = AddressBlock::Parse(rule);
     if (block) allowed.push_back(*block);
-    // To E2B, 0.0.0.0/0 is the internet. As a block it would take in this machine and its private networks.
+    // To E2B, 0.0.0.0/0 is the whole internet, names included.
     if (rule == kAnyPublicHost || (block && block->bits.empty())) {
       allows_all = true;
     } else {

@@ -7,9 +7,10 @@ namespace baton::sandbox::http {
 int HttpCode(const absl::Status& error) {
   using enum absl::StatusCode;
   static const std::map<absl::StatusCode, int> kCodes = {
-      {kInvalidArgument, 400}, {kUnauthenticated, 401},    {kPermissionDenied, 403}, {kNotFound, 404},
-      {kAlreadyExists, 409},   {kFailedPrecondition, 409}, {kOutOfRange, 413},       {kResourceExhausted, 429},
-      {kUnimplemented, 501},   {kUnavailable, 503},        {kCancelled, 503},        {kDeadlineExceeded, 504}};
+      {kInvalidArgument, 400},   {kUnauthenticated, 401}, {kPermissionDenied, 403},   {kNotFound, 404},
+      {kAlreadyExists, 409},     {kAborted, 409},         {kFailedPrecondition, 409}, {kOutOfRange, 413},
+      {kResourceExhausted, 429}, {kUnimplemented, 501},   {kUnavailable, 503},        {kCancelled, 503},
+      {kDeadlineExceeded, 504}};
   const auto code = kCodes.find(error.code());
   return code == kCodes.end() ? 500 : code->second;
 }

@@ -71,7 +71,8 @@ void Watchers::Sweep() {
     Watcher& watcher = *entry.second;
     if (!watcher.mutex.try_lock()) return false;
     watcher.Gather(absl::ZeroDuration());
-    const bool is_over = watcher.events->has_ended() || MonotonicNow() > watcher.last_poll + kWatcherPatience;
+    const bool is_over = absl::IsUnavailable(AsEnvdError(watcher.events->status())) ||
+                         MonotonicNow() > watcher.last_poll + kWatcherPatience;
     watcher.mutex.unlock();
     return is_over;
   });

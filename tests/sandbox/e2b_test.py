@@ -4,6 +4,7 @@ import asyncio
 import datetime
 import io
 import random
+import socket
 import urllib.parse
 
 import pytest
@@ -164,6 +165,9 @@ def test_a_watcher_reports_changes(e2b, sandbox):
 
     wait_until(has_seen_removal)
     assert seen == [("inner/f", kind) for kind in ("create", "write", "remove")]
+    sandbox.files.remove("w")
+    sandbox.files.watch_dir("/tmp").stop()
+    assert "inner" in [event.name for event in wait_until(watcher.get_new_events)]
     watcher.stop()
     with pytest.raises(e2b.FileNotFoundException):
         sandbox.files.watch_dir("absent")
@@ -243,6 +247,23 @@ def test_a_snapshot_is_a_template(e2b, sandbox, name):
     sandbox.kill()
     with e2b.Sandbox.create(snapshot.snapshot_id, request_timeout=600) as restored:
         assert (restored.files.read("f"), restored.get_info().template_id) == ("stored", snapshot.snapshot_id)
+
+
+def test_the_network_can_be_opened_and_closed(e2b):
+    with socket.create_server(("127.0.0.1", 0)) as server, e2b.Sandbox.create(allow_internet_access=False) as sandbox:
+        port = server.getsockname()[1]
+
+        def reaches():
+            return sandbox.commands.run(f"(echo hi >/dev/tcp/127.0.0.1/{port}); echo $?").stdout == "0\n"
+
+        assert not reaches()
+        rules = {"allow_out": [f"127.0.0.1:{port}"], "deny_out": [e2b.ALL_TRAFFIC]}
+        sandbox.update_network(rules)
+        assert reaches() and sandbox.get_info().network == rules
+        with server.accept()[0] as connection:
+            assert connection.recv(9) == b"hi\n"
+        sandbox.update_network({})
+        assert sandbox.get_info().allow_internet_access and not reaches()
 
 
 def test_lists_are_filtered_and_paged(e2b):

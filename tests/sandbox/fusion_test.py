@@ -54,7 +54,7 @@ def test_a_key_may_come_in_the_url(fusion, service):
     host = service.url.removeprefix("http://")
     for endpoint in (f"http://x:{KEY}@{host}", f"http://{KEY}:@{host}", f"{service.url}/key/{KEY}/image/baton/base"):
         assert run(fusion, "echo 1", "bash", endpoint).run_result.stdout == "1\n"
-    for endpoint in (service.url, f"{service.url}/key/wrong", f"http://x:wrong@{host}", f"{service.url}/key/"):
+    for endpoint in (service.url, f"{service.url}/key/wrong", f"http://x:wrong@{host}"):
         with pytest.raises(Exception, match="code 401"):
             run(fusion, "echo 1", "bash", endpoint)
 

@@ -159,19 +159,21 @@ def test_a_stream_has_keep_alives_and_an_end(service, inside):
 
 
 def test_streams_starve_nothing_and_free_their_threads(service, inside):
-    def sockets():
+    def descriptors():
         return len(os.listdir(f"/proc/{service.process.pid}/fd"))
 
-    with open_stream(service, inside, "Start", {"process": {"cmd": "cat"}}) as stream:
-        process = {"process": next_message(stream)[1]["event"]["start"]}
-    before = sockets()
+    processes = []
+    for _ in range(25):
+        with open_stream(service, inside, "Start", {"process": {"cmd": "cat"}}) as stream:
+            processes.append({"process": next_message(stream)[1]["event"]["start"]})
+    before = descriptors()
     with contextlib.ExitStack() as stack:
-        for _ in range(200):
+        for process in processes * 8:
             stream = stack.enter_context(open_stream(service, inside, "Connect", process))
             assert "event" in next_message(stream)[1]
-        assert sockets() >= before + 150
+        assert descriptors() >= before + 150
         assert call(service, "POST", "/filesystem.Filesystem/Stat", {"path": "/"}, inside)[0] == 200
-    wait_until(lambda: sockets() < before + 20)
+    wait_until(lambda: descriptors() < before + 20)
 
 
 def test_silent_connections_make_room(programs, tmp_path):
