@@ -82,8 +82,8 @@ absl::StatusOr<std::unique_ptr<Owners>> Owners::Open(const Platform& platform, s
   const absl::MutexLock lock(owners->mutex_);
   std::error_code error;
   for (fs::directory_iterator entry(state / kNamedFolder, error), end; !error && entry != end; entry.increment(error)) {
-    absl::StatusOr<std::shared_ptr<Owner>> owner = Owner::Open(platform, entry->path(), /*is_shared=*/false);
-    if (owner.ok()) owners->named_[entry->path().filename()] = *std::move(owner);
+    const absl::StatusOr<std::shared_ptr<Owner>> owner = Owner::Open(platform, entry->path(), /*is_shared=*/false);
+    if (owner.ok()) owners->named_[entry->path().filename()] = *owner;
     // Giving up here would end the sandboxes that have been adopted so far.
     std::ignore = ReportAndExitCode(WithContext(owner.status(), "gave up an owner's sandboxes"));
   }

@@ -74,7 +74,8 @@ struct Errand {
     if (caller == nullptr) context->set_deadline(absl::ToChronoTime(absl::Now() + absl::Seconds(30)));
     remote.Identify(*context);
     Stub stub(channel);
-    return FromGrpc((stub.*method)(context.get(), request, &reply));
+    const absl::Status status = FromGrpc((stub.*method)(context.get(), request, &reply));
+    return absl::IsUnavailable(status) ? WithContext(status, "the sandbox service at " + options.service) : status;
   }
 
   // A blob that is lost here is left out and noted in `loss`, so that the service deals with it as a node does.
@@ -228,7 +229,7 @@ class Proxy final : public proto::SandboxNode::Service {
 
 absl::Status Greet(RemoteService& remote, const ProxyOptions& options) {
   proto::BlobIds none;
-  const absl::Status status = Errand{remote, options}.Call(&BlobStub::FindMissing, proto::BlobIds(), none);
+  absl::Status status = Errand{remote, options}.Call(&BlobStub::FindMissing, proto::BlobIds(), none);
   if (absl::IsUnauthenticated(status)) {
     return BadInput("the sandbox service at ", options.service,
                     options.key.empty() ? " needs a key in $" : " does not accept the key in $", kKeyVariable);

@@ -92,7 +92,7 @@ absl::StatusOr<std::unique_ptr<RemoteService>> RemoteService::Create(const std::
 }
 
 absl::StatusOr<std::string> RemoteService::FindGrpcEndpoint() const {
-  const std::string given = absl::StrCat(host_, ":", port_);
+  std::string given = absl::StrCat(host_, ":", port_);
   std::string page;
   const CURLcode code = FetchPage(absl::StrCat("http://", given, "/health"), page);
   const bool is_absent =

@@ -130,7 +130,8 @@ def test_a_command_runs_once_across_an_outage(proxy, service):
         sleeper = wait_until(lambda: subprocess.run(["pgrep", "-f", f"^{marker} "], capture_output=True).stdout)
         service.kill()
         assert interrupted.result().startswith("UNAVAILABLE")
-    assert refusal(node.List).startswith(f"UNAVAILABLE: cannot reach the sandbox service at {service.url}")
+    outage = refusal(node.List)
+    assert outage.startswith("UNAVAILABLE") and f"the sandbox service at {service.url}" in outage
     os.kill(int(sleeper), 15)
     service.start()
     wait_until(lambda: subprocess.run(["pgrep", "-f", f"^{marker} "], capture_output=True).stdout == b"")
