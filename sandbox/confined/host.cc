@@ -255,7 +255,7 @@ absl::StatusOr<fs::path> PrepareScratch() {
   std::error_code ignored;
   const fs::path parent =
       ResolveUserPath(chosen != nullptr && *chosen != '\0' ? chosen : CacheFolder().c_str(), fs::current_path(ignored));
-  const fs::path folder = parent / "confined-1";
+  fs::path folder = parent / "confined-1";
   RETURN_IF_ERROR(CreateFolders(parent));
   if (::mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) return ErrnoError("cannot create " + folder.string());
   struct stat info{};

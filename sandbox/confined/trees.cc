@@ -115,7 +115,7 @@ absl::Status LinkTree(int source, int target) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames(source));
   for (const std::string& name : names) {
     if (::linkat(source, name.c_str(), target, name.c_str(), 0) == 0) continue;
-    const absl::Status not_linked = ErrnoError("cannot link the image's " + name);
+    absl::Status not_linked = ErrnoError("cannot link the image's " + name);
     const absl::StatusOr<UniqueFd> from = OpenFolder(source, name);
     if (!from.ok()) return not_linked;
     ASSIGN_OR_RETURN(const UniqueFd to, MakeFolder(target, name, 0755, 0));
