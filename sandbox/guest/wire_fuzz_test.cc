@@ -6,6 +6,7 @@
 #include <set>
 
 #include "sandbox/guest/protocol.h"
+#include "sandbox/guest/relay_protocol.h"
 #include "sandbox/guest/session/protocol.h"
 #include "sandbox/guest/shell_state.h"
 #include "sandbox/guest/wire.h"
@@ -17,12 +18,13 @@ namespace {
 using namespace session;
 using namespace std::string_literals;
 
-using Messages = std::tuple<Done, Configure, ChangeFile, Sync, RunScript, RunProgram, Output, Observation, Outcome,
-                            Attach, Failure, StartProcess, Started, Printed, Ended, ReachProcess, Control,
-                            ListProcesses, OpenSession, Piece, FileFacts, UseFile, Noticed, WarmUp, RunStage>;
+using Messages =
+    std::tuple<Done, Configure, ChangeFile, Sync, RunScript, RunProgram, Output, Observation, Outcome, Attach, Failure,
+               StartProcess, Started, Printed, Ended, ReachProcess, Control, ListProcesses, OpenSession, Piece,
+               FileFacts, UseFile, Noticed, WarmUp, RunStage, OpenRelay, RelayOpened, MeetClient>;
 
 void ForEachMessage(const auto& use) {
-  std::apply([&](auto... message) { (use(message), ...); }, Messages());
+  std::apply([&](const auto&... message) { (use(message), ...); }, Messages());
 }
 
 void Require(bool holds, const char* what) {
@@ -94,7 +96,8 @@ std::vector<std::string> FuzzSeeds() {
       "3\0/tmp\0"
       "0077\ndeclare -- A=\"x\\\"\"\ndeclare -x B=$'\\'\\n'\ndeclare -r SHELLOPTS=\"errexit:pipefail\"\n\0f () { :; }\n\0"s};
   std::set<uint32_t> types;
-  ForEachMessage([&]<typename Message>(Message message) {
+  ForEachMessage([&]<typename Message>(const Message&) {
+    Message message;
     Require(types.insert(Message::kType).second, "each message has a type of its own");
     const std::string empty = baton::wire::ToFrame(message);
     std::apply([](auto&... field) { (Fill(field), ...); }, message.Fields());

@@ -60,7 +60,7 @@ absl::StatusOr<std::unique_ptr<CallPools::Box>> CallPools::Create(const proto::S
   constexpr double kOrphanSeconds = 10;
   request.mutable_spec()->set_ttl_seconds(kOrphanSeconds);
   RETURN_IF_ERROR(node_->Create(request));
-  std::unique_ptr<Box> box(new Box{node_, request.sandbox(), std::nullopt, MonotonicNow()});
+  auto box = std::make_unique<Box>(node_, request.sandbox(), std::nullopt, MonotonicNow());
   ASSIGN_OR_RETURN(box->conversation, Conversation::Open(node_, box->sandbox));
   box->conversation->Send(OpenSession{});
   return box;
@@ -127,6 +127,7 @@ bool CallPools::RefillOne() {
   const auto lacking = std::ranges::find_if(
       pools_, [](const std::shared_ptr<Pool>& pool) { return pool->ready.size() + pool->coming < pool->wanted; });
   if (lacking == pools_.end()) return false;
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it may leave the list while the lock is released.
   const std::shared_ptr<Pool> pool = *lacking;
   ++pool->coming;
   mutex_.unlock();

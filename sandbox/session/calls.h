@@ -30,8 +30,9 @@ absl::Status Emit(grpc::ServerWriter<Reply>& caller, const Reply& reply) {
 
 template <typename Reply>
 grpc::Status Respond(absl::StatusOr<Reply> result, Reply& reply) {
-  if (result.ok()) reply = *std::move(result);
-  return ToGrpc(result.status());
+  if (!result.ok()) return ToGrpc(result.status());
+  reply = *std::move(result);
+  return grpc::Status::OK;
 }
 
 }  // namespace baton::sandbox::session

@@ -182,7 +182,8 @@ class ProcessService final : public proto::SandboxProcesses::Service {
       proto::ListProcessesReply::Running& running = *reply.add_processes();
       running.set_pid(static_cast<int32_t>(started.pid));
       *running.mutable_process() = ToProcessSpec(request);
-      if ((bytes += running.ByteSizeLong()) <= kMaxReplyBytes) return absl::OkStatus();
+      bytes += running.ByteSizeLong();
+      if (bytes <= kMaxReplyBytes) return absl::OkStatus();
       return absl::ResourceExhaustedError("the list of processes is too long");
     }));
     return reply;

@@ -82,9 +82,9 @@ std::optional<Failure> Program::Start(const StartProcess& request, int input) {
   const UniqueFd null(::open("/dev/null", O_RDWR | O_CLOEXEC));
   UniqueFd failure;
   UniqueFd report_failure;
-  if (!signals_.valid() || !null.valid() || !OpenPipe(failure, report_failure) || (pid_ = ::fork()) < 0) {
-    return Failure{kSession, errno};
-  }
+  if (!signals_.valid() || !null.valid() || !OpenPipe(failure, report_failure)) return Failure{kSession, errno};
+  pid_ = ::fork();
+  if (pid_ < 0) return Failure{kSession, errno};
   if (pid_ == 0) {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // The node takes the session's death for the program's.
     BecomeProgram(launch, null.get());
@@ -154,6 +154,7 @@ int Program::MillisLeft() const {
 
 void Program::Wait(std::vector<pollfd>& others, bool wants_output, const Sink& sink, int most_millis) {
   std::vector<pollfd> all;
+  all.reserve(3 + others.size());
   for (const UniqueFd& output : outputs_) all.push_back({.fd = wants_output ? output.get() : -1, .events = POLLIN});
   all.push_back({.fd = signals_.get(), .events = POLLIN});
   all.insert(all.end(), others.begin(), others.end());
