@@ -44,7 +44,7 @@ class Lab::Connection {
     RETURN_IF_ERROR(dial_status_);
     for (absl::Time give_up = absl::InfiniteFuture();; absl::SleepFor(absl::Milliseconds(20))) {
       Reply reply;
-      const absl::Status status = WaitForRoom([&] {
+      absl::Status status = WaitForRoom([&] {
         grpc::ClientContext context;
         context.set_deadline(absl::ToChronoTime(absl::Now() + absl::Seconds(command_seconds) + kNodeAllowance));
         if (!Track(context, true)) return absl::AbortedError("the audit was interrupted");
