@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/mount.h>
 
-#include <functional>
+#include <optional>
 #include <utility>
 
 #include "base/files.h"
@@ -18,7 +18,7 @@
 namespace baton::image {
 namespace {
 
-// Only root can mount EROFS, and root's sandboxes run as this user. So their mounts need no mapping of owners.
+// Root's sandboxes run as this user. Its layers need no mapping of owners, which not every kernel and file system has.
 constexpr uint32_t kSandboxUser = 65534;
 
 // Marks what says that a way of loading does not work here, as opposed to a failure of the store or the disk.
@@ -42,11 +42,11 @@ absl::StatusOr<int64_t> FillIndex(ObjectStore& objects, const std::string& diges
   return std::ssize(index) + RoundUp(std::ssize(stored), kBlockBytes);
 }
 
-absl::StatusOr<int64_t> FetchAll(ObjectStore& objects, const std::string& digest, decltype(&UnpackTree) unpack,
-                                 const fs::path& path) {
+absl::StatusOr<int64_t> FetchAll(ObjectStore& objects, const std::string& digest,
+                                 absl::FunctionRef<absl::StatusOr<int64_t>(const proto::Layer&, NextData)> unpack) {
   ASSIGN_OR_RETURN(const proto::Layer layer, ReadManifest(objects, digest));
   PackStream stream(objects, layer);
-  return unpack(layer, [&](int64_t max_bytes) { return stream.Read(max_bytes); }, path);
+  return unpack(layer, [&](int64_t max_bytes) { return stream.Read(max_bytes); });
 }
 
 }  // namespace
@@ -65,6 +65,7 @@ absl::StatusOr<std::unique_ptr<Loader>> Loader::Open(const std::string& store, b
   loader->is_settled_ = !asked.empty();
   loader->way_ = asked == "unpacked" ? kUnpacked : asked == "eager" ? kEager : kOnDemand;
   loader->store_ = store;
+  loader->may_mount_ = may_mount;
   ASSIGN_OR_RETURN(loader->objects_, ObjectStore::Open(store));
   RETURN_IF_ERROR(StorePatience().status());  // The data server would have no way to report it.
   ASSIGN_OR_RETURN(const fs::path scratch, OpenScratch());
@@ -95,7 +96,11 @@ absl::StatusOr<std::shared_ptr<const DataServer>> Loader::LiveServer() {
 }
 
 absl::Status Loader::Unpack(const std::string& digest, LoadedLayer& loaded) {
-  const auto fill = [&](const fs::path& folder) { return FetchAll(*objects_, digest, UnpackTree, folder / "root"); };
+  const auto fill = [&](const fs::path& folder) {
+    return FetchAll(*objects_, digest, [&](const proto::Layer& layer, NextData next) {
+      return UnpackTree(layer, next, folder / "root", may_mount_ ? std::optional(kSandboxUser) : std::nullopt);
+    });
+  };
   ASSIGN_OR_RETURN(loaded.pins.emplace_back(), cache_->Obtain(digest, kTreeForm, fill));
   loaded.folder = loaded.pins.back()->folder() / "root";
   return absl::OkStatus();
@@ -113,7 +118,11 @@ absl::Status Loader::Mount(const std::string& digest, Way way, LoadedLayer& load
     loaded.server = *std::move(server);
     data = loaded.server->DataOf(digest);
   } else if (has_data) {
-    const auto fill = [&](const fs::path& folder) { return FetchAll(*objects_, digest, UnpackData, folder / "data"); };
+    const auto fill = [&](const fs::path& folder) {
+      return FetchAll(*objects_, digest, [&](const proto::Layer& layer, NextData next) {
+        return UnpackData(layer, next, folder / "data");
+      });
+    };
     ASSIGN_OR_RETURN(loaded.pins.emplace_back(), cache_->Obtain(digest, kDataForm, fill));
     data = loaded.pins.back()->folder() / "data";
   }

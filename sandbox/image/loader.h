@@ -51,6 +51,7 @@ class Loader {
   absl::Status Mount(const std::string& digest, Way way, LoadedLayer& loaded);
 
   std::string store_;
+  bool may_mount_ = false;
   std::unique_ptr<ObjectStore> objects_;
   std::unique_ptr<LocalCache> cache_;
   std::atomic<Way> way_ = kOnDemand;

@@ -83,7 +83,8 @@ class TreeWriter {
 
 }  // namespace
 
-absl::StatusOr<int64_t> UnpackTree(const proto::Layer& layer, NextData next, const std::filesystem::path& path) {
+absl::StatusOr<int64_t> UnpackTree(const proto::Layer& layer, NextData next, const std::filesystem::path& path,
+                                   std::optional<uint32_t> owner) {
   const UniqueFd root(::mkdir(path.c_str(), 0700) == 0 ? ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1);
   if (!root.valid()) return ErrnoError("cannot create " + path.string());
   TreeWriter writer(layer, root.get());
@@ -94,9 +95,12 @@ absl::StatusOr<int64_t> UnpackTree(const proto::Layer& layer, NextData next, con
     constexpr int64_t kInodeBytes = 256;
     bytes += layer.entries(index).kind() == Entry::FOLDER ? kBlockBytes : kInodeBytes;
   }
+  if (owner && ::fchown(root.get(), *owner, *owner) != 0) owner.reset();
   // Children first, as a folder's mode may lock us out.
   for (int index = layer.entries_size() - 1; index >= 0; --index) {
     const std::string name = PathOf(layer, index);
+    if (owner && ::fchownat(root.get(), name.c_str(), *owner, *owner, AT_SYMLINK_NOFOLLOW) != 0)
+      return ErrnoError("cannot unpack /" + name);
     RETURN_IF_ERROR(WithContext(writer.SetModeAndTime(layer.entries(index), name), "cannot unpack /" + name));
   }
   return bytes;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -15,8 +16,9 @@ using NextData = absl::FunctionRef<absl::StatusOr<std::string_view>(int64_t max_
 // Each creates `path`, in a folder that nobody else writes, and returns about how much of the disk it took. The layer
 // has passed CheckEntries.
 
-// As a lower layer of an overlay with `userxattr`.
-absl::StatusOr<int64_t> UnpackTree(const proto::Layer& layer, NextData next, const std::filesystem::path& path);
+// As a lower layer of an overlay with `userxattr`. It belongs to `owner` if this process can give files to that user.
+absl::StatusOr<int64_t> UnpackTree(const proto::Layer& layer, NextData next, const std::filesystem::path& path,
+                                   std::optional<uint32_t> owner = std::nullopt);
 
 // As one file.
 absl::StatusOr<int64_t> UnpackData(const proto::Layer& layer, NextData next, const std::filesystem::path& path);

@@ -228,6 +228,35 @@ def test_the_best_way_that_works_is_taken(machine, set_up, forms):
     assert subprocess.check_output(argv, env=machine.environment, text=True) == f"hello\n{forms}\n"
 
 
+@needs_root
+@pytest.mark.parametrize("loading", ["on_demand", "unpacked"])
+def test_the_scratch_folder_may_be_on_an_overlay(machine, loading):
+    machine.add("lower", tar(entry("s/gone"), entry("s/kept"), entry("top")))
+    machine.add("upper", tar(entry("s/.wh.gone"), entry(".wh.top")))
+    script = """set -e; mkdir l u w; mount -t overlay -o lowerdir=l,upperdir=u,workdir=w overlay $BATON_SCRATCH
+        "$0" sandbox run --layer lower --layer upper -- sh -c 'ls /s; test ! -e /top -a ! -e /s/gone'"""
+    argv = ["unshare", "--mount", "sh", "-c", script, machine.programs / "baton"]
+    environment = machine.environment | {"BATON_LAYER_LOADING": loading}
+    assert subprocess.check_output(argv, env=environment, cwd=machine.folder) == b"kept\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loading", LOADINGS)
+def test_a_huge_file_and_a_wide_folder(machine, tmp_path, loading):
+    (tmp_path / "tree/wide").mkdir(parents=True)
+    for index in range(20_000):
+        (tmp_path / f"tree/wide/{index}").touch()
+    offsets = [0, (1 << 30) - 4, 1 << 31, (1 << 32) + 5]
+    with open(tmp_path / "tree/huge", "wb") as huge:
+        for offset in offsets:
+            huge.seek(offset)
+            huge.write(b"%010d" % offset)
+    machine.add("layer", tmp_path / "tree")
+    reads = [f"dd if=/huge bs=1 skip={offset} count=10 status=none; echo" for offset in offsets]
+    seen = machine.run(["layer"], "; ".join([*reads, "ls -l /wide/* | wc -l"]), BATON_LAYER_LOADING=loading)
+    assert list(map(int, seen.split())) == [*offsets, 20_000]
+
+
 @pytest.mark.parametrize(
     ("variable", "value"),
     [("BATON_LAYER_LOADING", "lazy"), ("BATON_LAYER_CACHE_MB", "1G"), ("BATON_STORE_PATIENCE_SECONDS", "-1")],
