@@ -95,11 +95,12 @@ absl::StatusOr<int64_t> UnpackTree(const proto::Layer& layer, NextData next, con
     constexpr int64_t kInodeBytes = 256;
     bytes += layer.entries(index).kind() == Entry::FOLDER ? kBlockBytes : kInodeBytes;
   }
-  if (owner && ::fchown(root.get(), *owner, *owner) != 0) owner.reset();
+  const uint32_t id = owner.value_or(0);
+  const bool is_given = owner.has_value() && ::fchown(root.get(), id, id) == 0;
   // Children first, as a folder's mode may lock us out.
   for (int index = layer.entries_size() - 1; index >= 0; --index) {
     const std::string name = PathOf(layer, index);
-    if (owner && ::fchownat(root.get(), name.c_str(), *owner, *owner, AT_SYMLINK_NOFOLLOW) != 0)
+    if (is_given && ::fchownat(root.get(), name.c_str(), id, id, AT_SYMLINK_NOFOLLOW) != 0)
       return ErrnoError("cannot unpack /" + name);
     RETURN_IF_ERROR(WithContext(writer.SetModeAndTime(layer.entries(index), name), "cannot unpack /" + name));
   }
