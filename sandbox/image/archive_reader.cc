@@ -84,8 +84,8 @@ class ArchiveReader {
     if (!input_status_.ok()) return -1;
     const absl::StatusOr<size_t> count = input_.Read(buffer_);
     input_status_ = count.status();
-    if (count.ok() && (input_left_ -= *count) < 0)
-      input_status_ = BadInput("the archive is larger than a layer may be");
+    input_left_ -= count.value_or(0);
+    if (input_left_ < 0) input_status_ = BadInput("the archive is larger than a layer may be");
     return input_status_.ok() ? static_cast<ssize_t>(*count) : -1;
   }
 

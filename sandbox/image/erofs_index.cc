@@ -136,7 +136,8 @@ class IndexWriter {
     std::string content;
     for (size_t first = 0, end = 0; first < items.size(); first = end) {
       for (int64_t used = 0; end < items.size(); ++end) {
-        if ((used += sizeof(FolderEntry) + items[end].first.size()) > kBlockBytes) break;
+        used += sizeof(FolderEntry) + items[end].first.size();
+        if (used > kBlockBytes) break;
       }
       content.resize(RoundUp(std::ssize(content), kBlockBytes));
       std::string names;

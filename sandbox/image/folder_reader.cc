@@ -101,7 +101,7 @@ class FolderContent {
 
   absl::Status Read(uint32_t index, int64_t offset, std::span<char> buffer) {
     if (!file_.valid() || index != file_index_) RETURN_IF_ERROR(Open(index));
-    const absl::Status status = ReadAt(file_.get(), offset, buffer);
+    absl::Status status = ReadAt(file_.get(), offset, buffer);
     if (status.ok()) return status;
     return WithContext(absl::IsOutOfRange(status) ? BadInput(status.message()) : status, PathOf(layer_, index));
   }

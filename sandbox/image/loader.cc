@@ -138,7 +138,7 @@ absl::StatusOr<std::unique_ptr<LoadedLayer>> Loader::Load(const std::string& dig
   while (true) {
     Way way = way_;
     auto loaded = std::make_unique<LoadedLayer>();
-    const absl::Status status = way == kUnpacked ? Unpack(digest, *loaded) : Mount(digest, way, *loaded);
+    absl::Status status = way == kUnpacked ? Unpack(digest, *loaded) : Mount(digest, way, *loaded);
     if (status.ok()) return loaded;
     if (!absl::IsUnimplemented(status) || way == kUnpacked || (is_settled_ && way == way_)) return status;
     way_.compare_exchange_strong(way, static_cast<Way>(way + 1));

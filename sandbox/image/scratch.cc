@@ -39,7 +39,7 @@ bool IsLocal(const fs::path& folder) {
 
 absl::StatusOr<fs::path> MakePrivateFolder(const fs::path& parent) {
   RETURN_IF_ERROR(CreateFolders(parent));
-  const fs::path folder = parent / absl::StrCat("baton-layers-", UserOutsideNamespace());
+  fs::path folder = parent / absl::StrCat("baton-layers-", UserOutsideNamespace());
   struct stat info{};
   if ((::mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) || ::lstat(folder.c_str(), &info) != 0)
     return ErrnoError("cannot create " + folder.string());
@@ -81,7 +81,7 @@ absl::StatusOr<fs::path> OpenScratch() {
   ASSIGN_OR_RETURN(const fs::path parent, ChoosePrivateFolder());
   ASSIGN_OR_RETURN(const std::string line, ReadFile("/proc/sys/kernel/random/boot_id"));
   const std::string boot(absl::StripAsciiWhitespace(line));
-  const fs::path folder = parent / (boot + ".1");  // With the version of its layout.
+  fs::path folder = parent / (boot + ".1");  // With the version of its layout.
   // On a shared file system, another boot may be another machine's.
   if (::mkdir(folder.c_str(), 0700) == 0 && IsLocal(parent)) {
     for (const std::string& name : NamesIn(parent)) {

@@ -141,7 +141,7 @@ class StoreOnObjects final : public Store {
       std::vector<std::string> keys = {"layers/" + digest};
       for (int64_t pack = 0; pack < table.packs(); ++pack) keys.push_back(table.PackKey(pack));
       RETURN_IF_ERROR(objects_->Put(keys.front(), Compress(manifest)));
-      const absl::Status status = ConfirmUncollected(*objects_, keys);
+      absl::Status status = ConfirmUncollected(*objects_, keys);
       if (status.ok()) return IdOf(digest);
       if (!absl::IsNotFound(status)) return status;
       if (attempt < kAttempts) continue;
