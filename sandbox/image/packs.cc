@@ -16,9 +16,9 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-// Larger chunks mean fewer requests, and more that is fetched in vain: a pytest run takes 17% of baton/base
-// at twice this size.
-constexpr int64_t kChunkBytes = 128 << 10;
+// Larger chunks mean fewer requests, and more that is fetched in vain: a pytest run takes 14.7% of baton/base at
+// 128 KiB, and 16.7% at 256 KiB.
+constexpr int64_t kChunkBytes = 96 << 10;
 constexpr size_t kPacksAtOnce = 4;
 
 std::string PackKeyOf(std::string_view digests) { return "packs/" + Sha256Hex(digests); }

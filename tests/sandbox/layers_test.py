@@ -54,7 +54,7 @@ def random_tree(tmp_path_factory):
     folders = [root / "data"]
     folders[0].mkdir()
     stems = ["!", "-", "a", "é", "e\u0301", "\udcff", "x y\n", "n" * 250]
-    sizes = [0, 1, 4095, 4096, 4097, (128 << 10) - 1, 128 << 10, (128 << 10) + 1]
+    sizes = [0, 1, 4095, 4096, 4097, (96 << 10) - 1, 96 << 10, (96 << 10) + 1]
     files = []
     for index in range(400):
         path = chance.choice(folders[:1] * 8 + folders[:8]) / f"{chance.choice(stems)}{index}"
