@@ -61,7 +61,7 @@ class CurlReply final : public HttpReply {
   }
 
   std::string Redirect() const override {
-    const std::string location = Header("Location");
+    std::string location = Header("Location");
     if (status() / 100 != 3 || location.empty()) return "";
     const std::unique_ptr<CURLU, void (*)(CURLU*)> url(curl_url(), curl_url_cleanup);
     char* absolute = nullptr;

@@ -86,7 +86,7 @@ class Repository::Download {
         repeated_ = reply_->status() == 206 ? 0 : delivered_;
         if (delivered_ == 0) announced_digest_ = reply_->Header("Docker-Content-Digest");
       }
-      const absl::StatusOr<size_t> count =
+      absl::StatusOr<size_t> count =
           reply_->Read(repeated_ > 0 ? buffer.first(std::min(buffer.size(), repeated_)) : buffer);
       if (count.ok() && (repeated_ == 0 || *count == 0)) {
         delivered_ += *count;

@@ -2,19 +2,17 @@
 
 import contextlib
 import json
-import os
 import random
 import signal
 import subprocess
 import tarfile
 import uuid
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pytest
 
 from tests.sandbox.image_files import Blobs, Images, Link, compress, tar_of, write_tree
-from tests.sandbox.registries import ROOT, Registries, serve
+from tests.sandbox.machines import machine  # noqa: F401
+from tests.sandbox.registries import Registries, serve
 
 
 @pytest.fixture(scope="module")
@@ -285,21 +283,23 @@ def test_the_network_of_run(builds):
         builds.build(f"FROM baton/base\nRUN {connect}", "--allow", server.host)
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
-def test_an_ordinary_user_builds(builds, programs):
-    dockerfile = "FROM baton/base\nRUN rm -r /var/lib /etc/hosts; mkdir /var/lib; cd /var/lib; printf 1 >a; chmod 0 a\n"
-    dockerfile += "FROM scratch\nCOPY --from=0 --chmod=644 /var/lib /etc/hosts* /data/"
-    with TemporaryDirectory() as stage, TemporaryDirectory() as home:
-        os.chown(home, 65534, 65534)
-        write_tree(Path(home), {"context/Dockerfile": dockerfile})
-        builds.environment |= {"HOME": home, "BATON_IMAGE_STORE": f"{home}/store", "BATON_SCRATCH": f"{home}/scratch"}
-        environment = builds.environment | {"BATON_CACHE": str(programs.parents[1])}
-        argv = [ROOT / "sandbox/testing/as_ordinary_user.sh", stage, programs / "baton-image", "image", "build"]
-        subprocess.run(
-            [*argv, f"{home}/context", "-t", "own", "--no-network"], env=environment, check=True, timeout=300
-        )
-        builds.environment["BATON_SCRATCH"] = str(builds.folder / "scratch")
-        assert builds.tree("own") == {"a": "1"}
+@pytest.mark.slow
+@pytest.mark.parametrize("machine", ["docker", "cluster"], indirect=True)
+def test_without_privileges(machine):  # noqa: F811
+    dockerfile = """FROM baton/base
+RUN rm -r /var/lib /etc/hosts; mkdir /var/lib
+WORKDIR /var/lib/made
+RUN <<EOF
+#!/bin/sh
+printf 1 > a; chmod 0 a
+EOF
+FROM baton/base
+COPY --from=0 --chmod=a+r /var/lib /etc/hosts* /dev/shm* /data/
+"""
+    write_tree(machine.folder, {"context/Dockerfile": dockerfile})
+    progress = machine("image", "build", "context", "-t", "own").stderr
+    assert ("Sandboxes have no network" in progress) == (machine.kind == ["docker"])
+    assert machine.bash("find /data -type f; cat /data/made/a", "--image", "own") == "/data/made/a\n1"
 
 
 def test_a_failed_or_interrupted_step_leaves_no_image(builds):

@@ -93,6 +93,12 @@ absl::Status BuildCommand(const BuildArguments& arguments, bool json) {
   };
   ASSIGN_OR_RETURN(const sandbox::Platform platform, WithContext(sandbox::Platform::Open(sandbox::InstalledPlatform()),
                                                                  "cannot run sandboxes (see `baton doctor`)"));
+  for (const container::Shortcoming& shortcoming : platform.host->Shortcomings()) {
+    // Only the default gives way: rules that were asked for fail at the first RUN.
+    if (shortcoming.limit != "network" || !arguments.allow.empty() || arguments.no_network) continue;
+    Say(shortcoming.problem + " " + shortcoming.remedy);
+    options.allow.clear();
+  }
   const absl::StatusOr<dockerfile::Built> built = dockerfile::Build(platform, options);
   RETURN_IF_ERROR(options.progress.Check());
   RETURN_IF_ERROR(built.status());
@@ -142,7 +148,7 @@ absl::Status RemoveCommand(const std::vector<std::string>& names, bool json) {
   };
   // A mistyped name leaves the others as they are, and a damaged image can still be removed.
   for (const std::string& name : names) {
-    const absl::Status found = store->Find(name).status();
+    absl::Status found = store->Find(name).status();
     if (absl::IsNotFound(found) || name.starts_with("sha256:")) return unknown(name);
     if (absl::IsInvalidArgument(found)) return found;
   }
