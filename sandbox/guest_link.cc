@@ -18,7 +18,9 @@ wire::Channel::Waiter GuestLink::Waiter() {
     for (pollfd watched{.fd = fd, .events = events}; state_ == State::kOpen;) {
       if (::poll(&watched, 1, kCancelCheckMillis) > 0) return true;
       // Counting waits, not reading the clock, forgives the time that this process or the machine was suspended.
-      if (!freezer_.Has(Freezer::kPaused)) patience_ -= absl::Milliseconds(kCancelCheckMillis);
+      if (!freezer_.Has(Freezer::kPaused) && !freezer_.Has(Freezer::kSnapshot)) {
+        patience_ -= absl::Milliseconds(kCancelCheckMillis);
+      }
       if (patience_ < absl::ZeroDuration()) state_ = State::kOverdue;
       CheckCancelled();
     }

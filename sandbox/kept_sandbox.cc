@@ -123,6 +123,17 @@ absl::StatusOr<proto::ExecResult> KeptSandbox::FinishLastCall(const proto::Comma
   return result;
 }
 
+// Its connections went through that node. A failure that may come of losing them must not be scored, so a caller that
+// can rebuild the sandbox is made to.
+absl::StatusOr<proto::ExecResult> KeptSandbox::JoinCallOfDeadNode(const proto::Command& command) {
+  ASSIGN_OR_RETURN(proto::ExecResult result, FinishLastCall(command));
+  const bool is_of_rollout = command.record_changes() || command.fresh_shell();
+  if (is_of_rollout && result.exit_code() != 0 && !Describe().spec().network().allow().empty()) {
+    return absl::NotFoundError("the command failed after a restart of the node had closed its connections");
+  }
+  return result;
+}
+
 absl::StatusOr<proto::ExecResult> KeptSandbox::Exec(const proto::ExecRequest& request, const std::string& digest,
                                                     Admission& admission) {
   const auto& calls = state().calls();
@@ -143,7 +154,7 @@ absl::StatusOr<proto::ExecResult> KeptSandbox::Exec(const proto::ExecRequest& re
   if (known + 1 != calls.end()) {
     return absl::AlreadyExistsError("the result of call " + request.call_id() + " has been acknowledged");
   }
-  if (state().calls_finished() < calls.size()) return FinishLastCall(request.command());
+  if (state().calls_finished() < calls.size()) return JoinCallOfDeadNode(request.command());
   proto::ExecResult result;
   if (!result.ParseFromString(state().result())) return absl::DataLossError(files_.journal.string() + " is damaged");
   return result;

@@ -58,6 +58,7 @@ class KeptSandbox {
   absl::Status StoreSettings() ABSL_EXCLUSIVE_LOCKS_REQUIRED(settings_mutex_);
   absl::Status TakeOver(const Platform& platform, std::function<bool()> cancelled);
   absl::StatusOr<proto::ExecResult> FinishLastCall(const proto::Command& command);
+  absl::StatusOr<proto::ExecResult> JoinCallOfDeadNode(const proto::Command& command);
 
   const SandboxFiles files_;
   Journal journal_;

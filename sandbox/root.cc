@@ -79,6 +79,11 @@ absl::StatusOr<Root> Root::Acquire(const Platform& platform, const proto::Image&
   return root;
 }
 
+void Root::DistrustSince(absl::Time checked) {
+  checked_ = checked;
+  CheckReadsSince(checked).IgnoreError();  // This tells the layers that an earlier node's mounts are in use.
+}
+
 absl::Status Root::CheckReads() { return CheckReadsSince(std::exchange(checked_, absl::Now())); }
 
 absl::Status Root::CheckReadsSince(absl::Time since) const {

@@ -43,7 +43,7 @@ class Root {
 
   // When that was, for a later node.
   absl::Time checked() const { return checked_; }
-  void DistrustSince(absl::Time checked) { checked_ = checked; }
+  void DistrustSince(absl::Time checked);
 
  private:
   std::vector<std::filesystem::path> folders_;

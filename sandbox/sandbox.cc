@@ -79,7 +79,8 @@ absl::StatusOr<std::unique_ptr<Sandbox>> Sandbox::Create(const Platform& platfor
   blueprint.with_freezer = is_kept;
   absl::StatusOr<Lease> lease = Lease::Create(files.lease);
   if (!lease.ok()) return CannotStart(lease.status());
-  auto container = spec.backend() == "fncall" ? platform.warm->Take(blueprint) : platform.host->Start(blueprint);
+  auto container = spec.backend() == "fncall" ? platform.warm->Take(blueprint, std::make_shared<Root>(origin.root))
+                                              : platform.host->Start(blueprint);
   if (!container.ok()) return CannotStart(container.status());
   FaultPoint("node-create-spawned");
   std::unique_ptr<Sandbox> sandbox(
@@ -111,7 +112,10 @@ absl::StatusOr<std::string> Sandbox::Snapshot(const std::string& name) {
   if (can_pause_) RETURN_IF_ERROR(freezer_.Set(Freezer::kSnapshot, true));
   const absl::Cleanup thaw = [this] { freezer_.Set(Freezer::kSnapshot, false).IgnoreError(); };
   if (can_pause_) RETURN_IF_ERROR(freezer_.AwaitFrozen(MonotonicNow() + kFreezeAllowance));
-  return StoreSnapshot(*platform_.images, image_, container_->layer(), spec_.limits().disk_bytes(), name);
+  absl::StatusOr<std::string> id =
+      StoreSnapshot(*platform_.images, image_, container_->layer(), spec_.limits().disk_bytes(), name);
+  if (id.ok() || absl::IsInvalidArgument(id.status())) return id;
+  return AsOurFailure(id.status());
 }
 
 absl::Status Sandbox::Configure(guest::Configure setup) {

@@ -61,6 +61,7 @@ absl::Status Slot::Update(const proto::UpdateSandboxRequest& request) {
     const absl::Time deadline = kept.deadline();
     const absl::MutexLock lock(wishes_mutex_);
     deadline_ = deadline;
+    Renew();  // An adopted sandbox's expiry may be its old deadline.
     return absl::OkStatus();
   });
 }
@@ -146,7 +147,9 @@ absl::Status Slot::Publish() {
   absl::ReleasableMutexLock lock(wishes_mutex_);
   const bool paused = paused_ || idle_;
   const absl::Time expiry = Expiry();
+  const bool has_deadline = deadline_ != absl::InfiniteFuture();
   lock.Release();
+  if (!has_deadline && kept_->deadline() <= MonotonicNow()) RETURN_IF_ERROR(kept_->SetDeadline(absl::InfiniteFuture()));
   RETURN_IF_ERROR(kept_->sandbox().lease().SetExpiry(expiry));
   return kept_->sandbox().freezer().Set(Freezer::kPaused, paused);
 }

@@ -27,14 +27,15 @@ WarmPool::~WarmPool() {
   if (refiller_.joinable()) refiller_.join();
 }
 
-absl::StatusOr<std::unique_ptr<container::Container>> WarmPool::Take(const container::Blueprint& blueprint) {
+absl::StatusOr<std::unique_ptr<container::Container>> WarmPool::Take(const container::Blueprint& blueprint,
+                                                                     std::shared_ptr<void> layers) {
   std::unique_ptr<container::Container> taken;
   std::list<Shelf> evicted;  // Destroyed outside the lock.
   {
     const absl::MutexLock lock(mutex_);
     if (!refiller_.joinable()) refiller_ = std::thread([this] { Refill(); });
     auto shelf = std::ranges::find(shelves_, blueprint, &Shelf::blueprint);
-    if (shelf == shelves_.end()) shelf = shelves_.insert(shelf, Shelf{blueprint});
+    if (shelf == shelves_.end()) shelf = shelves_.insert(shelf, Shelf{blueprint, std::move(layers)});
     shelves_.splice(shelves_.begin(), shelves_, shelf);
     if (shelves_.size() > kShelves) evicted.splice(evicted.end(), shelves_, std::prev(shelves_.end()));
     if (!shelf->ready.empty()) {

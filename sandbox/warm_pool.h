@@ -20,12 +20,15 @@ class WarmPool {
   explicit WarmPool(container::Backend& backend) : backend_(backend) {}
   ~WarmPool();
 
-  // Starts one if none is ready.
-  absl::StatusOr<std::unique_ptr<container::Container>> Take(const container::Blueprint& blueprint);
+  // Starts one if none is ready. `layers` keeps the blueprint's folders in place, and is held while any container
+  // waits.
+  absl::StatusOr<std::unique_ptr<container::Container>> Take(const container::Blueprint& blueprint,
+                                                             std::shared_ptr<void> layers);
 
  private:
   struct Shelf {
     container::Blueprint blueprint;
+    std::shared_ptr<void> layers;
     std::deque<std::unique_ptr<container::Container>> ready;
   };
 

@@ -115,6 +115,8 @@ absl::Status Coordinator::Recover() {
     ASSIGN_OR_RETURN(rollouts.emplace_back(), ReadRollout(ledger_, id));
     scheduler_.Restore({.rollout = id, .dispatched = rollouts.back().dispatched});
     SetupOf(rollouts.back().dispatched)->Restore(rollouts.back());
+    // The sandbox that ran a setup is not the agent's if the setup became a layer.
+    if (!rollouts.back().setup_layer.image().empty() && rollouts.back().Results().size() == 1) continue;
     sandboxes.push_back(RolloutSandbox::Id(id, rollouts.back().rebuilds));
   }
   if (ledger_.lost_commits()) sandboxes.clear();  // They may be ahead of the record.

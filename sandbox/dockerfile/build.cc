@@ -98,6 +98,9 @@ class ImageBuilder {
       return StageState::From(std::move(base));
     }
     if (stored.starts_with("cache/")) return BadInput("the name ", name, " is reserved");
+    // The store has one image for a name, and a RUN step can start only this machine's programs.
+    if (!platform.empty() && !platform.starts_with("linux/amd64"))
+      return BadInput("--platform=", platform, " is not supported; only linux/amd64 is");
     absl::StatusOr<image::FoundImage> found = platform_.images->Find(stored);
     if (absl::IsNotFound(found.status())) {
       if (oci::IsDigest(name)) return BadInput("the store has no image ", name);

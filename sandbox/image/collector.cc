@@ -27,12 +27,14 @@ class Collector {
     ASSIGN_OR_RETURN(const std::vector<ListedObject> images, ListOwn("images"));
     ASSIGN_OR_RETURN(const std::vector<ListedObject> layers, ListOwn("layers"));
     ASSIGN_OR_RETURN(const std::vector<ListedObject> packs, ListOwn("packs"));
+    // Before the uses, so that an image that is first used and then loses its name is seen in one of them.
+    ASSIGN_OR_RETURN(const std::vector<proto::ImageName> names, ReadNames(objects_, "names"));
+    for (const proto::ImageName& name : names) needed_.insert(*DigestOf(name.id()));
     ASSIGN_OR_RETURN(const std::vector<ListedObject> uses, ListOwn("uses"));
     for (const ListedObject& use : uses) {
       if (IsCurrent(use)) needed_.insert(use.name.substr(0, 64));
     }
-    ASSIGN_OR_RETURN(const std::vector<proto::ImageName> names, ReadNames(objects_, "names"));
-    for (const proto::ImageName& name : names) needed_.insert(*DigestOf(name.id()));
+
     RETURN_IF_ERROR(KeepLayersOf(images));
     RETURN_IF_ERROR(KeepPacksOf(layers));
 

@@ -60,7 +60,8 @@ absl::StatusOr<std::vector<int64_t>> ChunkTable::ParsePackHeader(int64_t pack, s
     uint32_t size = 0;
     if (std::ssize(bytes) >= bounds.front()) std::memcpy(&size, &bytes[at], sizeof size);
     if (size == 0 || size > ZSTD_compressBound(chunk_bytes_))
-      return absl::DataLossError(PackKey(pack) + " of the image store is damaged; import the image again");
+      return absl::DataLossError(PackKey(pack) +
+                                 " of the image store is damaged; import the image again, with --no-cache");
     bounds.push_back(bounds.back() + size);
   }
   return bounds;
@@ -71,7 +72,7 @@ absl::StatusOr<std::string> ChunkTable::DecodeChunk(int64_t chunk, std::string_v
   absl::StatusOr<std::string> bytes = DecompressVerified(frame, size, ChunkDigest(chunk));
   if (bytes.ok() && std::ssize(*bytes) == size) return bytes;
   return absl::DataLossError(absl::StrCat("chunk ", chunk % kChunksPerPack, " in ", PackKey(chunk / kChunksPerPack),
-                                          " of the image store is damaged; import the image again"));
+                                          " of the image store is damaged; import the image again, with --no-cache"));
 }
 
 absl::Status WritePacks(ObjectStore& objects, Draft& draft) {

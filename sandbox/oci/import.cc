@@ -49,7 +49,7 @@ absl::StatusOr<std::string> AddVerified(image::Store& store, const ForeignLayer&
   return id;
 }
 
-absl::StatusOr<Imported> AddLayers(image::Store& store, const ForeignImage& foreign, const Progress& progress) {
+absl::StatusOr<Imported> AddLayers(image::Store& store, const ForeignImage& foreign, const ImportOptions& options) {
   Imported imported{.name = foreign.name, .found = {.image = foreign.settings}};
   std::map<std::string, absl::StatusOr<CachedLayer>> by_digest;
   std::atomic<bool> has_failed = false;
@@ -60,8 +60,8 @@ absl::StatusOr<Imported> AddLayers(image::Store& store, const ForeignImage& fore
     if (!is_new) continue;
     work.Submit([&, &result = place->second] {
       if (has_failed) return absl::OkStatus();
-      result = FindOrMakeLayer(store, "layer", layer.digest, /*refresh=*/false,
-                               [&] { return AddVerified(store, layer, progress); });
+      result = FindOrMakeLayer(store, "layer", layer.digest, options.fetch_again,
+                               [&] { return AddVerified(store, layer, options.progress); });
       if (!result.ok()) has_failed = true;
       return WithContext(result.status(), "layer " + layer.digest);
     });
@@ -141,7 +141,7 @@ absl::StatusOr<Imported> ImportFile(image::Store& store, const std::string& sour
   Imported imported;
   if (saved) {
     RETURN_IF_ERROR(CheckNoPrefix(options));
-    ASSIGN_OR_RETURN(imported, AddLayers(store, *saved, options.progress));
+    ASSIGN_OR_RETURN(imported, AddLayers(store, *saved, options));
   } else {
     ASSIGN_OR_RETURN(*imported.found.image.add_layers(), is_folder ? AddPlainFolder(store, source, fd.get(), options)
                                                                    : AddPlainTar(store, tar, spool, options));
@@ -157,7 +157,7 @@ absl::StatusOr<Imported> PullLayers(image::Store& store, const Reference& refere
   for (const Endpoint& endpoint : endpoints) {
     Repository repository(endpoint, reference, settings, options.progress);
     const absl::StatusOr<ForeignImage> foreign = repository.ReadImage(platform);
-    imported = foreign.ok() ? AddLayers(store, *foreign, options.progress) : foreign.status();
+    imported = foreign.ok() ? AddLayers(store, *foreign, options) : foreign.status();
     if (imported.ok() || absl::IsCancelled(imported.status())) break;
     if (endpoint.is_mirror) {
       options.progress.say(absl::StrCat("passing over a mirror: ", imported.status().message()));

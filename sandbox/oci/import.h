@@ -17,6 +17,7 @@ struct ImportOptions {
   std::string prefix;                    // Where the files of a folder or a plain tar file go.
   std::vector<std::string> environment;  // NAME=value, added to the image's.
   Progress progress;
+  bool fetch_again = false;  // Also layers that were imported before, which mends damaged ones.
 };
 
 struct Imported {

@@ -18,4 +18,4 @@ for image in "${BATON_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/baton}"/images/*; d
 done
 cd /
 exec setpriv --reuid=65534 --regid=65534 --clear-groups \
-  env BATON_CACHE="$stage/cache" LD_LIBRARY_PATH="$stage/lib" "$stage/bin/${program##*/}" "$@"
+  env XDG_DATA_HOME="$stage/data" BATON_CACHE="$stage/cache" LD_LIBRARY_PATH="$stage/lib" "$stage/bin/${program##*/}" "$@"

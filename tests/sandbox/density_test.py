@@ -121,10 +121,23 @@ def bench(programs, *arguments):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="crun and runc need root")
 def test_the_benchmark_runs_beside_real_runtimes(programs):
+    owner = os.stat(os.devnull).st_uid
     rows = bench(programs, "sandbox", "--rounds", "1")
+    assert os.stat(os.devnull).st_uid == owner
     assert all(rows[name]["ratio"] > 0 for name in ("lifecycle_crun", "lifecycle_runc", "exec_crun", "fncall"))
 
 
 def test_cycles_leave_nothing(programs):
     rows = bench(programs, "density", "--only", "cycles", "--cycles", "200")
     assert all(rows[name]["ours"] == rows[name]["peer"] for name in ("descriptors", "mounts", "cgroups", "state_files"))
+
+
+def test_a_deadline_that_passed_in_a_pause_stays_dropped_after_a_restart(service, node):
+    node.Create(sandbox={"id": "a"})
+    node.Pause(ids=["a"])
+    node.Update(sandbox={"id": "a"}, lifetime_seconds=0.001)
+    time.sleep(0.01)
+    run(node, "a", "true")
+    service.kill()
+    service.start()
+    assert run(service.stub("SandboxNode"), "a", "sleep 0.3").exit_code == 0

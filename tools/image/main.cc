@@ -34,6 +34,7 @@ void AddImport(CLI::App& command, Arguments& arguments) {
       ->required();
   command.add_option("--name", options.name, "Default: the image's own")->option_text("NAME");
   command.add_option("--platform", options.platform, "Default linux/amd64")->option_text("OS/ARCH");
+  command.add_flag("--no-cache", options.fetch_again, "Fetch layers that were imported before, too");
   command.add_option("--prefix", options.prefix, "Put a folder's or a tar file's content under this path")
       ->option_text("PATH");
   AddRepeated(command, "--env", options.environment, "NAME=VALUE", "A variable for its sandboxes; may be repeated");

@@ -1,10 +1,12 @@
 #include "tools/bench/sandbox/peers.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -103,6 +105,15 @@ absl::Status PrepareForRuntimes() {
   if (::unshare(CLONE_NEWNS) != 0 || ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0) {
     return ErrnoError("cannot create a mount namespace");
   }
+  // runc gives its standard streams to the container's user, so it must not get the machine's own /dev/null.
+  const ScratchFolder devices;
+  RETURN_IF_ERROR(MountOn(devices.path(), "tmpfs", ""));
+  const fs::path null = devices.path() / "null";
+  if (::mknod(null.c_str(), S_IFCHR, makedev(1, 3)) != 0 || ::chmod(null.c_str(), 0666) != 0 ||
+      ::mount(null.c_str(), "/dev/null", nullptr, MS_BIND, nullptr) != 0 ||
+      ::umount2(devices.path().c_str(), MNT_DETACH) != 0) {
+    return ErrnoError("cannot make a /dev/null of our own");
+  }
   if (mounts.size() == 1) return absl::OkStatus();
   if (::unshare(CLONE_NEWCGROUP) != 0 || ::umount2("/sys/fs/cgroup", MNT_DETACH) != 0)
     return ErrnoError("cannot leave the cgroups' mounts");
@@ -126,8 +137,12 @@ OciRuntime::~OciRuntime() {
 
 absl::Status OciRuntime::Call(std::vector<std::string> arguments) const {
   arguments.insert(arguments.begin(), {program_, "--root", folder_.path() / "state"});
-  ASSIGN_OR_RETURN(Subprocess runtime, Subprocess::Spawn({.argv = std::move(arguments)}));
-  return runtime.Wait() == 0 ? absl::OkStatus() : absl::InternalError(program_.filename().string() + " failed");
+  const fs::path log_path = folder_.path() / "log";
+  const UniqueFd log(::open(log_path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+  ASSIGN_OR_RETURN(Subprocess runtime,
+                   Subprocess::Spawn({.argv = std::move(arguments), .stdout_fd = log.get(), .stderr_fd = log.get()}));
+  if (runtime.Wait() == 0) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat(program_.filename().string(), " failed: ", ReadFile(log_path).value_or("")));
 }
 
 absl::StatusOr<std::string> OciRuntime::MakeBundle(const std::vector<std::string>& argv) {
