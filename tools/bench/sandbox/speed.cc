@@ -108,7 +108,7 @@ absl::StatusOr<std::vector<BenchRow>> RunSandboxBench(int rounds) {
                                      {"shell", [&] { return node->Exec("live", ScriptCommand(argv[0])).status(); }},
                                      {"crun exec", [&] { return crun.Exec(argv); }}};
   all.insert(repeatable.begin(), repeatable.end());
-  ASSIGN_OR_RETURN(auto time, MedianMilliseconds(all, rounds, absl::Milliseconds(50)));
+  ASSIGN_OR_RETURN(auto time, MedianMilliseconds(all, rounds, absl::Milliseconds(20)));
   ASSIGN_OR_RETURN(auto rate, RatesPerSecond(repeatable, 2 * rounds));
   return std::vector<BenchRow>{
       {"lifecycle_crun", "ms", time["once"], time["crun"], "crun run"},
