@@ -12,9 +12,8 @@ TEST(PathSetTest, CoversWhatUsersMeanByAPattern) {
                               "/workspace/tests/unit/test_[a-c].py", "tests/**/unit/**/test_?.py"}) {
     EXPECT_TRUE(InWorkspace(pattern).Covers("/workspace/tests/unit/test_a.py")) << pattern;
   }
-  for (const char* pattern : {"test", "unit", "test_a.py", "tests/*.py", "/tests", "**/unit/*.txt",
-                              "tests/unit/x/.."
-                              "/test_b.py"}) {
+  for (const char* pattern :
+       {"test", "unit", "test_a.py", "tests/*.py", "/tests", "**/unit/*.txt", "tests/unit/x/../test_b.py"}) {
     EXPECT_FALSE(InWorkspace(pattern).Covers("/workspace/tests/unit/test_a.py")) << pattern;
   }
   EXPECT_TRUE(InWorkspace("data[1].txt").Covers("/workspace/data[1].txt"));

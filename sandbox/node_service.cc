@@ -70,8 +70,9 @@ class NodeService final : public proto::SandboxNode::Service {
     if constexpr (std::is_same_v<decltype(result), absl::Status>) {
       return ToGrpc(result);
     } else {
-      if (result.ok()) reply = *std::move(result);
-      return ToGrpc(result.status());
+      if (!result.ok()) return ToGrpc(result.status());
+      reply = *std::move(result);
+      return grpc::Status::OK;
     }
   }
 

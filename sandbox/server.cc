@@ -38,7 +38,7 @@ absl::Status Serve(const ServerOptions& options) {
   PlatformOptions parts = options.platform;
   parts.cgroup_record = state->cgroup_record();
   ASSIGN_OR_RETURN(const Platform platform, Platform::Open(parts));
-  const auto node = std::make_shared<Node>(platform, *state);
+  auto node = std::make_shared<Node>(platform, *state);
   const std::unique_ptr<grpc::Service> service = NewNodeService([node](const grpc::ServerContext&) { return node; });
   ASSIGN_OR_RETURN(const std::unique_ptr<grpc::Server> server, ListenPrivately(options.socket, *service));
 

@@ -24,7 +24,7 @@ absl::StatusOr<fs::path> InstallPeers() {
   ASSIGN_OR_RETURN(const fs::path checkout, CheckoutFolder());
   ASSIGN_OR_RETURN(const CapturedOutput installed, RunAndCapture({.argv = {checkout / "tools/setup/runtimes.sh"}}));
   if (installed.exit_code != 0) return absl::InternalError("cannot install crun and runc");
-  const fs::path folder = absl::StripAsciiWhitespace(installed.output);
+  fs::path folder = absl::StripAsciiWhitespace(installed.output);
   ::setenv("LD_LIBRARY_PATH", (folder / "usr/lib/x86_64-linux-gnu").c_str(), 1);
   return folder;
 }
