@@ -10,7 +10,10 @@ program_folder(
     programs = [
         "//tools/audit:baton-audit",
         "//tools/bench:baton-bench",
+        "//tools/image:baton-image",
+        "//tools/layerd:baton-layerd",
         "//tools/model:baton-model",
+        "//tools/service:baton-service",
         "//tools/sandbox:baton-guest",
         "//tools/sandbox:baton-sandbox",
         "//tools/worker:baton-worker",

@@ -1,6 +1,9 @@
 load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
-package(default_visibility = ["//sandbox:__subpackages__"])
+package(default_visibility = [
+    "//sandbox:__subpackages__",
+    "//tools/bench/sandbox:__pkg__",
+])
 
 cc_library(
     name = "spawn_protocol",
@@ -8,6 +11,7 @@ cc_library(
         "kernel.h",
         "spawn_protocol.h",
     ],
+    deps = ["//base:unique_fd"],
 )
 
 # Linked into a static program: the standard library alone.
@@ -17,10 +21,16 @@ cc_library(
         "confine.cc",
         "confine.h",
         "spawner.cc",
+    ],
+    hdrs = [
+        "spawner.h",
         "steps.h",
     ],
-    hdrs = ["spawner.h"],
-    visibility = ["//tools/sandbox:__pkg__"],
+    visibility = [
+        "//sandbox/confined:__pkg__",
+        "//tools/bench/sandbox:__pkg__",
+        "//tools/sandbox:__pkg__",
+    ],
     deps = [
         ":spawn_protocol",
         "//base:unique_fd",
@@ -38,20 +48,23 @@ cc_library(
         "container.cc",
         "guest_socket.cc",
         "host.cc",
+        "layer_mounts.cc",
         "reclaim.cc",
         "replace_file.cc",
         "seccomp.cc",
-        "seccomp.h",
     ],
     hdrs = [
+        "backend.h",
         "cgroup_mounts.h",
         "cgroup_tree.h",
         "cgroups.h",
         "container.h",
         "guest_socket.h",
         "host.h",
+        "layer_mounts.h",
         "reclaim.h",
         "replace_file.h",
+        "seccomp.h",
     ],
     deps = [
         ":spawn_protocol",

@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <functional>
 #include <utility>
 
 #include "sandbox/guest/bounded_output.h"
@@ -14,7 +15,9 @@
 #include "sandbox/guest/node_link.h"
 #include "sandbox/guest/process_table.h"
 #include "sandbox/guest/protocol.h"
+#include "sandbox/guest/session/router.h"
 #include "sandbox/guest/shell.h"
+#include "sandbox/guest/watch/descriptor_paths.h"
 #include "sandbox/guest/watch/witness.h"
 
 namespace baton::guest {
@@ -38,17 +41,41 @@ class Guest {
         environment_(setup.environment),
         reported_{setup.folder, setup.variables},
         children_(node, std::move(oom_score)),
-        shell_(children_, bash_.get(), environment_, reported_) {
+        shell_(children_, bash_.get(), environment_, reported_),
+        router_(node, children_, environment_, [this] { PrepareForSession(); }) {
+    node.set_visitor(std::bind_front(&session::Router::Answer, &router_));
     if (setup.has_watch) watched_patterns_ = setup.watched_patterns;
+    if (!setup.has_watch) ServeDescriptorPaths();
   }
 
   // Returns at a malformed request.
   void Serve() {
-    while (Handle(node_.Receive(alone_))) {
+    while (Handle(node_.Receive(alone_, children_.signals(), [this] { return Tidy(); }))) {
     }
   }
 
  private:
+  // Between requests, so that orphans and ended sessions do not use up the sandbox's pids.
+  bool Tidy() {
+    if (children_.TakeSignal()) children_.Reap(0);
+    router_.Refresh();
+    if (!children_.has_sessions() && std::exchange(had_sessions_, false))
+      alone_ = LivingProcesses(shell_.pid()).empty();
+    return alone_;
+  }
+
+  // No sooner than needed, so that writing the sandbox's first files does not pass through the trap.
+  void StartWitness() {
+    if (witness_ == nullptr && watched_patterns_) witness_ = Witness::Start(*watched_patterns_);
+    if (witness_ != nullptr && wrote_link_) witness_->ExpectNewLinks();
+  }
+
+  void PrepareForSession() {
+    StartWitness();
+    has_run_ = had_sessions_ = true;
+    alone_ = false;
+  }
+
   bool Handle(const wire::Frame& frame) {
     if (const auto change = frame.As<ChangeFile>()) {
       EnterCall(change->call);
@@ -93,7 +120,7 @@ class Guest {
       event = children_.Await(*pid, pipes, deadline);
     } while (event.kind == ChildEvent::Kind::kStopped);
     if (event.kind == ChildEvent::Kind::kExited) return {.exit_code = event.exit_code};
-    KillAllExcept(earlier);
+    children_.KillCommand(earlier);
     for (const OutputPipe* pipe : pipes) pipe->Drain();
     return {.exit_code = kKilledExitCode, .timed_out = true};
   }
@@ -105,6 +132,10 @@ class Guest {
                   .argv = {"bash", "--norc", "-c", request.script},
                   .environment = request.environment,
                   .fds = {{pipe.writer(), STDOUT_FILENO}, {pipe.writer(), STDERR_FILENO}}};
+    if (!request.argv.empty()) {
+      launch.program = -1;
+      launch.argv = request.argv;
+    }
     constexpr size_t kLongestArgument = 100'000;  // The kernel's limit is 128 KiB.
     UniqueFd long_script;
     if (request.script.size() > kLongestArgument) {
@@ -114,7 +145,7 @@ class Guest {
       launch.fds.emplace_back(long_script.get(), 40);
     }
     Outcome outcome = RunToEnd(launch, std::array{&pipe}, request.timeout_millis);
-    outcome.crashed = !outcome.output.empty();
+    outcome.crashed = !outcome.output.empty() && request.argv.empty();
     outcome.output += output.Text();
     outcome.omitted_bytes = static_cast<int64_t>(output.omitted_bytes());
     return outcome;
@@ -141,9 +172,7 @@ class Guest {
 
   Outcome Answer(const RunScript& request) {
     if (witness_ != nullptr && next_part_ > 0) witness_->IgnoreLookups();
-    // No sooner, so that writing the sandbox's first files does not pass through the trap.
-    if (witness_ == nullptr && watched_patterns_) witness_ = Witness::Start(*watched_patterns_);
-    if (witness_ != nullptr && wrote_link_) witness_->ExpectNewLinks();
+    StartWitness();
     Outcome outcome = Run(request);
     if (witness_ != nullptr) witness_->NoteLookups();
     ReadFilesInto(outcome, request.read_files);
@@ -160,7 +189,8 @@ class Guest {
     const OutputPipe errors(forward(true));
     const Launch launch{.argv = request.argv,
                         .environment = environment_,
-                        .fds = {{output.writer(), STDOUT_FILENO}, {errors.writer(), STDERR_FILENO}}};
+                        .fds = {{output.writer(), STDOUT_FILENO}, {errors.writer(), STDERR_FILENO}},
+                        .folder = reported_.folder};
     Outcome outcome = RunToEnd(launch, std::array{&output, &errors}, request.timeout_millis);
     has_run_ = true;
     return outcome;
@@ -173,6 +203,7 @@ class Guest {
   ShellState reported_;
   Children children_;
   Shell shell_;
+  session::Router router_;
   FileChanger files_;
   std::optional<std::vector<std::string>> watched_patterns_;
   Witness* witness_ = nullptr;
@@ -181,6 +212,7 @@ class Guest {
   std::optional<std::string> outcome_;  // Of `call_`, encoded.
   bool alone_ = true;
   bool has_run_ = false;
+  bool had_sessions_ = false;
   bool wrote_link_ = false;
 };
 

@@ -10,7 +10,7 @@ shift 2
 mount -t tmpfs -o mode=755 tmpfs "$stage"
 mkdir -p "$stage"/{bin,lib,cache/images}
 cp "$program" "${program%/*}/baton-guest" "$stage/bin"
-library=$(ldd "$program" | awk '/libgrpc\+\+/ { print $3 }')
+library=$(ldd "$program" | awk '/libstdc\+\+/ { print $3 }')
 mount --bind "${library%/*}" "$stage/lib"
 for image in "${BATON_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/baton}"/images/*; do
   mkdir "$stage/cache/images/${image##*/}"
@@ -18,4 +18,4 @@ for image in "${BATON_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/baton}"/images/*; d
 done
 cd /
 exec setpriv --reuid=65534 --regid=65534 --clear-groups \
-  env BATON_CACHE="$stage/cache" LD_LIBRARY_PATH="$stage/lib" "$stage/bin/${program##*/}" "$@"
+  env XDG_DATA_HOME="$stage/data" BATON_CACHE="$stage/cache" LD_LIBRARY_PATH="$stage/lib" "$stage/bin/${program##*/}" "$@"

@@ -1,0 +1,27 @@
+load("//tools/bazel_rules:cc.bzl", "cc_library")
+
+package(default_visibility = [
+    "//sandbox:__subpackages__",
+    "//tools:__subpackages__",
+])
+
+cc_library(
+    name = "http",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = ["-O1"],  # Half the compile time, and the work is done in libraries.
+    deps = [
+        "//base:clock",
+        "//base:host_name",
+        "//base:json",
+        "//base:rpc",
+        "//base:sha256",
+        "//base:status",
+        "//proto:sandbox_grpc",
+        "//proto:sandbox_session_grpc",
+        "//sandbox/http/transport:listener",
+        "//sandbox/http/transport:message",
+        "@deps//:crypto",
+        "@deps//:zlib",
+    ],
+)
