@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <mutex>
+#include <set>
 #include <utility>
 
 #include "base/files.h"
@@ -42,7 +44,7 @@ class FolderObjects final : public ObjectStore {
     const auto failure = [&] {
       const bool is_missing = errno == ENOENT;
       const absl::Status status = ErrnoError("cannot read " + path.string());
-      return is_missing ? status : AsUnavailable(status);
+      return is_missing && !HasVanished(path.parent_path()) ? status : AsUnavailable(status);
     };
     const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
     struct stat info{};
@@ -54,6 +56,8 @@ class FolderObjects final : public ObjectStore {
       if (count == 0) bytes.resize(done);
       done += count;
     }
+    const std::scoped_lock lock(mutex_);
+    folders_read_.insert(path.parent_path());
     return bytes;
   }
 
@@ -78,7 +82,16 @@ class FolderObjects final : public ObjectStore {
   }
 
  private:
+  // Only objects are ever deleted, so a folder that has gone was on a file system that is no longer mounted.
+  bool HasVanished(const fs::path& folder) {
+    if (std::error_code ignored; fs::is_directory(folder, ignored)) return false;
+    const std::scoped_lock lock(mutex_);
+    return folders_read_.contains(folder);
+  }
+
   const fs::path root_;
+  std::mutex mutex_;
+  std::set<fs::path> folders_read_;
 };
 
 }  // namespace

@@ -45,6 +45,7 @@ class ArchiveReader {
 
   absl::StatusOr<Draft> Read() {
     archive_read_support_format_tar(archive_.get());
+    archive_read_support_format_empty(archive_.get());  // Some builders write a layer with no changes as no bytes.
     if (archive_read_open(archive_.get(), this, nullptr, &ArchiveReader::Supply, nullptr) != ARCHIVE_OK)
       return Failure("not a tar archive, plain or with gzip or zstd");
     std::string place = "its first entry";

@@ -319,6 +319,7 @@ def test_a_failed_or_interrupted_step_leaves_no_image(builds):
     [
         ("# nothing", "it has no FROM"),
         ("RUN true", "line 1: only ARG"),
+        ("FROM --platform=linux/arm64 python", "line 1: --platform=linux/arm64 is not supported"),
         ("FROM $ABSENT", "line 1: the image's name is empty"),
         ("FROM scratch\n\n# x\nCOPI a \\\n b", "line 4: there is no instruction COPI; the nearest is COPY"),
         ("FROM baton/base\nRUN echo ran\nONBUILD RUN true", "line 3: ONBUILD is not supported"),

@@ -89,7 +89,7 @@ class Blobs(dict):
         return descriptor
 
     def image(self, *layers, packing=("gzip",), docker=False, architecture="amd64", **settings):
-        tars = [tar_of(layer) for layer in layers]
+        tars = [layer if isinstance(layer, bytes) else tar_of(layer) for layer in layers]
         rootfs = {"type": "layers", "diff_ids": list(map(digest_of, tars))}
         config = {"architecture": architecture, "os": "linux", "config": settings, "rootfs": rootfs}
         descriptors = []

@@ -136,6 +136,26 @@ def test_a_changed_byte_in_any_blob_is_found(images, tmp_path):
     assert images.names() == []
 
 
+def test_no_cache_mends_a_layer_that_was_imported_before(images, tmp_path):
+    blobs = Blobs()
+    write_tree(tmp_path / "layout", blobs.layout({"app:1": blobs.image(LOWER, UPPER)}))
+    images("import", "layout")
+    sound = {pack: pack.read_bytes() for pack in tmp_path.glob("store/packs/*")}
+    assert sound
+    for pack, content in sound.items():
+        pack.write_bytes(bytes(len(content)))
+    images("import", "layout", "--no-cache")
+    assert {pack: pack.read_bytes() for pack in sound} == sound
+    assert images.tree("app:1") == MERGED
+
+
+@pytest.mark.parametrize("packing", ["", "gzip", "zstd"])
+def test_a_layer_of_no_bytes_changes_nothing(images, tmp_path, packing):
+    blobs = Blobs()
+    write_tree(tmp_path / "layout", blobs.layout({"app:1": blobs.image(LOWER, b"", UPPER, packing=(packing,))}))
+    assert images.tree(images("import", "layout")["name"]) == MERGED
+
+
 def layout_with(change):
     blobs = Blobs()
     manifest = json.loads(blobs[blobs.image(LOWER)["digest"]])
@@ -146,6 +166,7 @@ def layout_with(change):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
+        (b"", "not a sound tar file"),
         (b"just text\n" * 100, "not a sound tar file"),
         (compress(tar_of({"a": os.urandom(9000)}), "gzip")[:5000], "not a sound tar file"),
         (tar_of({"../a": "x"}), '".."'),

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import random
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,7 @@ import psutil
 import pytest
 
 from tests.sandbox.layers import LOADINGS, Machine, Node, entry, needs_root, tar
-from tests.sandbox.service import wait_until
+from tests.sandbox.service import refusal, wait_until
 
 
 @pytest.fixture
@@ -67,6 +68,20 @@ def test_an_outage_is_our_failure_and_reads_work_after_it(machine):
         time.sleep(0.3)  # For so long, a failed chunk is not asked for again.
         node.create("later", "layer")
         node.run("later", check("b"))
+
+
+def test_a_store_that_is_unmounted_is_not_taken_for_an_unknown_image(machine):
+    machine.add("layer", layer_of("a"))
+    with Node(machine) as node:
+        node.create("before", "layer")
+        assert refusal(node.create, id="absent", image="absent").startswith("INVALID_ARGUMENT: ")
+        away = machine.store.rename(machine.folder / "away")
+        machine.store.mkdir()
+        assert refusal(node.create, id="during", image="layer").startswith("INTERNAL: ")
+        shutil.rmtree(machine.store)
+        away.rename(machine.store)
+        node.create("after", "layer")
+        node.run("after", check("a"))
 
 
 @pytest.mark.parametrize("loading", LOADINGS)

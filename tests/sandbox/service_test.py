@@ -14,6 +14,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import psutil
 import pytest
 
 from tests.sandbox.service import (
@@ -245,6 +246,31 @@ def test_sandboxes_outlive_sigkill_and_end_at_sigterm(programs, tmp_path):
         assert service.kill(signal.SIGTERM) == 0
         assert sleepers() == "0\n"
         assert not (service.state / "owners").exists()
+
+
+def test_a_failure_that_a_restart_may_have_caused_is_not_the_agents(programs, tmp_path):
+    def execute(id, status):
+        command = {"script": f"(exec -a {marker}{id} sleep 100); (exit {status})".encode(), "record_changes": True}
+        return service.stub("SandboxNode").Exec(sandbox={"id": id}, call_id="1", command=command)
+
+    def sleepers():
+        return [
+            one for one in psutil.process_iter(["cmdline"]) if "".join(one.info["cmdline"] or []).startswith(marker)
+        ]
+
+    marker = uuid.uuid4().hex
+    cases = {"cut-off": (["127.0.0.1:9"], 3), "passing": (["127.0.0.1:9"], 0), "offline": ([], 3)}
+    with Service(programs, tmp_path) as service, ThreadPoolExecutor(len(cases)) as pool:
+        for id, (rules, status) in cases.items():
+            service.stub("SandboxNode").Create(sandbox={"id": id}, spec={"network": {"allow": rules}})
+            pool.submit(execute, id, status)
+        wait_until(lambda: len(sleepers()) == len(cases))
+        service.kill()
+        service.start()
+        for sleeper in sleepers():
+            sleeper.kill()
+        assert refusal(execute, id="cut-off", status=3).startswith("NOT_FOUND: the command failed after a restart")
+        assert (execute("passing", 0).exit_code, execute("offline", 3).exit_code) == (0, 3)
 
 
 def test_health_and_metrics(programs, tmp_path):
