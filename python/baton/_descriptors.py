@@ -3,6 +3,8 @@
 Generated modules would tie the package to the version of Protobuf that made them. Any version reads descriptors.
 """
 
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,12 +17,12 @@ def load() -> bytes:
     if (package / FILE_NAME).exists():
         return (package / FILE_NAME).read_bytes()
 
-    from grpc_tools import protoc
-
     checkout = package.parents[1]
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / FILE_NAME
         options = [f"--proto_path={checkout}", "--include_imports", f"--descriptor_set_out={output}"]
-        if protoc.main(["protoc", *options, "proto/sandbox_session.proto"]) != 0:
-            raise ImportError(f"cannot compile {checkout}/proto/sandbox_session.proto")
+        # In a process of its own: importing the compiler after PyTorch crashes the interpreter.
+        argv = [sys.executable, "-m", "grpc_tools.protoc", *options, "proto/sandbox_session.proto"]
+        if subprocess.run(argv, check=False).returncode != 0:
+            raise ImportError(f"cannot compile {checkout}/proto/sandbox_session.proto with grpcio-tools")
         return output.read_bytes()

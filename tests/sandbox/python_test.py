@@ -292,6 +292,14 @@ def test_waiting_in_an_event_loop(service):
     asyncio.run(main())
 
 
+def test_it_shares_a_process_with_a_trainer(service):
+    program = """import torch._dynamo, transformers, baton
+with baton.Client() as client, client.create() as sandbox:
+    print(sandbox.run("exit 7").exit_code)"""
+    environment = {"PYTHONPATH": str(ROOT / "python"), "BATON_URL": service.url, "BATON_API_KEY": service.key}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, timeout=120) == b"7\n"
+
+
 def test_the_wheel_runs_the_examples_of_the_manual(service, tmp_path):
     def build(kind, folder):
         code = f"from setuptools import build_meta; build_meta.build_{kind}({str(tmp_path / kind)!r})"

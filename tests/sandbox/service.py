@@ -26,11 +26,11 @@ PROTOS = ["sandbox", "sandbox_session", "sandbox_blobs"]
 @functools.cache
 def protocol():
     """Every message and stub of the service by its name, as `protocol().SandboxRef` or `protocol().FnCallStub`."""
-    from grpc_tools import protoc
-
     with tempfile.TemporaryDirectory() as folder:
         sources = [f"proto/{name}.proto" for name in PROTOS]
-        assert protoc.main(["", f"-I{ROOT}", f"--python_out={folder}", f"--grpc_python_out={folder}", *sources]) == 0
+        # In a process of its own: importing the compiler after PyTorch crashes the interpreter.
+        protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT}"]
+        subprocess.run([*protoc, f"--python_out={folder}", f"--grpc_python_out={folder}", *sources], check=True)
         (Path(folder) / "proto/__init__.py").touch()
         sys.path.insert(0, folder)
         try:
