@@ -165,7 +165,10 @@ def test_sessions_run_beside_exec_and_survive_its_timeout(box):
 def test_what_a_process_does_to_its_session(box):
     assert box.run("kill -STOP $PPID; kill -TERM $PPID; echo on").output == b"on\n"
     assert box.run("cat /proc/$PPID/mem /proc/$PPID/environ; ls /proc/$PPID/fd/3").errors.count(b"denied") == 3
-    assert box.run("kill -KILL $PPID; exec sleep 600").exit_code == 137
+    # A kill that comes before the start is announced gives ABORTED instead.
+    _, events = box.start("until [ -e announced ]; do :; done; kill -KILL $PPID; exec sleep 600")
+    box.run("touch announced")
+    assert finish(events).exit_code == 137
     wait_until(lambda: box.run("pgrep sleep").exit_code == 1)
     _, events = box.start("sleep 600")
     box.node.Destroy(**box.ref)
