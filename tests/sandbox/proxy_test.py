@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sandbox.service import Service, Stub, dial, ids, owner_folders, refusal, run, wait_until
+from tests.sandbox.service import Service, Stub, dial, ids, owner_folders, processes_named, refusal, run, wait_until
 
 
 @pytest.fixture
@@ -127,14 +127,14 @@ def test_a_command_runs_once_across_an_outage(proxy, service):
     call = {"sandbox": {"id": "a"}, "call_id": "1", "command": {"script": script.encode(), "timeout_seconds": 600}}
     with ThreadPoolExecutor() as pool:
         interrupted = pool.submit(refusal, node.Exec, **call)
-        sleeper = wait_until(lambda: subprocess.run(["pgrep", "-f", f"^{marker} "], capture_output=True).stdout)
+        (sleeper,) = wait_until(lambda: processes_named(marker))
         service.kill()
         assert interrupted.result().startswith("UNAVAILABLE")
     outage = refusal(node.List)
     assert outage.startswith("UNAVAILABLE") and f"the sandbox service at {service.url}" in outage
-    os.kill(int(sleeper), 15)
+    sleeper.terminate()
     service.start()
-    wait_until(lambda: subprocess.run(["pgrep", "-f", f"^{marker} "], capture_output=True).stdout == b"")
+    wait_until(lambda: processes_named(marker) == [])
     assert node.Exec(**call).output.endswith(b"1\n")
 
 

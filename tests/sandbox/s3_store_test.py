@@ -12,11 +12,10 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.sandbox.layers import Machine, Node, entry, needs_root, tar
-from tests.sandbox.service import ROOT, wait_until
+from tests.sandbox.service import ROOT, processes_named, wait_until
 
 PARTS = ["master", "volume", "filer", "s3"]
 PORT_FLAGS = [f"-{part}.port{kind}" for part in PARTS for kind in ("", ".grpc")]
@@ -134,9 +133,7 @@ def test_an_outage_in_mid_command_is_our_failure(machine, server):
     with ThreadPoolExecutor() as pool:
         script = f"cat /data/a >/dev/null; (exec -a {gate} sleep 100); cat /data/c; exit 7"
         running = pool.submit(machine.run, ["layer"], script, status=1, BATON_STORE_PATIENCE_SECONDS="0.2")
-        (waiting,) = wait_until(
-            lambda: [p for p in psutil.process_iter(["cmdline"]) if gate in (p.info["cmdline"] or [])]
-        )
+        (waiting,) = wait_until(lambda: processes_named(gate))
         with server.stopped():
             waiting.kill()
             wait_until(lambda: machine.cached("failures/*"))

@@ -17,6 +17,7 @@ import uuid
 from pathlib import Path
 
 import grpc
+import psutil
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -144,6 +145,11 @@ def wait_until(condition):
         assert time.monotonic() < deadline
         time.sleep(0.02)
     return result
+
+
+def processes_named(name):
+    """The host's view of what sandboxes started with `exec -a name`."""
+    return [one for one in psutil.process_iter(["cmdline"]) if (one.info["cmdline"] or [])[:1] == [name]]
 
 
 def owner_folders(service):

@@ -14,7 +14,6 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-import psutil
 import pytest
 
 from tests.sandbox.service import (
@@ -26,6 +25,7 @@ from tests.sandbox.service import (
     greeting,
     ids,
     owner_folders,
+    processes_named,
     protocol,
     refusal,
     run,
@@ -228,9 +228,6 @@ def test_quotas_hold_for_calls_at_once_and_after_a_restart(programs, tmp_path):
 
 
 def test_sandboxes_outlive_sigkill_and_end_at_sigterm(programs, tmp_path):
-    def sleepers():
-        return subprocess.run(["pgrep", "-cf", f"^{marker} "], capture_output=True, text=True).stdout
-
     marker = uuid.uuid4().hex
     with Service(programs, tmp_path) as service:
         for owner, epoch in [("job", 7), (None, 0)]:
@@ -242,21 +239,16 @@ def test_sandboxes_outlive_sigkill_and_end_at_sigterm(programs, tmp_path):
         assert refusal(service.stub("SandboxNode", "job").List, epoch=6).startswith("FAILED_PRECONDITION")
         assert run(service.stub("SandboxNode", "job"), "a", "echo $kept", 7).output == b"job\n"
         assert run(service.stub("SandboxNode"), "a", "echo $kept").output == b"None\n"
-        wait_until(lambda: sleepers() == "2\n")
+        wait_until(lambda: len(processes_named(marker)) == 2)
         assert service.kill(signal.SIGTERM) == 0
-        assert sleepers() == "0\n"
+        assert processes_named(marker) == []
         assert not (service.state / "owners").exists()
 
 
 def test_a_failure_that_a_restart_may_have_caused_is_not_the_agents(programs, tmp_path):
     def execute(id, status):
-        command = {"script": f"(exec -a {marker}{id} sleep 100); (exit {status})".encode(), "record_changes": True}
+        command = {"script": f"(exec -a {marker} sleep 100); (exit {status})".encode(), "record_changes": True}
         return service.stub("SandboxNode").Exec(sandbox={"id": id}, call_id="1", command=command)
-
-    def sleepers():
-        return [
-            one for one in psutil.process_iter(["cmdline"]) if "".join(one.info["cmdline"] or []).startswith(marker)
-        ]
 
     marker = uuid.uuid4().hex
     cases = {"cut-off": (["127.0.0.1:9"], 3), "passing": (["127.0.0.1:9"], 0), "offline": ([], 3)}
@@ -264,10 +256,10 @@ def test_a_failure_that_a_restart_may_have_caused_is_not_the_agents(programs, tm
         for id, (rules, status) in cases.items():
             service.stub("SandboxNode").Create(sandbox={"id": id}, spec={"network": {"allow": rules}})
             pool.submit(execute, id, status)
-        wait_until(lambda: len(sleepers()) == len(cases))
+        wait_until(lambda: len(processes_named(marker)) == len(cases))
         service.kill()
         service.start()
-        for sleeper in sleepers():
+        for sleeper in processes_named(marker):
             sleeper.kill()
         assert refusal(execute, id="cut-off", status=3).startswith("NOT_FOUND: the command failed after a restart")
         assert (execute("passing", 0).exit_code, execute("offline", 3).exit_code) == (0, 3)
