@@ -63,8 +63,9 @@ def test_a_job_whose_tasks_cannot_be_scored_fails_and_says_why(baton):
 
 
 def test_reward_rises(baton):
-    result = baton.json(*baton.quickstart("eval.stop_at=0.5", "eval.tasks.limit=150"))
-    assert result["eval_after"] >= 0.5 > result["eval_before"] + 0.2
+    # The warm start leaves about 0.25, give or take 0.035 on 150 tasks. A goal of 0.5 would be too near to that.
+    result = baton.json(*baton.quickstart("eval.stop_at=0.6", "eval.tasks.limit=150"))
+    assert result["eval_after"] >= 0.6 > result["eval_before"] + 0.2
 
 
 @pytest.mark.slow
