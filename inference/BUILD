@@ -48,8 +48,8 @@ cc_library(
         "//base:random",
         "//base:status",
         "//model",
-        "//model/kernels:paged_attention",
         "//model/kernels:parallel_tasks",
+        "//model/kernels/paged:paged_attention",
         "//proto:worker",
     ],
 )

@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "inference/scheduler.h"
 #include "model/facts.h"
-#include "model/kernels/paged_attention.h"
+#include "model/kernels/paged/paged_attention.h"
 #include "model/token_batch.h"
 
 namespace baton {

@@ -11,12 +11,13 @@ package(default_visibility = [
 cc_library(
     name = "facts",
     hdrs = ["facts.h"],
+    deps = ["//model/kernels:minifloat"],
 )
 
 cc_library(
     name = "token_batch",
     hdrs = ["token_batch.h"],
-    deps = ["@deps//:torch"],
+    deps = ["//model/kernels:fused"],
 )
 
 cc_library(
@@ -32,7 +33,7 @@ cc_library(
         ":token_batch",
         "//model/kernels:custom_gradient",
         "//model/kernels:fused",
-        "//model/kernels:gemm",
+        "//model/kernels/matmul:gemm",
         "@deps//:absl",
     ],
 )
@@ -52,7 +53,7 @@ cc_library(
 cc_library(
     name = "weights",
     hdrs = ["weights.h"],
-    deps = ["//model/kernels:linear"],
+    deps = ["//model/kernels/matmul:linear"],
 )
 
 cc_library(
@@ -77,11 +78,13 @@ cc_library(
     srcs = [
         "experts.cc",
         "layers.cc",
+        "routing.cc",
     ],
     hdrs = [
         "architecture.h",
         "experts.h",
         "layers.h",
+        "routing.h",
     ],
     visibility = ["//model:__subpackages__"],
     deps = [

@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "model/experts.h"
+#include "model/routing.h"
 #include "model/text/tokenizer.h"
 #include "model/token_batch.h"
 #include "model/weights.h"

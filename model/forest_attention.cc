@@ -11,7 +11,7 @@
 #include <numeric>
 
 #include "model/kernels/fused.h"
-#include "model/kernels/gemm.h"
+#include "model/kernels/matmul/gemm.h"
 
 namespace baton {
 namespace {

@@ -1,5 +1,7 @@
 #include "model/layers.h"
 
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
@@ -65,11 +67,30 @@ at::Tensor GatherRows(const at::Tensor& table, std::span<const int32_t> rows) {
   return gathered;
 }
 
+at::Tensor Lookup(const Parameter& table, std::span<const int32_t> rows) { return GatherRows(table.value, rows); }
+
+at::Tensor Multiply(const at::Tensor& input, const Parameter& weight, int groups) {
+  if (groups == 1) return ApplyLinear(input, weight.value);
+  std::vector<at::Tensor> parts = input.chunk(groups, 1);
+  const std::vector<at::Tensor> weights = weight.value.chunk(groups, 0);
+  for (size_t i = 0; i < parts.size(); ++i) parts[i] = ApplyLinear(parts[i], weights[i]);
+  return at::cat(parts, 1);
+}
+
 Rotation MakeRotation(std::span<const int32_t> positions, std::span<const float> frequencies, bool adjacent_pairs,
                       float amplitude, at::Device device) {
-  const at::Tensor speeds = at::tensor(at::ArrayRef<float>(frequencies.data(), frequencies.size()), at::kFloat);
-  const at::Tensor angles = IndexTensor(positions, device).to(at::kFloat).outer(speeds.to(device));
-  return {.cos = angles.cos().mul_(amplitude), .sin = angles.sin().mul_(amplitude), .adjacent_pairs = adjacent_pairs};
+  // One scalar function for every angle: ATen's vector code may round differently at a tensor's end.
+  const at::Tensor turns = at::empty({2, std::ssize(positions), std::ssize(frequencies)}, at::kFloat);
+  float *cos = turns.mutable_data_ptr<float>(), *sin = cos + turns.numel() / 2;
+  for (const int32_t position : positions) {
+    for (const float frequency : frequencies) {
+      const float angle = static_cast<float>(position) * frequency;
+      *cos++ = std::cos(angle) * amplitude;
+      *sin++ = std::sin(angle) * amplitude;
+    }
+  }
+  const at::Tensor on_device = turns.to(device);
+  return {.cos = on_device[0], .sin = on_device[1], .adjacent_pairs = adjacent_pairs};
 }
 
 std::vector<int32_t> TopIndices(std::span<const float> scores, int64_t count) {

@@ -64,6 +64,13 @@ at::Tensor IndexTensor(std::span<const int32_t> values, at::Device device);
 // The rows of `table` [rows, width] that `rows` lists. Its gradient is summed in a fixed order.
 at::Tensor GatherRows(const at::Tensor& table, std::span<const int32_t> rows);
 
+// The same for a parameter, in whatever form it is held.
+at::Tensor Lookup(const Parameter& table, std::span<const int32_t> rows);
+
+// input [N, in] times `weight` [out, in] transposed. With several `groups` the input is [N, groups * in], and each of
+// its equal parts meets only its own part of the weight's rows.
+at::Tensor Multiply(const at::Tensor& input, const Parameter& weight, int groups = 1);
+
 // Turns pair i by position * frequencies[i], and multiplies it by `amplitude`.
 Rotation MakeRotation(std::span<const int32_t> positions, std::span<const float> frequencies, bool adjacent_pairs,
                       float amplitude, at::Device device);

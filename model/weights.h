@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "model/kernels/linear.h"
+#include "model/kernels/matmul/linear.h"
 
 namespace baton {
 

@@ -14,34 +14,6 @@ cc_library(
 )
 
 cc_library(
-    name = "linear",
-    srcs = ["linear.cc"],
-    hdrs = ["linear.h"],
-    deps = [
-        ":custom_gradient",
-        ":gemm",
-        ":parallel_for",
-        "//base:allocator",
-    ],
-)
-
-cc_test(
-    name = "linear_test",
-    srcs = ["linear_test.cc"],
-    deps = [
-        ":linear",
-        "//base:testing",
-    ],
-)
-
-cc_library(
-    name = "gemm",
-    srcs = ["gemm.cc"],
-    hdrs = ["gemm.h"],
-    deps = [":highway_targets"],
-)
-
-cc_library(
     name = "parallel_for",
     srcs = ["parallel_for.cc"],
     hdrs = ["parallel_for.h"],
@@ -95,30 +67,6 @@ cc_library(
     name = "parallel_tasks",
     hdrs = ["parallel_tasks.h"],
     deps = [":parallel_for"],
-)
-
-cc_library(
-    name = "paged_attention",
-    srcs = [
-        "attention_tile.cc",
-        "attention_tile.h",
-        "paged_attention.cc",
-    ],
-    hdrs = ["paged_attention.h"],
-    deps = [
-        ":highway_targets",
-        ":parallel_tasks",
-    ],
-)
-
-cc_test(
-    name = "paged_attention_test",
-    srcs = ["paged_attention_test.cc"],
-    env = {"OMP_WAIT_POLICY": "passive"},  # Its two threads may share a core with other tests.
-    deps = [
-        ":paged_attention",
-        "//base:testing",
-    ],
 )
 
 cc_test(

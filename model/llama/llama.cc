@@ -118,7 +118,7 @@ class Llama final : public Architecture {
   }
 
   at::Tensor Forward(TokenBatch& batch, Routing& routing) const override {
-    at::Tensor hidden = GatherRows(embedding_->value, batch.layout().tokens);
+    at::Tensor hidden = Lookup(*embedding_, batch.layout().tokens);
     const Rotation rotation =
         MakeRotation(batch.layout().positions, frequencies_, /*adjacent_pairs=*/false, amplitude_, hidden.device());
     for (const Layer& layer : layers_) {

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/kernels/linear.h"
 #include "model/kernels/sparse_attention.h"
 #include "model/v41/entries.h"
 #include "model/v41/projection.h"
@@ -116,14 +115,7 @@ at::Tensor Attention::operator()(const at::Tensor& input, const Rotation& rotati
 
   // The values are the keys, and carry their rotation into the result.
   const at::Tensor heads = Rotate(SparseAttention(queries, sinks_->value, sources), rotation, Turn::kBack);
-  return (*output_)(ProjectGroups(heads.flatten(1)));
-}
-
-at::Tensor Attention::ProjectGroups(const at::Tensor& heads) const {
-  std::vector<at::Tensor> groups = heads.chunk(config_->output_groups, 1);
-  const std::vector<at::Tensor> weights = output_groups_->value.chunk(config_->output_groups, 0);
-  for (size_t i = 0; i < groups.size(); ++i) groups[i] = ApplyLinear(groups[i], weights[i]);
-  return at::cat(groups, 1);
+  return (*output_)(Multiply(heads.flatten(1), *output_groups_, config_->output_groups));
 }
 
 }  // namespace baton::v41

@@ -54,8 +54,6 @@ class Attention {
   at::Tensor operator()(const at::Tensor& input, const Rotation& rotation, TokenBatch& batch, GlobalState& state) const;
 
  private:
-  at::Tensor ProjectGroups(const at::Tensor& heads) const;
-
   const Config* config_;
   bool global_;
   bool exact_;

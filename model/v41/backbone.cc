@@ -11,7 +11,6 @@
 
 #include "base/status.h"
 #include "model/kernels/hyper_connection.h"
-#include "model/kernels/linear.h"
 #include "model/v41/attention.h"
 #include "model/v41/engram.h"
 #include "model/v41/ngram_hash.h"
@@ -45,7 +44,7 @@ class Sublayer {
 
   template <typename Function>
   Residual operator()(const Residual& in, const Function& function) const {
-    const at::Tensor projected = ApplyLinear(RmsNorm(in.streams.flatten(1), {}, norm_.epsilon), projection_->value);
+    const at::Tensor projected = Multiply(RmsNorm(in.streams.flatten(1), {}, norm_.epsilon), *projection_);
     const StreamMix mix = MixCoefficients(projected, scale_->value, base_->value, options_);
     const at::Tensor update = function(norm_(WeightedSum(in.streams, in.read)));
     return {.streams = UpdateStreams(in.streams, update, mix), .read = mix.pre};
@@ -175,7 +174,7 @@ class Backbone final : public Architecture {
 
  private:
   Residual Embed(const BatchLayout& layout) const {
-    const at::Tensor embedded = GatherRows(embedding_->value, layout.tokens);
+    const at::Tensor embedded = Lookup(*embedding_, layout.tokens);
     const at::Tensor read = embedded.new_zeros({layout.size(), config_.streams});
     read.select(1, 0).fill_(1);
     return {.streams = embedded.unsqueeze(1).expand({-1, config_.streams, -1}).contiguous(), .read = read};

@@ -23,7 +23,7 @@ Engram::Engram(const Config& config, const EngramConfig::Layer& layer, const Sco
 at::Tensor Engram::operator()(const at::Tensor& streams, const TokenBatch& batch,
                               const EngramVocabulary& vocabulary) const {
   const int64_t tokens = streams.size(0), n = streams.size(1), hidden = streams.size(2);
-  const at::Tensor memory = GatherRows(table_->value, TableRows(batch, vocabulary)).view({tokens, -1});
+  const at::Tensor memory = Lookup(*table_, TableRows(batch, vocabulary)).view({tokens, -1});
   const std::vector<at::Tensor> parts =
       (*keys_and_value_)(memory).unflatten(1, {n + 1, hidden}).split_with_sizes({n, 1}, 1);
   const at::Tensor &keys = parts[0], &value = parts[1];

@@ -1,6 +1,6 @@
 // Two methods, for two shapes of work. A prompt's chunk has many queries for each key, so each query takes a lane and
 // elements of keys and values are broadcast. Decoding has only a few, so the lanes run along the head instead.
-#include "model/kernels/attention_tile.h"
+#include "model/kernels/paged/attention_tile.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,7 +10,7 @@
 #include "model/kernels/highway_targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "model/kernels/attention_tile.cc"
+#define HWY_TARGET_INCLUDE "model/kernels/paged/attention_tile.cc"
 #include "hwy/foreach_target.h"
 // These must follow foreach_target.h.
 #include "hwy/aligned_allocator.h"

@@ -1,4 +1,4 @@
-#include "model/kernels/linear.h"
+#include "model/kernels/matmul/linear.h"
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>

@@ -1,4 +1,4 @@
-#include "model/kernels/paged_attention.h"
+#include "model/kernels/paged/paged_attention.h"
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
@@ -9,7 +9,7 @@
 #include <limits>
 #include <vector>
 
-#include "model/kernels/attention_tile.h"
+#include "model/kernels/paged/attention_tile.h"
 #include "model/kernels/parallel_tasks.h"
 
 namespace baton {

@@ -1,7 +1,7 @@
 // A tile of c stays in registers while elements of a are broadcast against a packed panel of b. Only b must be packed,
 // so when a few tokens meet a large weight the product is transposed: the tokens are packed, and the weight streams
 // from memory once, as it lies.
-#include "model/kernels/gemm.h"
+#include "model/kernels/matmul/gemm.h"
 
 #include <algorithm>
 #include <cstring>
@@ -9,7 +9,7 @@
 #include "model/kernels/highway_targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "model/kernels/gemm.cc"
+#define HWY_TARGET_INCLUDE "model/kernels/matmul/gemm.cc"
 #include "hwy/aligned_allocator.h"
 #include "hwy/cache_control.h"
 #include "hwy/foreach_target.h"

@@ -1,4 +1,4 @@
-#include "model/kernels/linear.h"
+#include "model/kernels/matmul/linear.h"
 
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
@@ -10,7 +10,7 @@
 #include "absl/log/check.h"
 #include "base/allocator.h"
 #include "model/kernels/custom_gradient.h"
-#include "model/kernels/gemm.h"
+#include "model/kernels/matmul/gemm.h"
 #include "model/kernels/parallel_for.h"
 
 namespace baton {

@@ -1,4 +1,4 @@
-#include "model/kernels/paged_attention.h"
+#include "model/kernels/paged/paged_attention.h"
 
 #include <ATen/Parallel.h>
 #include <ATen/ops/full.h>
