@@ -90,7 +90,7 @@ absl::StatusOr<proto::Lease> Workforce::Join(const proto::JoinRequest& request) 
   proto::Lease lease;
   lease.set_epoch(services_.progress.epoch());
   lease.set_ttl_seconds(services_.run.job().worker().lease_seconds());
-  *lease.mutable_spec() = WorkerSpecFor(services_.run, services_.folder.checkpoints());
+  *lease.mutable_spec() = WorkerSpecFor(services_.run, services_.folder);
   return lease;
 }
 

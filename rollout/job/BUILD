@@ -44,6 +44,7 @@ cc_library(
         "//proto:job",
         "//proto:ledger",
         "//proto:worker",
+        "//rollout/record:run_folder",
         "@deps//:absl",
         "@deps//:protobuf",
     ],

@@ -81,10 +81,29 @@ absl::Status CheckJob(const proto::Job& job, proto::Run::Kind kind) {
   if (job.agent().kind() == "script" && job.agent().script().empty()) {
     return BadInput("agent.kind \"script\" needs agent.script, the file of commands");
   }
+  if (job.deterministic() && job.worker().replay() == "bounded") {
+    return BadInput("deterministic = true needs worker.replay = \"exact\": a bounded replay changes what is sampled");
+  }
   if (job.deterministic() && NeedsModel(job)) {
     return BadInput("deterministic = true is not supported: a token's result depends on its batch in the last bits");
   }
   return kind == proto::Run::TRAIN ? CheckTraining(job) : absl::OkStatus();
+}
+
+proto::EngineSpec EngineSpecFor(const proto::Job& job, const RunFolder& folder) {
+  const proto::Job::Worker& worker = job.worker();
+  proto::EngineSpec spec;
+  spec.set_max_batch_tokens(worker.max_batch_tokens());
+  spec.set_max_sequences(worker.max_sequences());
+  spec.set_kv_cache_bytes(worker.kv_cache_mb() << 20);
+  spec.set_max_context(job.agent().max_context());
+  spec.set_bounded_replay(worker.replay() == "bounded");
+  spec.set_host_cache_bytes(worker.host_cache_mb() << 20);
+  spec.set_disk_cache_bytes(worker.disk_cache_mb() << 20);
+  spec.set_disk_cache_folder(worker.disk_cache_folder().empty() ? folder.kv_cache().string()
+                                                                : worker.disk_cache_folder());
+  spec.set_draft_tokens(worker.draft_tokens());
+  return spec;
 }
 
 proto::TrainerSpec TrainerSpecFor(const proto::Job& job) {
@@ -107,6 +126,13 @@ proto::TrainerSpec TrainerSpecFor(const proto::Job& job) {
   spec.set_lora_rank(train.lora().rank());
   spec.set_lora_alpha(train.lora().alpha());
   *spec.mutable_lora_targets() = train.lora().targets();
+  spec.set_deterministic(job.deterministic());
+  proto::TrainerSpec::ActivationCheckpointing checkpointing{};
+  proto::TrainerSpec::ActivationCheckpointing_Parse(absl::AsciiStrToUpper(train.checkpoint_activations()),
+                                                    &checkpointing);
+  spec.set_checkpoint_activations(checkpointing);
+  spec.set_indexer_loss_weight(train.indexer_loss_weight());
+  spec.set_router_bias_rate(train.router_bias_rate());
   return spec;
 }
 
@@ -165,7 +191,7 @@ proto::Sampling SamplingFor(const proto::Job& job, bool held_out) {
   return sampling;
 }
 
-proto::WorkerSpec WorkerSpecFor(const proto::Run& run, const fs::path& checkpoint_folder) {
+proto::WorkerSpec WorkerSpecFor(const proto::Run& run, const RunFolder& folder) {
   const proto::Job& job = run.job();
   proto::WorkerSpec spec;
   spec.set_threads(job.worker().threads());
@@ -179,15 +205,10 @@ proto::WorkerSpec WorkerSpecFor(const proto::Run& run, const fs::path& checkpoin
   model.set_exact_kv(job.model().kv() == "exact");
   model.set_device(job.model().device());
 
-  proto::EngineSpec& engine = *spec.mutable_engine();
-  engine.set_max_batch_tokens(job.worker().max_batch_tokens());
-  engine.set_max_sequences(job.worker().max_sequences());
-  engine.set_kv_cache_bytes(job.worker().kv_cache_mb() << 20);
-  engine.set_max_context(job.agent().max_context());
-
+  *spec.mutable_engine() = EngineSpecFor(job, folder);
   if (run.kind() == proto::Run::TRAIN) {
     *spec.mutable_trainer() = TrainerSpecFor(job);
-    spec.mutable_trainer()->set_checkpoint_folder(checkpoint_folder);
+    spec.mutable_trainer()->set_checkpoint_folder(folder.checkpoints());
   }
   return spec;
 }

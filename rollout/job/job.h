@@ -10,6 +10,7 @@
 #include "proto/job.pb.h"
 #include "proto/ledger.pb.h"
 #include "proto/worker.pb.h"
+#include "rollout/record/run_folder.h"
 
 namespace baton {
 
@@ -37,6 +38,6 @@ int64_t StepAt(const proto::Run& run, int64_t updates);
 
 proto::Sampling SamplingFor(const proto::Job& job, bool held_out);
 
-proto::WorkerSpec WorkerSpecFor(const proto::Run& run, const std::filesystem::path& checkpoint_folder);
+proto::WorkerSpec WorkerSpecFor(const proto::Run& run, const RunFolder& folder);
 
 }  // namespace baton

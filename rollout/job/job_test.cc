@@ -88,6 +88,31 @@ TEST_F(JobTest, AModelIsAFolderBesideTheJobOrElseAHubName) {
   EXPECT_EQ(path_of("Qwen/Qwen3-0.6B"), "Qwen/Qwen3-0.6B");
 }
 
+TEST_F(JobTest, TheCacheAndTrainerKeysReachTheWorkers) {
+  proto::Run run;
+  ASSERT_OK_AND_ASSIGN(*run.mutable_job(), Load(kTasks));
+  proto::WorkerSpec spec = WorkerSpecFor(run, {"/run"});
+  EXPECT_FALSE(spec.engine().bounded_replay());
+  EXPECT_EQ(spec.engine().host_cache_bytes(), 0);
+  EXPECT_EQ(spec.engine().disk_cache_bytes(), int64_t{4} << 30);
+  EXPECT_EQ(spec.engine().disk_cache_folder(), "/run/kv-cache");
+  EXPECT_EQ(spec.engine().draft_tokens(), 0);
+  EXPECT_EQ(spec.trainer().checkpoint_activations(), proto::TrainerSpec::AUTO);
+
+  ASSERT_OK_AND_ASSIGN(*run.mutable_job(),
+                       Load(absl::StrCat(kTasks, "[worker]\ndisk_cache_folder = 'kv'"),
+                            {"worker.replay=bounded", "worker.host_cache_mb=3", "worker.disk_cache_mb=0",
+                             "worker.draft_tokens=4", "train.checkpoint_activations=never"}));
+  spec = WorkerSpecFor(run, {"/run"});
+  EXPECT_TRUE(spec.engine().bounded_replay());
+  EXPECT_EQ(spec.engine().host_cache_bytes(), 3 << 20);
+  EXPECT_EQ(spec.engine().disk_cache_bytes(), 0);
+  EXPECT_EQ(spec.engine().disk_cache_folder(), scratch_.path() / "kv");
+  EXPECT_EQ(spec.engine().draft_tokens(), 4);
+  EXPECT_EQ(spec.trainer().checkpoint_activations(), proto::TrainerSpec::NEVER);
+  EXPECT_THAT(Load(kTasks, {"deterministic=true", "worker.replay=bounded"}), IsBadInput("needs worker.replay"));
+}
+
 TEST_F(JobTest, TheResolvedJobReadsBackTheSame) {
   std::mt19937_64 random(1);
   const std::vector<std::string> pieces = {"\"", "'", "\\", "\n", "\r", "\t", "\x1b", "é", "😀", "#", "a", " "};

@@ -14,6 +14,7 @@ struct RunFolder {
   std::filesystem::path checkpoints() const { return root / "checkpoints"; }
   std::filesystem::path branch_point() const { return checkpoints() / "branch-point"; }
   std::filesystem::path model() const { return root / "model"; }
+  std::filesystem::path kv_cache() const { return root / "kv-cache"; }
   std::filesystem::path job() const { return root / "job.toml"; }
   std::filesystem::path metrics() const { return root / "metrics.jsonl"; }
   std::filesystem::path warm_start_metrics() const { return root / "warm_start.jsonl"; }

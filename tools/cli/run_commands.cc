@@ -42,6 +42,8 @@ absl::StatusOr<int> Continue(const RunFolder& folder, const RunLock& lock, bool 
     QueueSignals();
     ASSIGN_OR_RETURN(exit_code, LaunchLocally({fs::canonical(folder.root)}, summary.run, lock));
   }
+  // Only a finished run gives 0, and its workers are gone by now.
+  if (std::error_code ignored; exit_code == 0) fs::remove_all(folder.kv_cache(), ignored);
   RETURN_IF_ERROR(PrintResult(folder, json));
   return exit_code;
 }
