@@ -1,11 +1,10 @@
-// Two methods, for two shapes of work. A prompt's chunk has many queries for each key, so each query takes a lane and
-// elements of keys and values are broadcast. Decoding has only a few, so the lanes run along the head instead.
+// A running softmax over blocks of keys. Blocks start at fixed positions, and every score and every element of a result
+// is one chain of multiply-adds, so a query's result is the same whichever queries share its tile.
 #include "model/kernels/paged/attention_tile.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <vector>
 
 #include "model/kernels/highway_targets.h"
 
@@ -27,12 +26,10 @@ constexpr hn::ScalableTag<float> kFloats;
 using Vector = hn::Vec<decltype(kFloats)>;
 
 constexpr int kLanes = hn::MaxLanes(kFloats);
-constexpr int kWidth = 2 * kLanes;  // Queries that go through the lanes together.
-constexpr int kUnroll = 4;          // Independent sums that hide the latency of a multiply-add.
-constexpr int kSharedHeads = 3;     // Heads that share each load; their sums just fit in 16 registers.
+constexpr int kSharedQueries = 3;  // Queries that share each load; their sums just fit in 16 registers.
+constexpr int kSharedVectors = 4;
 constexpr int kKeyBlock = 64;
 constexpr int kLineFloats = 16;
-constexpr int kPrefetchDistance = 8;
 constexpr float kMasked = std::numeric_limits<float>::lowest();
 
 // exp(x) for x <= 0, with 0 in place of subnormal results, which are slow. NaN stays NaN.
@@ -42,257 +39,221 @@ HWY_INLINE Vector ExpOfNegative(Vector x) {
   return hn::IfThenElse(hn::IsNaN(x), x, result);
 }
 
-// Memory that a thread keeps from one tile to the next.
-struct Scratch {
-  std::vector<int64_t> offsets;
-  hwy::AlignedVector<float> floats;
+// Four elements from every fourth of `rows`, side by side.
+template <typename Tag>
+HWY_INLINE hn::Vec<Tag> LoadQuads(Tag tag, const float* const* rows, int element) {
+  if constexpr (hn::MaxLanes(Tag()) == 4) {
+    return hn::LoadU(tag, *rows + element);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, LoadQuads(half, rows + hn::MaxLanes(half), element), LoadQuads(half, rows, element));
+  }
+}
+
+// to[element * kKeyBlock + i] = rows[i][element], for kLanes rows.
+HWY_INLINE void TransposeRows(const float* const* rows, int size, float* to) {
+  constexpr hn::Repartition<double, decltype(kFloats)> kPairs;
+  int element = 0;
+  for (; element + 4 <= size; element += 4, to += 4 * kKeyBlock) {
+    const Vector a = LoadQuads(kFloats, rows, element), b = LoadQuads(kFloats, rows + 1, element);
+    const Vector c = LoadQuads(kFloats, rows + 2, element), d = LoadQuads(kFloats, rows + 3, element);
+    const auto store_two = [&](Vector ab, Vector cd, float* first) HWY_ATTR {
+      const auto left = hn::BitCast(kPairs, ab), right = hn::BitCast(kPairs, cd);
+      hn::Store(hn::BitCast(kFloats, hn::InterleaveLower(kPairs, left, right)), kFloats, first);
+      hn::Store(hn::BitCast(kFloats, hn::InterleaveUpper(kPairs, left, right)), kFloats, first + kKeyBlock);
+    };
+    store_two(hn::InterleaveLower(kFloats, a, b), hn::InterleaveLower(kFloats, c, d), to);
+    store_two(hn::InterleaveUpper(kFloats, a, b), hn::InterleaveUpper(kFloats, c, d), to + 2 * kKeyBlock);
+  }
+  for (; element < size; ++element, to += kKeyBlock) {
+    for (int i = 0; i < kLanes; ++i) to[i] = rows[i][element];
+  }
+}
+
+// Rows of floats in scratch memory, each aligned and padded to whole vectors.
+struct Rows {
+  float* data;
+  int stride;
+
+  float* operator[](int row) const { return data + row * stride; }
+  Rows From(int row, int column = 0) const { return {data + row * stride + column, stride}; }
 };
+
+// sums[q] += factors[q][i] * load(i, vector), for i in [begin, end) in order.
+template <int kQueries, int kVectors, typename Load>
+HWY_INLINE void Accumulate(Rows factors, int begin, int end, const Load& load, Rows sums) {
+  Vector held[kQueries][kVectors];
+  HWY_UNROLL(3) for (int q = 0; q < kQueries; ++q) {
+    HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) held[q][v] = hn::Load(kFloats, sums[q] + v * kLanes);
+  }
+  for (int64_t i = begin; i < end; ++i) {
+    Vector factor[kQueries];
+    HWY_UNROLL(3) for (int q = 0; q < kQueries; ++q) factor[q] = hn::Set(kFloats, factors[q][i]);
+    HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) {
+      const Vector loaded = load(i, v);
+      HWY_UNROLL(3) for (int q = 0; q < kQueries; ++q) held[q][v] = hn::MulAdd(factor[q], loaded, held[q][v]);
+    }
+  }
+  HWY_UNROLL(3) for (int q = 0; q < kQueries; ++q) {
+    HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) hn::Store(held[q][v], kFloats, sums[q] + v * kLanes);
+  }
+}
+
+// The same over the first `columns` of the rows that `row(i)` points at.
+template <int kQueries, typename Row>
+HWY_NOINLINE void AccumulateRows(Rows factors, int begin, int end, const Row row, int columns, Rows sums) {
+  int first = 0;
+  const auto whole = [&](int64_t i, int v) HWY_ATTR { return hn::LoadU(kFloats, row(i) + first + v * kLanes); };
+  for (; first + kSharedVectors * kLanes <= columns; first += kSharedVectors * kLanes) {
+    Accumulate<kQueries, kSharedVectors>(factors, begin, end, whole, sums.From(0, first));
+  }
+  for (; first + 2 * kLanes <= columns; first += 2 * kLanes) {
+    Accumulate<kQueries, 2>(factors, begin, end, whole, sums.From(0, first));
+  }
+  const auto partial = [&](int64_t i, int) HWY_ATTR { return hn::LoadN(kFloats, row(i) + first, columns - first); };
+  for (; first < columns; first += kLanes) Accumulate<kQueries, 1>(factors, begin, end, partial, sums.From(0, first));
+}
+
+int WholeVectors(int floats) { return (floats + kLanes - 1) / kLanes * kLanes; }
 
 class Tile {
  public:
-  Tile(const AttentionShape& shape, const AttentionTile& tile, Scratch& scratch)
-      : tile_(tile),
-        heads_(shape.heads),
+  Tile(const AttentionShape& shape, const AttentionTile& tile, hwy::AlignedVector<float>& scratch)
+      : shape_(shape),
+        tile_(tile),
         group_(shape.heads / shape.kv_heads),
         size_(shape.head_size),
-        scale_(1 / std::sqrt(static_cast<float>(shape.head_size))) {
-    const int length = Position(tile.end_query - 1) + 1;
-    // Unrolled loops and prefetches run past the last position, and find it repeated.
-    const int padded = length + kUnroll + kPrefetchDistance;
-    if (std::ssize(scratch.offsets) < padded) scratch.offsets.resize(padded);
-    const int64_t stride = int64_t{shape.kv_heads} * size_;
-    int64_t* offset = scratch.offsets.data();
-    for (int first = 0; first < length; first += shape.page_tokens) {
-      const int64_t row = int64_t{tile.pages[first / shape.page_tokens]} * shape.page_tokens;
-      for (int slot = 0; slot < std::min(shape.page_tokens, length - first); ++slot) *offset++ = (row + slot) * stride;
-    }
-    std::fill_n(offset, padded - length, offset[-1]);
-    offsets_ = scratch.offsets.data();
-
-    score_stride_ = (padded / kLanes + 2) * kLanes;
-    const int floats = std::max(kSharedHeads * score_stride_, (2 * size_ + kKeyBlock) * kWidth);
-    if (std::ssize(scratch.floats) < floats) scratch.floats.resize(floats);
-    floats_ = scratch.floats.data();
+        count_(tile.end_query - tile.first_query),
+        length_(Position(count_ - 1) + 1) {
+    const int stride = WholeVectors(size_);
+    const int floats = 2 * count_ * stride + count_ * kLanes + (kSharedQueries + size_) * kKeyBlock;
+    if (std::ssize(scratch) < floats) scratch.resize(floats);
+    queries_ = {scratch.data(), stride};
+    sums_ = {queries_[count_], stride};
+    totals_ = {sums_[count_], kLanes};
+    scores_ = {totals_[count_], kKeyBlock};
+    keys_ = {scores_[kSharedQueries], kKeyBlock};
   }
 
   void Attend() {
-    int query = tile_.first_query;
-    // Below a third of the lanes, filling them costs more than reducing across them.
-    for (; 3 * (tile_.end_query - query) > kWidth; query += kWidth) {
-      AttendAcrossQueries(query, std::min(kWidth, tile_.end_query - query));
+    const Vector scale = hn::Set(kFloats, 1 / std::sqrt(static_cast<float>(size_)));
+    for (int query = 0; query < count_; ++query) {
+      const float* from = tile_.queries + Offset(query);
+      for (int i = 0; i < size_; i += kLanes) {
+        hn::Store(hn::Mul(hn::LoadN(kFloats, from + i, size_ - i), scale), kFloats, queries_[query] + i);
+      }
+      largest_[query] = kMasked;
     }
-    while (query < tile_.end_query) {
-      const int heads = std::min({kSharedHeads, tile_.end_query - query, group_ - query % group_});
-      if (heads == 1) AttendAlongHead<1>(query);
-      if (heads == 2) AttendAlongHead<2>(query);
-      if (heads == kSharedHeads) AttendAlongHead<kSharedHeads>(query);
-      query += heads;
+    std::fill(sums_[0], totals_[count_], 0.0F);
+
+    for (int first = 0; first < length_; first += kKeyBlock) {
+      LoadBlock(first);
+      int query = 0;
+      while (Position(query) < first) ++query;
+      for (; query + kSharedQueries <= count_; query += kSharedQueries) AttendBlock<kSharedQueries>(query, first);
+      if (count_ - query == 2) AttendBlock<2>(query, first);
+      if (count_ - query == 1) AttendBlock<1>(query, first);
+    }
+
+    for (int query = 0; query < count_; ++query) {
+      const Vector total = hn::SumOfLanes(kFloats, hn::Load(kFloats, totals_[query]));
+      float* to = tile_.output + Offset(query);
+      for (int i = 0; i < size_; i += kLanes) {
+        hn::StoreN(hn::Div(hn::Load(kFloats, sums_[query] + i), total), kFloats, to + i, size_ - i);
+      }
     }
   }
 
  private:
-  int Position(int query) const { return tile_.first_position + query / group_; }
-  int64_t QueryOffset(int query) const { return (int64_t{query / group_} * heads_ + query % group_) * size_; }
-  const float* Key(int position) const { return tile_.keys + offsets_[position]; }
-  const float* Value(int position) const { return tile_.values + offsets_[position]; }
-
-  float* Scores(int head) const { return floats_ + head * score_stride_; }
-
-  // For kHeads queries of one token, from `query` on.
-  template <int kHeads>
-  void AttendAlongHead(int query) {
-    const int length = Position(query) + 1;
-    for (int first = 0; first < length; first += kUnroll) {
-      if (query == tile_.first_query) Prefetch(first);
-      DotWithKeys<kHeads>(tile_.queries + QueryOffset(query), first);
-    }
-    float totals[kHeads];
-    for (int head = 0; head < kHeads; ++head) totals[head] = Exponentiate(Scores(head), length);
-    float* output = tile_.output + QueryOffset(query);
-    int element = 0;
-    for (; element + kUnroll * kLanes <= size_; element += kUnroll * kLanes) {
-      SumValues<kHeads, kUnroll>(length, totals, element, output);
-    }
-    for (; element < size_; element += kLanes) SumValues<kHeads, 1>(length, totals, element, output);
+  // Queries are counted from the tile's first.
+  int Position(int query) const { return tile_.first_position + (tile_.first_query + query) / group_; }
+  int64_t Offset(int query) const {
+    const int index = tile_.first_query + query;
+    return (int64_t{index / group_} * shape_.heads + index % group_) * size_;
   }
 
-  // Between two iterations the weights have pushed the KV cache out of the processor's caches.
-  HWY_INLINE void Prefetch(int first) const {
-    for (int position = first; position < first + kUnroll; ++position) {
-      for (int element = 0; element < size_; element += kLineFloats) {
-        hwy::Prefetch(Key(position + kPrefetchDistance) + element);
-        hwy::Prefetch(Value(position) + element);
+  // Fills keys_ and values_. Past the tile's last position they repeat it.
+  void LoadBlock(int first) {
+    const int count = std::min(kKeyBlock, length_ - first);
+    const int64_t stride = int64_t{shape_.kv_heads} * size_;
+    const float* keys[kKeyBlock + kLanes];
+    int page = first / shape_.page_tokens, slot = first % shape_.page_tokens;
+    for (int i = 0; i < count; ++i) {
+      const int64_t offset = (int64_t{tile_.pages[page]} * shape_.page_tokens + slot) * stride;
+      keys[i] = tile_.keys + offset;
+      values_[i] = tile_.values + offset;
+      if (++slot < shape_.page_tokens) continue;
+      slot = 0;
+      ++page;
+    }
+    std::fill(keys + count, std::end(keys), keys[count - 1]);
+    for (int i = 0; i < count; i += kLanes) {
+      // Between two iterations the weights have pushed the KV cache out of the processor's caches.
+      for (int row = i; row < std::min(i + kLanes, count); ++row) {
+        for (int element = 0; element < size_; element += kLineFloats) {
+          hwy::Prefetch(keys[row + kLanes] + element);
+          hwy::Prefetch(values_[row] + element);
+        }
       }
+      TransposeRows(keys + i, size_, keys_[0] + i);
     }
   }
 
-  template <int kHeads>
-  HWY_INLINE void DotWithKeys(const float* queries, int first) const {
-    Vector sums[kHeads * kUnroll];
-    HWY_UNROLL(12) for (Vector& sum : sums) sum = hn::Zero(kFloats);
-    const auto add_products = [&](int element, const auto& load) HWY_ATTR {
-      HWY_UNROLL(12) for (int i = 0; i < kHeads * kUnroll; ++i) {
-        sums[i] =
-            hn::MulAdd(load(queries + i % kHeads * size_ + element), load(Key(first + i / kHeads) + element), sums[i]);
-      }
-    };
-    int element = 0;
-    for (; element + kLanes <= size_; element += kLanes) {
-      add_products(element, [](const float* from) HWY_ATTR { return hn::LoadU(kFloats, from); });
-    }
-    if (const int left = size_ - element; left > 0) {
-      add_products(element, [left](const float* from) HWY_ATTR { return hn::LoadN(kFloats, from, left); });
-    }
-    HWY_UNROLL(12) for (int i = 0; i < kHeads * kUnroll; ++i) {
-      Scores(i % kHeads)[first + i / kHeads] = hn::ReduceSum(kFloats, sums[i]) * scale_;
+  template <int kQueries>
+  void AttendBlock(int query, int first) {
+    int seen[kQueries];  // Keys of the block, in ascending order.
+    for (int q = 0; q < kQueries; ++q) seen[q] = std::min(kKeyBlock, Position(query + q) + 1 - first);
+    std::fill(scores_[0], scores_[kQueries], 0.0F);
+    const auto key = [keys = keys_.data](int64_t element) { return keys + element * kKeyBlock; };
+    AccumulateRows<kQueries>(queries_.From(query), 0, size_, key, WholeVectors(seen[kQueries - 1]), scores_);
+    for (int q = 0; q < kQueries; ++q) Weigh(query + q, scores_[q], seen[q]);
+
+    const auto value = [values = values_](int64_t position) { return values[position]; };
+    AccumulateRows<kQueries>(scores_, 0, seen[0], value, size_, sums_.From(query));
+    for (int q = 1; q < kQueries; ++q) {
+      if (seen[q] > seen[0]) AccumulateRows<1>(scores_.From(q), seen[0], seen[q], value, size_, sums_.From(query + q));
     }
   }
 
-  // Turns scores into unnormalised weights, and returns their sum.
-  static float Exponentiate(float* scores, int length) {
-    hn::StoreU(hn::Set(kFloats, kMasked), kFloats, scores + length);
-    Vector largest = hn::Set(kFloats, kMasked);
-    for (int i = 0; i < length; i += kLanes) largest = hn::Max(largest, hn::Load(kFloats, scores + i));
+  // Turns a query's scores into weights, and rescales its sums so far if one of them is its largest yet.
+  HWY_NOINLINE void Weigh(int query, float* scores, int count) {
+    std::fill(scores + count, scores + WholeVectors(count), kMasked);
+    Vector largest = hn::Set(kFloats, largest_[query]);
+    for (int i = 0; i < count; i += kLanes) largest = hn::Max(largest, hn::Load(kFloats, scores + i));
     largest = hn::MaxOfLanes(kFloats, largest);
-    Vector total = hn::Zero(kFloats);
-    for (int i = 0; i < length; i += kLanes) {
+    Vector total = hn::Load(kFloats, totals_[query]);
+    if (largest_[query] != kMasked && hn::GetLane(largest) != largest_[query]) {
+      const Vector decay = ExpOfNegative(hn::Sub(hn::Set(kFloats, largest_[query]), largest));
+      total = hn::Mul(total, decay);
+      float* sums = sums_[query];
+      for (int i = 0; i < size_; i += kLanes) hn::Store(hn::Mul(hn::Load(kFloats, sums + i), decay), kFloats, sums + i);
+    }
+    largest_[query] = hn::GetLane(largest);
+    for (int i = 0; i < count; i += kLanes) {
       const Vector weights = ExpOfNegative(hn::Sub(hn::Load(kFloats, scores + i), largest));
       hn::Store(weights, kFloats, scores + i);
       total = hn::Add(total, weights);
     }
-    return hn::ReduceSum(kFloats, total);
+    hn::Store(total, kFloats, totals_[query]);
   }
 
-  // Writes kVectors vectors of each head's output from `element` on. A single one may be cut short by the head's end.
-  template <int kHeads, int kVectors>
-  HWY_INLINE void SumValues(int length, const float* totals, int element, float* output) const {
-    const int lanes = kVectors > 1 ? kLanes : std::min(kLanes, size_ - element);
-    Vector sums[kHeads * kVectors];
-    HWY_UNROLL(12) for (Vector& sum : sums) sum = hn::Zero(kFloats);
-    for (int position = 0; position < length; ++position) {
-      HWY_UNROLL(12) for (int i = 0; i < kHeads * kVectors; ++i) {
-        const float* from = Value(position) + element + i / kHeads * kLanes;
-        const Vector value = kVectors > 1 ? hn::LoadU(kFloats, from) : hn::LoadN(kFloats, from, lanes);
-        sums[i] = hn::MulAdd(hn::Set(kFloats, Scores(i % kHeads)[position]), value, sums[i]);
-      }
-    }
-    HWY_UNROLL(12) for (int i = 0; i < kHeads * kVectors; ++i) {
-      float* to = output + i % kHeads * size_ + element + i / kHeads * kLanes;
-      hn::StoreN(hn::Div(sums[i], hn::Set(kFloats, totals[i % kHeads])), kFloats, to, lanes);
-    }
-  }
-
-  // A running softmax over blocks of keys, with a lane for each query.
-  struct Lanes {
-    float* queries;  // [head size, kWidth]
-    float* sums;     // [head size, kWidth]
-    float* weights;  // [kKeyBlock, kWidth]
-    HWY_ALIGN int32_t positions[kWidth];
-    HWY_ALIGN float largest[kWidth];
-    HWY_ALIGN float total[kWidth];
-    HWY_ALIGN float decay[kWidth];  // What the block's new largest score does to the sums so far.
-  };
-
-  void AttendAcrossQueries(int first_query, int count) {
-    Lanes lanes{.queries = floats_, .sums = floats_ + size_ * kWidth, .weights = floats_ + 2 * size_ * kWidth};
-    for (int lane = 0; lane < kWidth; ++lane) {
-      const int query = first_query + std::min(lane, count - 1);
-      const float* from = tile_.queries + QueryOffset(query);
-      for (int element = 0; element < size_; ++element) lanes.queries[element * kWidth + lane] = from[element] * scale_;
-      lanes.positions[lane] = Position(query);
-      lanes.largest[lane] = kMasked;
-    }
-    std::fill_n(lanes.sums, size_ * kWidth, 0.0F);
-
-    const int length = lanes.positions[kWidth - 1] + 1;
-    for (int first = 0; first < length; first += kKeyBlock) {
-      const int keys = std::min(kKeyBlock, length - first);
-      for (int key = 0; key < keys; key += kUnroll) ScoreKeys(lanes, first + key, lanes.weights + key * kWidth);
-      for (int lane = 0; lane < kWidth; lane += kLanes) UpdateSoftmax(lanes, lane, first, keys);
-      int element = 0;
-      for (; element + kUnroll <= size_; element += kUnroll) AddValues<kUnroll>(lanes, first, keys, element);
-      for (; element < size_; ++element) AddValues<1>(lanes, first, keys, element);
-    }
-
-    for (int lane = 0; lane < count; ++lane) {
-      float* to = tile_.output + QueryOffset(first_query + lane);
-      const float factor = 1 / lanes.total[lane];
-      for (int element = 0; element < size_; ++element) to[element] = lanes.sums[element * kWidth + lane] * factor;
-    }
-  }
-
-  HWY_INLINE void ScoreKeys(const Lanes& lanes, int first, float* scores) const {
-    Vector sums[2 * kUnroll];
-    HWY_UNROLL(8) for (Vector& sum : sums) sum = hn::Zero(kFloats);
-    for (int element = 0; element < size_; ++element) {
-      const Vector low = hn::Load(kFloats, lanes.queries + element * kWidth);
-      const Vector high = hn::Load(kFloats, lanes.queries + element * kWidth + kLanes);
-      HWY_UNROLL(4) for (int k = 0; k < kUnroll; ++k) {
-        const Vector key = hn::Set(kFloats, Key(first + k)[element]);
-        sums[2 * k] = hn::MulAdd(key, low, sums[2 * k]);
-        sums[2 * k + 1] = hn::MulAdd(key, high, sums[2 * k + 1]);
-      }
-    }
-    HWY_UNROLL(8) for (int i = 0; i < 2 * kUnroll; ++i) hn::Store(sums[i], kFloats, scores + i * kLanes);
-  }
-
-  // Masks the future and turns the block's scores into weights, for the vector of queries that starts at `lane`.
-  static void UpdateSoftmax(Lanes& lanes, int lane, int first, int keys) {
-    constexpr hn::RebindToSigned<decltype(kFloats)> kInts;
-    const auto positions = hn::Load(kInts, lanes.positions + lane);
-    const Vector largest_before = hn::Load(kFloats, lanes.largest + lane);
-    Vector largest = largest_before;
-    for (int key = 0; key < keys; ++key) {
-      float* scores = lanes.weights + key * kWidth + lane;
-      const auto future = hn::RebindMask(kFloats, hn::Gt(hn::Set(kInts, first + key), positions));
-      const Vector score = hn::IfThenElse(future, hn::Set(kFloats, kMasked), hn::Load(kFloats, scores));
-      hn::Store(score, kFloats, scores);
-      largest = hn::Max(largest, score);
-    }
-    const Vector decay = ExpOfNegative(hn::Sub(largest_before, largest));
-    Vector total = hn::Mul(hn::Load(kFloats, lanes.total + lane), decay);
-    for (int key = 0; key < keys; ++key) {
-      float* scores = lanes.weights + key * kWidth + lane;
-      const Vector weight = ExpOfNegative(hn::Sub(hn::Load(kFloats, scores), largest));
-      hn::Store(weight, kFloats, scores);
-      total = hn::Add(total, weight);
-    }
-    hn::Store(largest, kFloats, lanes.largest + lane);
-    hn::Store(decay, kFloats, lanes.decay + lane);
-    hn::Store(total, kFloats, lanes.total + lane);
-  }
-
-  template <int kElements>
-  HWY_INLINE void AddValues(const Lanes& lanes, int first, int keys, int element) const {
-    float* stored = lanes.sums + element * kWidth;
-    Vector sums[2 * kElements];
-    HWY_UNROLL(8) for (int i = 0; i < 2 * kElements; ++i) {
-      sums[i] = hn::Mul(hn::Load(kFloats, stored + i * kLanes), hn::Load(kFloats, lanes.decay + i % 2 * kLanes));
-    }
-    for (int key = 0; key < keys; ++key) {
-      const Vector low = hn::Load(kFloats, lanes.weights + key * kWidth);
-      const Vector high = hn::Load(kFloats, lanes.weights + key * kWidth + kLanes);
-      HWY_UNROLL(4) for (int e = 0; e < kElements; ++e) {
-        const Vector value = hn::Set(kFloats, Value(first + key)[element + e]);
-        sums[2 * e] = hn::MulAdd(value, low, sums[2 * e]);
-        sums[2 * e + 1] = hn::MulAdd(value, high, sums[2 * e + 1]);
-      }
-    }
-    HWY_UNROLL(8) for (int i = 0; i < 2 * kElements; ++i) hn::Store(sums[i], kFloats, stored + i * kLanes);
-  }
-
+  const AttentionShape& shape_;
   const AttentionTile& tile_;
-  const int heads_;
   const int group_;
   const int size_;
-  const float scale_;
-  const int64_t* offsets_;  // Of each position's row in the tables.
-  int score_stride_;
-  float* floats_;
+  const int count_;   // Queries.
+  const int length_;  // Positions that the last of them sees.
+  Rows queries_;      // [queries, head size], divided by the root of the head size.
+  Rows sums_;         // [queries, head size]: weighted values.
+  Rows totals_;       // [queries, kLanes]: parts of the sum of the weights.
+  Rows scores_;       // [kSharedQueries, kKeyBlock]
+  Rows keys_;         // [head size, kKeyBlock]
+  const float* values_[kKeyBlock];
+  float largest_[kTileQueries];
 };
 
 void Attend(const AttentionShape& shape, const AttentionTile& tile) {
-  thread_local Scratch scratch;
+  thread_local hwy::AlignedVector<float> scratch;
   Tile(shape, tile, scratch).Attend();
 }
 

@@ -5,7 +5,7 @@
 
 namespace baton {
 
-inline constexpr int kTileQueries = 32;
+inline constexpr int kTileQueries = 48;
 
 struct AttentionShape {
   int heads;

@@ -57,6 +57,24 @@ class RandomBatch {
     return actual.sub(expected).abs().max().item<float>();
   }
 
+  // Whether each token gets the same bits when its segment is cut into chunks of `chunk` tokens, each run alone.
+  bool AgreesInChunks(int chunk) const {
+    const PagedKv kv{keys_, values_, page_tokens_};
+    at::set_num_threads(2);
+    const at::Tensor whole = PagedAttention(queries_, kv, segments_).view(at::kInt);
+    at::set_num_threads(1);
+    int row = 0;
+    for (const PagedSegment& segment : segments_) {
+      for (int done = 0; done < segment.tokens; done += chunk) {
+        const PagedSegment part{segment.first_position + done, std::min(chunk, segment.tokens - done), segment.pages};
+        const at::Tensor alone = PagedAttention(queries_.narrow(0, row, part.tokens), kv, {&part, 1});
+        if (!alone.view(at::kInt).equal(whole.narrow(0, row, part.tokens))) return false;
+        row += part.tokens;
+      }
+    }
+    return true;
+  }
+
  private:
   int Between(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
 
@@ -75,6 +93,19 @@ TEST(PagedAttention, MatchesItsTwinOnEveryInstructionSet) {
     hwy::SetSupportedTargetsForTest(target);
     for (int seed = 0; seed < 36; ++seed) {
       EXPECT_LT(RandomBatch(seed).Error(), 1e-4) << hwy::TargetName(target) << ", seed " << seed;
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(PagedAttention, ATokenDependsOnNeitherItsBatchNorItsChunkNorTheThreads) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    for (int seed = 0; seed < 18; ++seed) {
+      const RandomBatch batch(seed);
+      for (const int chunk : {1, 2, 23}) {
+        EXPECT_TRUE(batch.AgreesInChunks(chunk)) << hwy::TargetName(target) << ", seed " << seed << ", chunk " << chunk;
+      }
     }
   }
   hwy::SetSupportedTargetsForTest(0);
