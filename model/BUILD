@@ -16,7 +16,10 @@ cc_library(
 
 cc_library(
     name = "token_batch",
-    hdrs = ["token_batch.h"],
+    hdrs = [
+        "drafter.h",
+        "token_batch.h",
+    ],
     deps = ["//model/kernels:fused"],
 )
 

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "model/drafter.h"
 #include "model/experts.h"
 #include "model/routing.h"
 #include "model/text/tokenizer.h"
@@ -20,10 +21,12 @@ class Architecture {
  public:
   virtual ~Architecture() = default;
 
-  // The hidden states after the final norm, [T, hidden size].
+  // The hidden states after the final norm, for the rows of `batch.Decoder()`.
   virtual at::Tensor Forward(TokenBatch& batch, Routing& routing) const = 0;
 
   virtual const Linear& head() const = 0;
+
+  virtual const Drafter* drafter() const { return nullptr; }
 
   // Whether a checkpoint may hold this tensor although no parameter has its name.
   virtual bool Ignores(std::string_view tensor) const = 0;

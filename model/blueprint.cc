@@ -34,13 +34,12 @@ void AddEosIds(ConfigReader reader, ModelFacts& facts) {
   }
 }
 
-// Makes a configuration describe what Model::Save writes: float32, and no draft stages or vision tower.
+// Makes a configuration describe what Model::Save writes: float32, and no vision tower.
 void DescribeSavedWeights(Json& config) {
   config.erase("quantization_config");
   config.erase("vision_config");
   config["dtype"] = "float32";
   if (config.contains("torch_dtype")) config["torch_dtype"] = "float32";
-  if (config.contains("num_nextn_predict_layers")) config["num_nextn_predict_layers"] = 0;
   if (config.contains("text_config") && config["text_config"].is_object()) DescribeSavedWeights(config["text_config"]);
 }
 
@@ -66,6 +65,7 @@ absl::StatusOr<std::unique_ptr<Blueprint>> Blueprint::Read(const fs::path& confi
 
 absl::Status Blueprint::Declare() {
   ASSIGN_OR_RETURN(const Json json, ParseJson(config_));
+  facts_.configuration = config_;
   ConfigReader reader(json);
   const std::string type = facts_.architecture = reader.String("model_type");
   RETURN_IF_ERROR(reader.status());

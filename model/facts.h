@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "model/kernels/minifloat.h"
+
 namespace baton {
 
 // One kind of state that a model keeps for each sequence: a growing list of vectors, called entries. Entry j covers
@@ -22,10 +24,21 @@ struct StreamSpec {
   int attention_heads = 0;
   // The size of an entry in the architecture's own serving format: packed FP4 or FP8, or else 16 bits a value.
   int native_bytes = 0;
+  // What entries are rounded to when they are stored. Null: they stay as they are.
+  const BlockFormat* format = nullptr;
+  bool draft = false;  // Only the draft stages read it.
+};
+
+// How far back a pass must start, with empty windows, to compute a token. See docs/kv-cache.md.
+struct ReplayReach {
+  int64_t before_new_entries = 0;  // The encoder, before the first position that has no global entries yet.
+  int64_t before_decoder = 0;      // The encoder, before the decoder's start.
+  int64_t decoder = 0;             // The decoder, before the first token whose logits are needed.
 };
 
 struct ModelFacts {
-  std::string architecture;  // The `model_type` of config.json.
+  std::string architecture;   // The `model_type` of config.json.
+  std::string configuration;  // All of that file.
   int64_t vocab_size = 0;
   int64_t hidden_size = 0;
   int64_t max_positions = 0;
@@ -33,7 +46,16 @@ struct ModelFacts {
   int moe_layers = 0;  // This and the next two are 0 for a dense model.
   int experts = 0;
   int experts_per_token = 0;
-  int64_t engram_parameters = 0;    // Those in lookup tables, which published sizes leave out.
+  int64_t engram_parameters = 0;  // Those in lookup tables, which published sizes leave out.
+  int64_t side_parameters = 0;    // Those beside the backbone, which they leave out too: draft stages.
+  // Those that a token of a long prompt, and a sampled token, are multiplied by. 0 if the architecture does not say.
+  int64_t active_prefill_parameters = 0;
+  int64_t active_decode_parameters = 0;
+  // For a model with windows. The layers from this one on write only to windows, so most of a prompt can skip them.
+  int decoder_layer = 0;
+  ReplayReach exact_replay;
+  ReplayReach bounded_replay;
+  int draft_block = 0;              // The most tokens that its Drafter proposes. 0: it has none.
   std::vector<int32_t> eos_ids;     // From config.json and generation_config.json.
   std::vector<StreamSpec> streams;  // A stream is named by its index here.
 };

@@ -99,6 +99,7 @@ const ModelFacts& Model::facts() const { return blueprint_->facts(); }
 const Weights& Model::weights() const { return blueprint_->weights(); }
 at::Device Model::device() const { return device_; }
 const Linear& Model::head() const { return blueprint_->architecture().head(); }
+const Drafter* Model::drafter() const { return blueprint_->architecture().drafter(); }
 
 ForwardResult Model::Forward(TokenBatch& batch, const at::Tensor& replay) const {
   Routing routing(facts(), batch.layout().size(), replay);

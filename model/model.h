@@ -24,11 +24,12 @@ struct ModelOptions {
 };
 
 struct ForwardResult {
-  at::Tensor hidden;   // [T, hidden size], after the final norm.
+  at::Tensor hidden;   // [rows of TokenBatch::Decoder, hidden size], after the final norm.
   at::Tensor routing;  // The experts used: [T, MoE layers, experts per token], int32, contiguous, on the CPU.
 };
 
 class Blueprint;
+class Drafter;
 
 // Const methods may run on several threads at once, but not while anyone changes the weights. A forward pass records a
 // graph if some parameter is trainable and gradients are enabled; a sampler that shares a trainer's model holds a
@@ -53,6 +54,9 @@ class Model {
   // Gives logits: head()(hidden) is [N, vocabulary] for any N rows of hidden states. It has no bias and no adapter, and
   // its weight may be the embedding.
   const Linear& head() const;
+
+  // Null if the model has no draft stages.
+  const Drafter* drafter() const;
 
   // Makes every differentiable parameter trainable.
   void TrainAllWeights();

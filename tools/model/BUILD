@@ -7,6 +7,8 @@ cc_binary(
         "commands.h",
         "generate.cc",
         "generate.h",
+        "info.cc",
+        "info.h",
         "main.cc",
     ],
     visibility = ["//tools:__pkg__"],

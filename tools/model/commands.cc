@@ -11,60 +11,16 @@
 #include "absl/strings/str_split.h"
 #include "base/files.h"
 #include "base/json.h"
-#include "base/memory.h"
 #include "base/status.h"
 #include "model/blueprint.h"
 #include "model/model.h"
 #include "model/packed_batch.h"
 #include "model/text/hub.h"
 #include "model/weight_files.h"
+#include "tools/model/info.h"
 
 namespace baton {
 namespace {
-
-absl::StatusOr<fs::path> FindConfig(const std::string& model) {
-  if (std::error_code error; fs::exists(model, error) && !fs::is_directory(model, error)) return fs::absolute(model);
-  ASSIGN_OR_RETURN(const fs::path folder, ResolveModel(model, ModelFiles::kConfig));
-  return folder / kConfigFile;
-}
-
-Json Describe(const Blueprint& blueprint) {
-  const ModelFacts& facts = blueprint.facts();
-  double token_bytes = 0, float32_token_bytes = 0;
-  int64_t window_bytes = 0;
-  for (const StreamSpec& stream : facts.streams) {
-    window_bytes += int64_t{stream.window} * stream.native_bytes;
-    if (stream.window > 0) continue;
-    token_bytes += static_cast<double>(stream.native_bytes) / stream.tokens_per_entry;
-    float32_token_bytes += static_cast<double>(stream.width * sizeof(float)) / stream.tokens_per_entry;
-  }
-  const auto whole_if_possible = [](double value) {
-    return value == std::round(value) ? Json(static_cast<int64_t>(value)) : Json(value);
-  };
-  return {{"architecture", facts.architecture},
-          {"parameters", blueprint.CountParameters() - facts.engram_parameters},
-          {"engram_parameters", facts.engram_parameters},
-          {"float32_weight_bytes", blueprint.CountParameters() * sizeof(float)},
-          {"layers", facts.layers},
-          {"hidden_size", facts.hidden_size},
-          {"vocab_size", facts.vocab_size},
-          {"max_positions", facts.max_positions},
-          {"moe_layers", facts.moe_layers},
-          {"experts", facts.experts},
-          {"experts_per_token", facts.experts_per_token},
-          {"eos_ids", facts.eos_ids},
-          {"kv_bytes_per_token", whole_if_possible(token_bytes)},
-          {"float32_kv_bytes_per_token", whole_if_possible(float32_token_bytes)},
-          {"window_bytes_per_sequence", window_bytes}};
-}
-
-// "361.5K", "551.9B"
-std::string CountText(double count) {
-  for (const auto& [unit, suffix] : {std::pair(1e12, "T"), {1e9, "B"}, {1e6, "M"}, {1e3, "K"}}) {
-    if (count >= unit) return absl::StrFormat("%.1f%s", count / unit, suffix);
-  }
-  return absl::StrCat(count);
-}
 
 std::vector<float> NextLogprobs(const Model& model, std::span<const int32_t> ids) {
   if (ids.size() < 2) return {};
@@ -82,23 +38,6 @@ std::vector<float> NextLogprobs(const Model& model, std::span<const int32_t> ids
 }
 
 }  // namespace
-
-absl::Status PrintModelInfo(const std::string& model, bool json) {
-  ASSIGN_OR_RETURN(const fs::path config_file, FindConfig(model));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Blueprint> blueprint, Blueprint::Read(config_file));
-  const Json info = Describe(*blueprint);
-  if (json) {
-    absl::PrintF("%s\n", DumpJson(info));
-    return absl::OkStatus();
-  }
-  for (const auto& [key, value] : info.items()) {
-    std::string text = value.is_string() ? value.get<std::string>() : DumpJson(value);
-    if (key.ends_with("parameters") && value > 0) absl::StrAppend(&text, " (", CountText(value), ")");
-    if (key.find("bytes") != std::string::npos && value >= 1024) absl::StrAppend(&text, " (", ByteSizeText(value), ")");
-    absl::PrintF("%-28s%s\n", key, text);
-  }
-  return absl::OkStatus();
-}
 
 absl::Status PrintScores(const ScoreCommand& command) {
   ASSIGN_OR_RETURN(const fs::path folder, ResolveModel(command.model, ModelFiles::kWeights));
@@ -129,7 +68,7 @@ absl::Status CheckModel(const CheckCommand& command) {
     RETURN_IF_ERROR(files.Read());
   }
   RETURN_IF_ERROR(blueprint->LoadTokenizer());
-  absl::PrintF("%s\n", DumpJson(Describe(*blueprint)));
+  absl::PrintF("%s\n", DumpJson(DescribeModel(*blueprint)));
   return absl::OkStatus();
 }
 

@@ -11,9 +11,6 @@
 
 namespace baton {
 
-// `model` is a folder, a hub name or a config.json.
-absl::Status PrintModelInfo(const std::string& model, bool json);
-
 struct ScoreCommand {
   std::string model;
   std::string ids;

@@ -43,6 +43,8 @@ absl::StatusOr<proto::GenerateChunk> Generate(const Model& model, const std::vec
 
   proto::EngineSpec spec;
   spec.set_max_sequences(1);
+  spec.set_bounded_replay(command.bounded_replay);
+  spec.set_draft_tokens(command.draft_tokens);
   spec.set_max_context(std::min(std::ssize(prompt) + command.max_tokens, model.facts().max_positions));
   ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine, Engine::Create(model, spec));
   UseThreads(ServingThreads(model, AvailableThreads()));

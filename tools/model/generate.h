@@ -19,6 +19,8 @@ struct GenerateCommand {
   uint64_t seed = 0;
   bool ignore_eos = false;
   bool exact_kv = false;
+  bool bounded_replay = false;
+  int draft_tokens = 0;
   bool json = false;
 };
 

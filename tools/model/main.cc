@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "tools/model/commands.h"
 #include "tools/model/generate.h"
+#include "tools/model/info.h"
 
 namespace baton {
 namespace {
@@ -49,6 +50,12 @@ void AddGenerate(CLI::App& parent, const bool& json, absl::Status& result) {
   app->add_option("--temperature", command->temperature, "0 is greedy")->capture_default_str();
   app->add_option("--top-p", command->top_p, "1 is off")->capture_default_str();
   app->add_option("--seed", command->seed, "Picks the sample")->capture_default_str();
+  app->add_option_function<std::string>(
+         "--replay", [command](const std::string& mode) { command->bounded_replay = mode == "bounded"; },
+         "Rebuild sliding windows exactly (the default), or from one window's worth of tokens")
+      ->check(CLI::IsMember({"exact", "bounded"}));
+  app->add_option("--draft-tokens", command->draft_tokens, "Proposals of the model's draft stages to check at a time")
+      ->capture_default_str();
   app->add_flag("--ignore-eos", command->ignore_eos, "Go on past the model's end tokens");
   AddKvOption(*app, command->exact_kv);
   app->callback([command, &json, &result] {
