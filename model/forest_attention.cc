@@ -2,6 +2,7 @@
 
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/_softmax_backward_data.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
 
@@ -49,14 +50,51 @@ void StoreByToken(const at::Tensor& grouped, int64_t first, int64_t size, const 
       .copy_(grouped.unflatten(1, {size, -1}).transpose(0, 1));
 }
 
-// Rows of [T, KV heads, D], as [KV heads, N, D].
-at::Tensor Gather(const at::Tensor& heads, const at::Tensor& rows) {
-  return heads.index_select(0, rows).transpose(0, 1);
-}
-
 }  // namespace
 
-ForestAttention::ForestAttention(std::span<const int32_t> parents, const at::TensorOptions& options) {
+// They are found again at each use, since the lists of all blocks together would be quadratic in a sequence's length.
+class ForestAttention::Keys {
+ public:
+  Keys(const ForestAttention& forest, const Block& block) {
+    for (int64_t node = block.first, end = block.first + block.size; node >= 0; end = node + 1) {
+      const int64_t start = forest.run_starts_[node];
+      runs_.push_back({.first = start, .size = end - start});
+      node = forest.parents_[start];
+    }
+    std::ranges::reverse(runs_);
+  }
+
+  // Their rows of [T, KV heads, D], as [KV heads, N, D].
+  at::Tensor Gather(const at::Tensor& heads) const {
+    Tensors parts;
+    for (const Run& run : runs_) parts.push_back(heads.narrow(0, run.first, run.size));
+    return (parts.size() == 1 ? parts[0] : at::cat(parts)).transpose(0, 1);
+  }
+
+  // Adds [KV heads, N, D] to their rows of `heads`.
+  void Scatter(const at::Tensor& gathered, const at::Tensor& heads) const {
+    int64_t done = 0;
+    for (const Run& run : runs_) {
+      heads.narrow(0, run.first, run.size).add_(gathered.narrow(1, done, run.size).transpose(0, 1));
+      done += run.size;
+    }
+  }
+
+ private:
+  struct Run {
+    int64_t first;
+    int64_t size;
+  };
+
+  std::vector<Run> runs_;
+};
+
+ForestAttention::ForestAttention(std::span<const int32_t> parents, const at::TensorOptions& options)
+    : parents_(parents.begin(), parents.end()), run_starts_(parents.size()) {
+  for (int32_t node = 0; node < std::ssize(parents); ++node) {
+    run_starts_[node] = node > 0 && parents[node] == node - 1 ? run_starts_[node - 1] : node;
+  }
+
   // A node is seen by itself and the nodes after it, up to its last descendant.
   std::vector<int64_t> last_descendant(parents.size());
   std::iota(last_descendant.begin(), last_descendant.end(), 0);
@@ -67,13 +105,14 @@ ForestAttention::ForestAttention(std::span<const int32_t> parents, const at::Ten
 
   for (int64_t first = 0; first < std::ssize(parents); first += kBlockNodes) {
     const int64_t end = std::min<int64_t>(first + kBlockNodes, std::ssize(parents));
-    std::vector<int64_t> keys;
-    for (int64_t node = parents[first]; node >= 0; node = parents[node]) keys.push_back(node);
-    std::ranges::reverse(keys);
-    for (int64_t node = first; node < end; ++node) keys.push_back(node);
+    // An earlier node is among these in one block at most: the one in which its descendants end.
+    std::vector<int64_t> masked;
+    for (int64_t node = parents[first]; node >= 0 && last_descendant[node] < end - 1; node = parents[node]) {
+      masked.push_back(node);
+    }
+    std::ranges::reverse(masked);
+    for (int64_t node = first; node < end; ++node) masked.push_back(node);
 
-    const auto seen_by_all = [&](int64_t key) { return key < first && last_descendant[key] >= end - 1; };
-    const std::span<const int64_t> masked(std::ranges::find_if_not(keys, seen_by_all), keys.end());
     std::vector<float> mask;
     for (int64_t node = first; node < end; ++node) {
       for (const int64_t key : masked) {
@@ -82,7 +121,6 @@ ForestAttention::ForestAttention(std::span<const int32_t> parents, const at::Ten
     }
     blocks_.push_back({.first = first,
                        .size = end - first,
-                       .keys = at::tensor(keys, at::kLong).to(options.device()),
                        .mask = at::tensor(mask, at::kFloat).view({end - first, 1, -1}).to(options)});
   }
 }
@@ -93,9 +131,10 @@ at::Tensor ForestAttention::Attend(const at::Tensor& queries, const at::Tensor& 
     const at::NoGradGuard no_grad;
     const double scale = 1 / std::sqrt(queries.size(2));
     for (const Block& block : blocks_) {
+      const Keys seen(*this, block);
       const at::Tensor own = ByKvHead(queries, block.first, block.size, keys.size(1)).mul(scale);
-      const at::Tensor weights = Probabilities(block, own, Gather(keys, block.keys));
-      StoreByToken(Products(weights, Gather(values, block.keys)), block.first, block.size, output);
+      const at::Tensor weights = Probabilities(block, own, seen.Gather(keys));
+      StoreByToken(Products(weights, seen.Gather(values)), block.first, block.size, output);
     }
   }
   const Tensors inputs = {queries, keys, values};
@@ -117,15 +156,16 @@ Tensors ForestAttention::Backward(const Tensors& saved, const at::Tensor& gradie
   const at::Tensor dkeys = keys.new_zeros(keys.sizes()), dvalues = values.new_zeros(values.sizes());
   const double scale = 1 / std::sqrt(queries.size(2));
   for (const Block& block : blocks_) {
+    const Keys seen(*this, block);
     const at::Tensor own = ByKvHead(queries, block.first, block.size, keys.size(1)).mul(scale);
     const at::Tensor doutput = ByKvHead(gradient, block.first, block.size, keys.size(1));
-    const at::Tensor seen_keys = Gather(keys, block.keys);
+    const at::Tensor seen_keys = seen.Gather(keys);
     const at::Tensor weights = Probabilities(block, own, seen_keys);
-    const at::Tensor dweights = Products(doutput, Gather(values, block.keys).transpose(1, 2));
+    const at::Tensor dweights = Products(doutput, seen.Gather(values).transpose(1, 2));
     const at::Tensor dscores = at::_softmax_backward_data(dweights, weights, 2, weights.scalar_type());
     StoreByToken(Products(dscores, seen_keys).mul_(scale), block.first, block.size, dqueries);
-    dkeys.index_add_(0, block.keys, Products(dscores.transpose(1, 2), own).transpose(0, 1).contiguous());
-    dvalues.index_add_(0, block.keys, Products(weights.transpose(1, 2), doutput).transpose(0, 1).contiguous());
+    seen.Scatter(Products(dscores.transpose(1, 2), own), dkeys);
+    seen.Scatter(Products(weights.transpose(1, 2), doutput), dvalues);
   }
   return {dqueries, dkeys, dvalues};
 }

@@ -12,7 +12,7 @@
 namespace baton {
 
 // Grouped-query attention in which each node of a forest sees itself and its ancestors. It works on blocks of
-// consecutive nodes, and the backward pass computes their weights again, so nothing of size T x T is ever held.
+// consecutive nodes, and the backward pass computes their weights again, so its memory is linear in the nodes.
 // It must be owned by a shared_ptr, since the graph keeps it alive.
 class ForestAttention : public std::enable_shared_from_this<ForestAttention> {
  public:
@@ -27,16 +27,20 @@ class ForestAttention : public std::enable_shared_from_this<ForestAttention> {
   struct Block {
     int64_t first;
     int64_t size;
-    at::Tensor keys;  // [N]: the first node's ancestors, then the block itself.
-    // Added to the scores of the last of those keys, from the first that some node does not see: [size, 1, M].
+    // Added to the scores of the block's last keys, from the first that some node does not see: [size, 1, M].
     at::Tensor mask;
   };
+
+  // A block's N keys: its first node's ancestors, then the block itself.
+  class Keys;
 
   // `queries` is [KV heads, size * group, D], already scaled, and `keys` [KV heads, N, D].
   static at::Tensor Probabilities(const Block& block, const at::Tensor& queries, const at::Tensor& keys);
 
   Tensors Backward(const Tensors& saved, const at::Tensor& gradient) const;
 
+  std::vector<int32_t> parents_;
+  std::vector<int32_t> run_starts_;  // For each node, the first of the consecutive ancestors that lead up to it.
   std::vector<Block> blocks_;
 };
 
