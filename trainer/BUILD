@@ -49,8 +49,15 @@ cc_library(
 
 cc_library(
     name = "trainer",
-    srcs = ["trainer.cc"],
-    hdrs = ["trainer.h"],
+    srcs = [
+        "serial_aten.cc",
+        "trainer.cc",
+    ],
+    hdrs = [
+        "serial_aten.h",
+        "trainer.h",
+    ],
+    linkopts = ["-lomp"],  # LibTorch's OpenMP runtime.
     deps = [
         ":adamw",
         ":checkpoint_files",

@@ -43,8 +43,13 @@ absl::StatusOr<std::span<const int32_t>> RoutingOfInputs(const proto::Routing& r
   RETURN_IF_ERROR(Require(routing.first_position() == 0 && routing.positions() >= inputs &&
                               routing.experts_size() == routing.positions() * width,
                           "its routing does not cover its tokens"));
-  RETURN_IF_ERROR(Require(AllWithin(routing.experts(), 0, facts.experts - 1), "its routing names an unknown expert"));
-  return std::span(routing.experts().data(), inputs * width);
+  const std::span<const int32_t> experts(routing.experts().data(), routing.experts_size());
+  for (size_t first = 0; first < experts.size(); first += facts.experts_per_token) {
+    const std::span<const int32_t> choice = experts.subspan(first, facts.experts_per_token);
+    const bool skipped = AllWithin(choice, -1, -1);
+    RETURN_IF_ERROR(Require(skipped || AllWithin(choice, 0, facts.experts - 1), "its routing names an unknown expert"));
+  }
+  return experts.first(inputs * width);
 }
 
 // `inputs` is empty if the sequence has no loss. `scale` is left to the caller.

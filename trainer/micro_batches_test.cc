@@ -75,6 +75,11 @@ TEST(MicroBatchesTest, RefuseSequencesThatBreakTheProtocol) {
       {[](Sequence& s) { s.set_advantage(NAN); }, "advantage"},
       {[](Sequence& s) { s.clear_routing(); }, "does not cover"},
       {[](Sequence& s) { s.mutable_routing()->set_experts(0, 4); }, "unknown expert"},
+      {[](Sequence& s) { s.mutable_routing()->set_experts(0, -2); }, "unknown expert"},
+      {[](Sequence& s) { s.mutable_routing()->set_experts(0, -1), s.mutable_routing()->set_experts(1, 0); },
+       "unknown expert"},
+      {[](Sequence& s) { s.mutable_routing()->set_experts(0, 0), s.mutable_routing()->set_experts(1, -1); },
+       "unknown expert"},
   };
   proto::TrainerSpec spec;
   spec.set_routing_replay(true);

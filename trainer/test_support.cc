@@ -3,17 +3,34 @@
 #include <cmath>
 
 #include "absl/log/check.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "base/random.h"
 
 namespace baton {
 namespace {
 
-constexpr char kConfig[] = R"({
-  "model_type": "qwen3_moe", "vocab_size": 40, "hidden_size": 16, "num_hidden_layers": 2, "head_dim": 8,
+constexpr char kQwenConfig[] = R"({
+  "model_type": "qwen3_moe", "vocab_size": VOCAB_SIZE, "hidden_size": 16, "num_hidden_layers": 2, "head_dim": 8,
   "num_attention_heads": 2, "num_key_value_heads": 1, "intermediate_size": 16, "moe_intermediate_size": 8,
-  "num_experts": 4, "num_experts_per_tok": 2, "norm_topk_prob": true, "max_position_embeddings": 512,
+  "num_experts": 4, "num_experts_per_tok": 2, "norm_topk_prob": true, "max_position_embeddings": 32768,
   "initializer_range": 0.2, "tie_word_embeddings": true
 })";
+
+constexpr char kV41Config[] = R"({"model_type": "deepseek_v41", "text_config": {
+  "model_type": "deepseek_v41_text", "vocab_size": VOCAB_SIZE, "hidden_size": 32, "num_hidden_layers": 3,
+  "max_position_embeddings": 32768, "rms_norm_eps": 1e-20, "tie_word_embeddings": false,
+  "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 32, "qk_rope_head_dim": 16, "q_lora_rank": 32,
+  "o_lora_rank": 32, "o_groups": 2, "sliding_window": 8, "rope_theta": 10000, "compress_rope_theta": 160000,
+  "rope_scaling": {"rope_type": "yarn", "factor": 1, "beta_fast": 32, "beta_slow": 1,
+                   "original_max_position_embeddings": 32768},
+  "compress_ratios": [0, 2, 1], "kv_source_layer_ids": [1, 2], "index_source_layer_ids": [1, 2], "index_n_heads": 2,
+  "index_head_dim": 32, "index_topk": 8, "candidate_source_layer_id": -1,
+  "n_routed_experts": 4, "n_shared_experts": 1, "num_experts_per_tok": 2, "moe_intermediate_size": 32,
+  "scoring_func": "sqrtsoftplus", "topk_method": "noaux_tc", "norm_topk_prob": true, "routed_scaling_factor": 1.5,
+  "swiglu_limit": 10, "hc_mult": 4, "hc_sinkhorn_iters": 3, "hc_eps": 1e-06, "engram_layer_ids": [],
+  "num_nextn_predict_layers": 0
+}})";
 
 // Follows from the token and its position, so that common prefixes agree unless `salt` differs.
 void AddRouting(const ModelFacts& facts, uint64_t salt, proto::TrainingSequence& sequence) {
@@ -22,15 +39,18 @@ void AddRouting(const ModelFacts& facts, uint64_t salt, proto::TrainingSequence&
   for (int position = 0; position < routing.positions(); ++position) {
     for (int layer = 0; layer < facts.moe_layers; ++layer) {
       const uint64_t first = RandomBits(sequence.tokens(position), position + layer + (position > 2 ? salt : 0)) >> 1;
-      for (int k = 0; k < facts.experts_per_token; ++k) routing.add_experts((first + k) % facts.experts);
+      const bool skipped = first % 7 == 0;
+      for (int k = 0; k < facts.experts_per_token; ++k) routing.add_experts(skipped ? -1 : (first + k) % facts.experts);
     }
   }
 }
 
 }  // namespace
 
-TinyJob::TinyJob() {
-  CHECK_OK(WriteFileAtomically(scratch() / "base/config.json", kConfig));
+TinyJob::TinyJob(Family family, int vocab_size) {
+  const std::string config = absl::StrReplaceAll(family == Family::kV41 ? kV41Config : kQwenConfig,
+                                                 {{"VOCAB_SIZE", absl::StrCat(vocab_size)}});
+  CHECK_OK(WriteFileAtomically(scratch() / "base/config.json", config));
   spec_.mutable_model()->set_folder(scratch() / "base");
   settings().set_checkpoint_folder(scratch() / "checkpoints");
   settings().set_clip_low(0.2);

@@ -13,10 +13,12 @@
 
 namespace baton {
 
-// A two-layer Qwen3-MoE with seeded weights, and settings to train it with.
+// A two-layer Qwen3-MoE or a three-layer V4.1 with seeded weights, and settings to train it with.
 class TinyJob {
  public:
-  TinyJob();
+  enum class Family { kQwen, kV41 };
+
+  explicit TinyJob(Family family = Family::kQwen, int vocab_size = 40);
 
   std::unique_ptr<Model> LoadModel() const;
 
@@ -37,7 +39,8 @@ class TinyJob {
 };
 
 // A policy batch of groups with common prompts. It has repeated sequences, tool output, zero advantages, a sequence
-// without a loss, arbitrary routing, and log-probabilities far enough from any model's to be clipped on both sides.
+// without a loss, arbitrary routing with skipped layers, and log-probabilities far enough from any model's to be
+// clipped on both sides.
 proto::Batch RandomBatch(const ModelFacts& facts, uint64_t seed);
 
 }  // namespace baton

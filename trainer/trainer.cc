@@ -11,6 +11,7 @@
 #include "model/safetensors.h"
 #include "model/trained_weights.h"
 #include "trainer/manifest.h"
+#include "trainer/serial_aten.h"
 
 namespace baton {
 namespace {
@@ -77,6 +78,7 @@ absl::StatusOr<Metrics> Trainer::Step(const proto::Batch& batch) {
 }
 
 absl::StatusOr<Trainer::PreparedStep> Trainer::Prepare(const proto::Batch& batch) {
+  const SerialAten serial(spec_.deterministic());
   PreparedStep step{.learning_rate = batch.learning_rate(), .resets_optimizer = batch.first_of_phase()};
   const bool has_kl = batch.objective() == proto::Batch::POLICY && spec_.kl_weight() > 0;
   if (has_kl && batch.first_of_phase()) step.new_reference = model_.Snapshot();
@@ -88,6 +90,7 @@ absl::StatusOr<Trainer::PreparedStep> Trainer::Prepare(const proto::Batch& batch
 }
 
 absl::StatusOr<Metrics> Trainer::Apply(PreparedStep step) {
+  const SerialAten serial(spec_.deterministic());
   if (step.resets_optimizer) optimizer_.Reset();
   if (step.new_reference != nullptr) reference_ = std::move(step.new_reference);
   ASSIGN_OR_RETURN(step.metrics["grad_norm"], optimizer_.Step(step.learning_rate));

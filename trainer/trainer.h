@@ -14,7 +14,8 @@
 
 namespace baton {
 
-// Given the same state, batch, machine and number of threads, a step gives the same weights bit for bit.
+// Given the same state, batch, kind of CPU and number of threads, a step gives the same weights bit for bit. With
+// TrainerSpec.deterministic the number of threads does not matter.
 class Trainer {
  public:
   // What a step still has to do once its gradients are computed.
