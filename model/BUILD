@@ -96,6 +96,7 @@ cc_library(
         ":weights",
         "//model/kernels:custom_gradient",
         "//model/kernels:fused",
+        "//model/kernels/matmul:products",
         "//model/text:tokenizer",
         "@deps//:absl",
     ],
@@ -124,7 +125,7 @@ cc_library(
         ":blueprint",
         ":safetensors",
         "//base:files",
-        "//model/kernels:minifloat",
+        "//model/kernels/matmul:products",
     ],
 )
 
@@ -164,13 +165,19 @@ filegroup(
 
 cc_test(
     name = "model_test",
-    srcs = ["model_test.cc"],
+    srcs = [
+        "model_test.cc",
+        "serving_test.cc",
+    ],
     data = [":testdata"],
+    env = {"OMP_WAIT_POLICY": "passive"},  # Its two threads may share a core with other tests.
     deps = [
+        ":blueprint",
         ":model",
         ":packed_batch",
         ":safetensors",
         "//base:json",
         "//base:testing",
+        "//model/kernels/paged:paged_attention",
     ],
 )

@@ -104,14 +104,20 @@ absl::Status Blueprint::LoadTokenizer() {
 }
 
 absl::Status Blueprint::CheckMemory(int copies) const {
+  return CheckBytes(CountParameters() * sizeof(float) * copies,
+                    copies > 1 ? absl::StrCat("in float32 (", copies, " copies, for training)") : "in float32");
+}
+
+absl::Status Blueprint::CheckPackedMemory(uint64_t bytes) const { return CheckBytes(bytes, "even when packed"); }
+
+absl::Status Blueprint::CheckBytes(uint64_t bytes, std::string_view form) const {
   constexpr uint64_t kProcessBytes = uint64_t{128} << 20;  // LibTorch, before it holds a tensor.
-  const uint64_t needed = CountParameters() * sizeof(float) * copies + kProcessBytes;
+  const uint64_t needed = bytes + kProcessBytes;
   const MemoryLimit limit = FindMemoryLimit();
   if (needed <= limit.bytes) return absl::OkStatus();
   return BadInput(folder_.string(), ": the model is too large for memory: its ", CountParameters(),
-                  " parameters need at least ", ByteSizeText(needed), " in float32",
-                  copies > 1 ? absl::StrCat(" (", copies, " copies, for training)") : "", ", and ", limit.source,
-                  " is ", ByteSizeText(limit.bytes));
+                  " parameters need at least ", ByteSizeText(needed), " ", form, ", and ", limit.source, " is ",
+                  ByteSizeText(limit.bytes));
 }
 
 bool IsLoraTarget(const Linear& linear, const std::string& target) {

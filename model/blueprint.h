@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -37,6 +38,9 @@ class Blueprint {
   // Fails if `copies` float32 copies of the parameters exceed what this process may use.
   absl::Status CheckMemory(int copies) const;
 
+  // Fails if the parameters cannot be served from `bytes` of packed weights.
+  absl::Status CheckPackedMemory(uint64_t bytes) const;
+
   // Fails if one of `targets` names no linear layer that can take an adapter.
   absl::Status CheckLoraTargets(const std::vector<std::string>& targets) const;
 
@@ -57,6 +61,7 @@ class Blueprint {
   Blueprint(std::filesystem::path folder, std::string config, bool exact_kv);
 
   absl::Status Declare();
+  absl::Status CheckBytes(uint64_t bytes, std::string_view form) const;
 
   std::filesystem::path folder_;
   std::string config_;  // JSON.

@@ -1,14 +1,67 @@
 #include "model/experts.h"
 
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 #include <vector>
 
+#include "model/kernels/fused.h"
 #include "model/kernels/hyper_connection.h"
+#include "model/kernels/matmul/products.h"
 
 namespace baton {
+namespace {
+
+// Whether the experts are alike, and are bare products on the CPU that need no gradient.
+bool CanGroup(std::span<const GatedMlp* const> experts, const at::Tensor& rows) {
+  const auto needs_gradient = [](const at::Tensor& tensor) {
+    return at::GradMode::is_enabled() && tensor.defined() && tensor.requires_grad();
+  };
+  const auto is_bare = [&](const Linear* layer) {
+    return layer->bias == nullptr && layer->lora_a == nullptr && !needs_gradient(layer->weight->value);
+  };
+  const auto fits = [&](const GatedMlp* expert) {
+    return is_bare(expert->gate) && is_bare(expert->up) && is_bare(expert->down) &&
+           expert->limit == experts[0]->limit && expert->down->weight->shape == experts[0]->down->weight->shape;
+  };
+  return !experts.empty() && HasFusedKernel(rows) && !needs_gradient(rows) && std::ranges::all_of(experts, fits);
+}
+
+// `rows` holds loads[0] inputs of the first expert, then those of the next, and so on. The projections of all experts
+// take two parallel regions, however many there are.
+at::Tensor RunGrouped(std::span<const GatedMlp* const> experts, std::span<const int64_t> loads,
+                      const at::Tensor& rows) {
+  std::vector<WeightProduct> products;
+  const auto plan = [&](const Linear* GatedMlp::* layer, const at::Tensor& input) {
+    const int64_t in = input.size(1), out = (experts[0]->*layer)->weight->shape[0];
+    at::Tensor output = NewFloats({input.size(0), out});
+    for (int64_t i = 0, row = 0; i < std::ssize(experts); row += loads[i++]) {
+      const Parameter& weight = *(experts[i]->*layer)->weight;
+      products.push_back({.input = {In(input) + row * in, loads[i], in, in, 1},
+                          .packed = weight.packed.get(),
+                          .floats = In(weight.value),
+                          .output = {Out(output) + row * out, loads[i], out, out, 1}});
+    }
+    return output;
+  };
+  const at::Tensor gate = plan(&GatedMlp::gate, rows), up = plan(&GatedMlp::up, rows);
+  RunProducts(std::exchange(products, {}));
+  const at::Tensor activations = SwiGlu(gate, up, experts[0]->limit);
+  at::Tensor output = plan(&GatedMlp::down, activations);
+  RunProducts(products);
+  return output;
+}
+
+at::Tensor RunInTurn(std::span<const GatedMlp* const> experts, at::IntArrayRef loads, const at::Tensor& rows) {
+  std::vector<at::Tensor> parts = rows.split_with_sizes(loads);
+  for (size_t i = 0; i < experts.size(); ++i) parts[i] = (*experts[i])(parts[i]);
+  return at::cat(parts);
+}
+
+}  // namespace
 
 at::Tensor RunExperts(std::span<const GatedMlp> experts, const at::Tensor& input, const at::Tensor& chosen,
                       const at::Tensor& weights) {
@@ -29,9 +82,9 @@ at::Tensor RunExperts(std::span<const GatedMlp> experts, const at::Tensor& input
     if (loads[expert] > 0) busy.push_back(&experts[expert]);
   }
   std::erase(loads, 0);
-  std::vector<at::Tensor> parts = GatherRows(input, token_of_row).split_with_sizes(loads);
-  for (size_t i = 0; i < busy.size(); ++i) parts[i] = (*busy[i])(parts[i]);
-  return WeightedSum(GatherRows(at::cat(parts), row_of_pair).unflatten(0, chosen.sizes()), weights);
+  const at::Tensor rows = GatherRows(input, token_of_row);
+  const at::Tensor outputs = CanGroup(busy, rows) ? RunGrouped(busy, loads, rows) : RunInTurn(busy, loads, rows);
+  return WeightedSum(GatherRows(outputs, row_of_pair).unflatten(0, chosen.sizes()), weights);
 }
 
 }  // namespace baton

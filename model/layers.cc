@@ -9,10 +9,36 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
+#include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "model/kernels/custom_gradient.h"
+#include "model/kernels/fused.h"
+#include "model/kernels/matmul/products.h"
 
 namespace baton {
+
+std::vector<at::Tensor> ApplyEach(std::initializer_list<const Linear*> layers, const at::Tensor& input) {
+  std::vector<at::Tensor> outputs;
+  outputs.reserve(layers.size());
+  const auto is_packed = [](const Linear* layer) { return layer->weight->packed != nullptr; };
+  if (!std::ranges::all_of(layers, is_packed) || !input.is_contiguous() || input.requires_grad()) {
+    for (const Linear* layer : layers) outputs.push_back((*layer)(input));
+    return outputs;
+  }
+  const int64_t rows = input.size(0), in = input.size(1);
+  absl::InlinedVector<WeightProduct, 3> products;
+  for (const Linear* layer : layers) {
+    CHECK_EQ(in, layer->weight->shape[1]);
+    const int64_t out = layer->weight->shape[0];
+    products.push_back({.input = {In(input), rows, in, in, 1},
+                        .packed = layer->weight->packed.get(),
+                        .output = {Out(outputs.emplace_back(NewFloats({rows, out}))), rows, out, out, 1}});
+  }
+  RunProducts(products);
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = layers.begin()[i]->AddBiasAndAdapter(input, outputs[i]);
+  return outputs;
+}
 
 Scope Scope::Child(std::string_view name) const {
   Scope child = *this;
@@ -67,9 +93,23 @@ at::Tensor GatherRows(const at::Tensor& table, std::span<const int32_t> rows) {
   return gathered;
 }
 
-at::Tensor Lookup(const Parameter& table, std::span<const int32_t> rows) { return GatherRows(table.value, rows); }
+at::Tensor Lookup(const Parameter& table, std::span<const int32_t> rows) {
+  if (table.value.defined()) return GatherRows(table.value, rows);
+  const int64_t width = table.shape[1];
+  at::Tensor gathered = NewFloats({std::ssize(rows), width});
+  float* out = Out(gathered);
+  CHECK(std::ranges::all_of(rows, [&](int32_t row) { return row >= 0 && row < table.shape[0]; })) << table.name;
+  constexpr int64_t kCostOfDecoding = 8;
+  ForRanges(std::ssize(rows), kCostOfDecoding * width, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      table.packed ? table.packed->ReadRow(rows[i], out + i * width) : table.mapped->ReadRow(rows[i], out + i * width);
+    }
+  });
+  return gathered;
+}
 
 at::Tensor Multiply(const at::Tensor& input, const Parameter& weight, int groups) {
+  if (weight.packed) return ApplyLinear(input, *weight.packed, groups);
   if (groups == 1) return ApplyLinear(input, weight.value);
   std::vector<at::Tensor> parts = input.chunk(groups, 1);
   const std::vector<at::Tensor> weights = weight.value.chunk(groups, 0);

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <initializer_list>
 #include <limits>
 #include <span>
 #include <string>
@@ -23,13 +24,19 @@ struct Norm {
   at::Tensor operator()(const at::Tensor& input) const { return RmsNorm(input, weight->value, epsilon); }
 };
 
+// The outputs of several layers on one input. Packed weights share one parallel region.
+std::vector<at::Tensor> ApplyEach(std::initializer_list<const Linear*> layers, const at::Tensor& input);
+
 struct GatedMlp {
   const Linear* gate = nullptr;
   const Linear* up = nullptr;
   const Linear* down = nullptr;
   float limit = std::numeric_limits<float>::infinity();
 
-  at::Tensor operator()(const at::Tensor& input) const { return (*down)(SwiGlu((*gate)(input), (*up)(input), limit)); }
+  at::Tensor operator()(const at::Tensor& input) const {
+    const std::vector<at::Tensor> halves = ApplyEach({gate, up}, input);
+    return (*down)(SwiGlu(halves[0], halves[1], limit));
+  }
 };
 
 // Declares the parameters and streams of one module, under its dotted name.

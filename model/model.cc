@@ -34,9 +34,10 @@ absl::StatusOr<at::Device> OpenDevice(const std::string& name) {
   }
 }
 
-absl::Status Allocate(Weights& weights, at::Device device) {
+absl::Status Allocate(Weights& weights, at::Device device, bool packed) {
   try {
     for (Parameter& parameter : weights.parameters()) {
+      if (packed && StaysPacked(parameter)) continue;
       parameter.value = at::empty(parameter.shape, at::TensorOptions(at::kFloat).device(device));
     }
     return absl::OkStatus();
@@ -65,13 +66,34 @@ const Parameter* AddAdapter(Weights& weights, std::string name, at::Tensor value
 }
 
 at::Tensor FrozenValue(const Parameter& parameter) {
+  if (!parameter.value.defined()) return {};
   return parameter.value.requires_grad() ? parameter.value.detach().clone() : parameter.value.detach();
+}
+
+// What hashing the whole matrix in float32 would give.
+template <typename Matrix>
+uint64_t HashRows(const Matrix& matrix, const std::vector<int64_t>& shape, uint64_t seed) {
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
+  XXH3_64bits_reset_withSeed(state.get(), seed);
+  std::vector<float> values(shape[1]);
+  for (int64_t row = 0; row < shape[0]; ++row) {
+    matrix.ReadRow(row, values.data());
+    XXH3_64bits_update(state.get(), values.data(), values.size() * sizeof(float));
+  }
+  return XXH3_64bits_digest(state.get());
+}
+
+uint64_t Hash(const Parameter& parameter, uint64_t seed) {
+  if (parameter.packed) return HashRows(*parameter.packed, parameter.shape, seed);
+  if (parameter.mapped) return HashRows(*parameter.mapped, parameter.shape, seed);
+  const at::Tensor host = parameter.value.detach().cpu();
+  return XXH3_64bits_withSeed(host.const_data_ptr(), host.nbytes(), seed);
 }
 
 }  // namespace
 
-Model::Model(std::unique_ptr<Blueprint> blueprint, at::Device device)
-    : blueprint_(std::move(blueprint)), device_(device) {}
+Model::Model(std::unique_ptr<Blueprint> blueprint, at::Device device, bool packed)
+    : blueprint_(std::move(blueprint)), device_(device), packed_(packed) {}
 
 Model::~Model() = default;
 
@@ -79,20 +101,22 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const fs::path& folder, const
   const c10::InferenceMode ordinary_tensors(false);  // Others could be neither trained nor reloaded outside that mode.
   ASSIGN_OR_RETURN(std::unique_ptr<Blueprint> blueprint, Blueprint::Read(folder / kConfigFile, options.exact_kv));
   ASSIGN_OR_RETURN(const at::Device device, OpenDevice(options.device));
-  if (device.is_cpu()) RETURN_IF_ERROR(blueprint->CheckMemory(1));
+  const bool packed = options.packed && !options.random_init && device.is_cpu();
+  if (device.is_cpu() && !packed) RETURN_IF_ERROR(blueprint->CheckMemory(1));
   std::optional<WeightFiles> files;
   if (!options.random_init) {
-    ASSIGN_OR_RETURN(files, WeightFiles::Open(folder, *blueprint));
+    ASSIGN_OR_RETURN(files,
+                     packed ? WeightFiles::OpenToPack(folder, *blueprint) : WeightFiles::Open(folder, *blueprint));
   }
   if (blueprint->architecture().NeedsTokenizer()) RETURN_IF_ERROR(blueprint->LoadTokenizer());
 
-  RETURN_IF_ERROR(WithContext(Allocate(blueprint->weights(), device), folder.string()));
+  RETURN_IF_ERROR(WithContext(Allocate(blueprint->weights(), device, packed), folder.string()));
   if (files) {
-    RETURN_IF_ERROR(files->Read());
+    RETURN_IF_ERROR(packed ? files->ReadPacked(blueprint->weights()) : files->Read());
   } else {
     Initialize(blueprint->weights(), options.seed);
   }
-  return std::unique_ptr<Model>(new Model(std::move(blueprint), device));
+  return std::unique_ptr<Model>(new Model(std::move(blueprint), device, packed));
 }
 
 const ModelFacts& Model::facts() const { return blueprint_->facts(); }
@@ -108,6 +132,7 @@ ForwardResult Model::Forward(TokenBatch& batch, const at::Tensor& replay) const 
 }
 
 void Model::TrainAllWeights() {
+  CHECK(!packed_) << "packed weights cannot be trained";
   for (const Parameter& parameter : weights().parameters()) parameter.value.set_requires_grad(parameter.differentiable);
 }
 
@@ -137,7 +162,7 @@ absl::Status Model::AttachLora(const LoraOptions& options) {
 std::vector<const Parameter*> Model::TrainableParameters() const {
   std::vector<const Parameter*> trainable;
   for (const Parameter& parameter : weights().parameters()) {
-    if (parameter.value.requires_grad()) trainable.push_back(&parameter);
+    if (parameter.value.defined() && parameter.value.requires_grad()) trainable.push_back(&parameter);
   }
   return trainable;
 }
@@ -146,7 +171,11 @@ std::unique_ptr<Model> Model::Snapshot() const {
   std::unique_ptr<Blueprint> copy = blueprint_->Redeclare();
   Weights& copies = copy->weights();
   for (size_t i = 0; i < copies.parameters().size(); ++i) {
-    copies.parameters()[i].value = FrozenValue(weights().parameters()[i]);
+    const Parameter& original = weights().parameters()[i];
+    Parameter& parameter = copies.parameters()[i];
+    parameter.value = FrozenValue(original);
+    parameter.packed = original.packed;
+    parameter.mapped = original.mapped;
   }
   for (size_t i = 0; i < copies.linears().size(); ++i) {
     const Linear& original = weights().linears()[i];
@@ -156,15 +185,17 @@ std::unique_ptr<Model> Model::Snapshot() const {
     linear.lora_b = AddAdapter(copies, original.lora_b->name, FrozenValue(*original.lora_b));
     linear.lora_scale = original.lora_scale;
   }
-  return std::unique_ptr<Model>(new Model(std::move(copy), device_));
+  return std::unique_ptr<Model>(new Model(std::move(copy), device_, packed_));
 }
 
 absl::Status Model::Reload(const fs::path& folder) {
-  ASSIGN_OR_RETURN(const WeightFiles files, WeightFiles::Open(folder, *blueprint_));
-  return files.Read();
+  ASSIGN_OR_RETURN(const WeightFiles files,
+                   packed_ ? WeightFiles::OpenToPack(folder, *blueprint_) : WeightFiles::Open(folder, *blueprint_));
+  return packed_ ? files.ReadPacked(blueprint_->weights()) : files.Read();
 }
 
 absl::Status Model::Save(const fs::path& folder) const {
+  CHECK(!packed_) << "packed weights cannot be saved";
   RETURN_IF_ERROR(blueprint_->SaveAllButWeights(folder));
   std::vector<NamedTensor> tensors;
   for (const Parameter& parameter : weights().parameters()) {
@@ -178,10 +209,7 @@ absl::Status Model::SaveTokenizer(const fs::path& folder) const { return bluepri
 
 uint64_t Model::Checksum() const {
   uint64_t checksum = 0;
-  for (const Parameter& parameter : weights().parameters()) {
-    const at::Tensor host = parameter.value.detach().cpu();
-    checksum = XXH3_64bits_withSeed(host.const_data_ptr(), host.nbytes(), checksum);
-  }
+  for (const Parameter& parameter : weights().parameters()) checksum = Hash(parameter, checksum);
   return checksum;
 }
 

@@ -21,6 +21,9 @@ struct ModelOptions {
   uint64_t seed = 0;
   bool exact_kv = false;       // Turns off the architecture's KV rounding.
   std::string device = "cpu";  // A LibTorch device name.
+  // For serving only: matrices stay in the checkpoint's format, and Engram's tables in its files, which must then not
+  // change. Results have the same bits. It has no effect on random weights, or off the CPU.
+  bool packed = false;
 };
 
 struct ForwardResult {
@@ -58,7 +61,7 @@ class Model {
   // Null if the model has no draft stages.
   const Drafter* drafter() const;
 
-  // Makes every differentiable parameter trainable.
+  // Makes every differentiable parameter trainable. The weights must not be packed.
   void TrainAllWeights();
 
   // Adds trainable adapters (A as PEFT draws it, B zero), which every later forward pass applies. Call it at most
@@ -72,25 +75,27 @@ class Model {
   std::unique_ptr<Model> Snapshot() const;
 
   // Overwrites all parameters but the adapters, in place, from another checkpoint of the same shape. After a BadInput
-  // for non-finite values the weights are a mixture; other BadInputs change nothing.
+  // for non-finite values the weights are a mixture; other BadInputs change nothing. Packed matrices are replaced
+  // instead, and meanwhile take memory twice.
   absl::Status Reload(const std::filesystem::path& folder);
 
   // Writes all parameters but the adapters to `folder` in Hugging Face layout, as float32, with the configuration,
   // tokenizer and chat template of the folder that the model was loaded from. Files and folder are synced. It is not
-  // atomic: write to a new folder and rename that.
+  // atomic: write to a new folder and rename that. The weights must not be packed.
   absl::Status Save(const std::filesystem::path& folder) const;
 
   // Of those files, only the tokenizer, chat template and generation settings.
   absl::Status SaveTokenizer(const std::filesystem::path& folder) const;
 
-  // XXH3 of every parameter's values, adapters included. It does not depend on the device.
+  // XXH3 of every parameter's values in float32, adapters included. It depends neither on the device nor on packing.
   uint64_t Checksum() const;
 
  private:
-  Model(std::unique_ptr<Blueprint> blueprint, at::Device device);
+  Model(std::unique_ptr<Blueprint> blueprint, at::Device device, bool packed);
 
   std::unique_ptr<Blueprint> blueprint_;
   at::Device device_;
+  bool packed_;
 };
 
 }  // namespace baton

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -172,17 +173,29 @@ absl::Status SafetensorsFile::ReadElements(const std::string& name, int64_t firs
     const at::Tensor part = flat.slice(0, done, done + kChunkElements), stored = buffer.slice(0, 0, part.numel());
     RETURN_IF_ERROR(ReadBytes(tensor, (first + done) * stored.element_size(),
                               {static_cast<uint8_t*>(stored.data_ptr()), stored.nbytes()}));
-    const auto [least, most] = part.copy_(stored).aminmax();
-    if (!std::isfinite(least.item<float>()) || !std::isfinite(most.item<float>())) {
-      return BadInput(path_.string(), ": tensor ", name, " holds NaN or infinity");
-    }
+    RETURN_IF_ERROR(CheckFinite(name, part.copy_(stored)));
   }
   return absl::OkStatus();
+}
+
+absl::Status SafetensorsFile::CheckFinite(const std::string& name, const at::Tensor& values) const {
+  const auto [least, most] = values.aminmax();
+  if (std::isfinite(least.item<float>()) && std::isfinite(most.item<float>())) return absl::OkStatus();
+  return BadInput(path_.string(), ": tensor ", name, " holds NaN or infinity");
 }
 
 absl::Status SafetensorsFile::ReadBytes(const StoredTensor& tensor, uint64_t first, std::span<uint8_t> out) const {
   CHECK_LE(first + out.size(), tensor.bytes);
   return WithContext(ReadAt(fd_.get(), tensor.offset + first, out.data(), out.size()), path_.string());
+}
+
+absl::StatusOr<std::shared_ptr<const uint8_t>> SafetensorsFile::Map(const StoredTensor& tensor) const {
+  const uint64_t before = tensor.offset % ::sysconf(_SC_PAGESIZE), size = before + tensor.bytes;
+  void* start = ::mmap(nullptr, size, PROT_READ, MAP_SHARED, fd_.get(), static_cast<off_t>(tensor.offset - before));
+  if (start == MAP_FAILED) return BadInput(path_.string(), ": cannot map it into memory: ", std::strerror(errno));
+  ::madvise(start, size, MADV_RANDOM);
+  return std::shared_ptr<const uint8_t>(static_cast<const uint8_t*>(start) + before,
+                                        [start, size](const uint8_t*) { ::munmap(start, size); });
 }
 
 absl::Status ReadSafetensors(const fs::path& path, std::span<const NamedTensor> tensors) {

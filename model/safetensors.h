@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -42,6 +43,12 @@ class SafetensorsFile {
 
   // Fills `out` with the bytes of `tensor` from its byte `first` on.
   absl::Status ReadBytes(const StoredTensor& tensor, uint64_t first, std::span<uint8_t> out) const;
+
+  // Fails unless `values`, which were read from the tensor `name`, are all finite.
+  absl::Status CheckFinite(const std::string& name, const at::Tensor& values) const;
+
+  // The bytes of `tensor`, mapped for reading at random. They outlive this object. The file must not change meanwhile.
+  absl::StatusOr<std::shared_ptr<const uint8_t>> Map(const StoredTensor& tensor) const;
 
  private:
   SafetensorsFile() = default;

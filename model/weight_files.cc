@@ -3,15 +3,14 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
+#include "absl/log/check.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/files.h"
 #include "base/status.h"
-#include "model/kernels/minifloat.h"
 #include "nlohmann/json.hpp"
 
 namespace baton {
@@ -19,7 +18,7 @@ namespace {
 
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr uint64_t kMaxIndexBytes = 100'000'000;
-constexpr int64_t kScaleBlock = 32;  // The columns, and for FP8 matrices also the rows, that share a scale.
+constexpr int64_t kScaleBlock = kScaleColumns;  // The columns, and for FP8 matrices also the rows, that share a scale.
 constexpr int64_t kChunkElements = 1 << 18;
 
 int64_t Blocks(int64_t size) { return (size + kScaleBlock - 1) / kScaleBlock; }
@@ -51,20 +50,28 @@ absl::Status UnsupportedType(const std::string& name, const StoredTensor& tensor
   return BadInput("tensor ", name, " has the unsupported type ", tensor.dtype);
 }
 
-// Returns whether every value is finite.
-bool DecodeRow(const uint8_t* codes, const uint8_t* scales, bool four_bits, std::span<float> out) {
-  bool finite = true;
-  for (size_t first = 0; first < out.size(); first += kScaleBlock) {
-    const float scale = DecodeE8M0(scales[first / kScaleBlock]);
-    for (size_t i = first; i < std::min(first + kScaleBlock, out.size()); ++i) {
-      out[i] = scale * (four_bits ? DecodeE2M1((codes[i / 2] >> (4 * (i % 2))) & 0xf) : DecodeE4M3(codes[i]));
-      finite &= std::isfinite(out[i]);
-    }
-  }
-  return finite;
-}
+// Engram's tables are most of a checkpoint's rows, and a token reads only a few.
+bool StaysInItsFile(const Parameter& parameter) { return parameter.name.ends_with("engram.embed.weight"); }
 
 }  // namespace
+
+bool StaysPacked(const Parameter& parameter) {
+  return parameter.shape.size() == 2 && parameter.name.ends_with(".weight") && !parameter.adapter;
+}
+
+MatrixShape WeightFiles::Source::shape() const {
+  const std::string& type = values.tensor->dtype;
+  const ElementFormat format = type == "F32"    ? ElementFormat::kFloat32
+                               : type == "F16"  ? ElementFormat::kFloat16
+                               : type == "BF16" ? ElementFormat::kBfloat16
+                               : type == "I8"   ? ElementFormat::kE2M1
+                                                : ElementFormat::kE4M3;
+  return {.format = format, .rows = parameter->shape[0], .columns = parameter->shape[1]};
+}
+
+int64_t WeightFiles::Source::rows_per_scale() const {
+  return scales.file == nullptr || scales.tensor->shape[0] == parameter->shape[0] ? 1 : kScaleBlock;
+}
 
 absl::StatusOr<WeightFiles> WeightFiles::Open(const fs::path& folder, const Blueprint& blueprint) {
   WeightFiles files;
@@ -83,15 +90,55 @@ absl::StatusOr<WeightFiles> WeightFiles::Open(const fs::path& folder, const Blue
   return files;
 }
 
+absl::StatusOr<WeightFiles> WeightFiles::OpenToPack(const fs::path& folder, const Blueprint& blueprint) {
+  // What cannot fit at four bits a value is refused before any file is opened.
+  RETURN_IF_ERROR(blueprint.CheckPackedMemory((blueprint.CountParameters() - blueprint.facts().engram_parameters) / 2));
+  ASSIGN_OR_RETURN(WeightFiles files, Open(folder, blueprint));
+  uint64_t bytes = files.PackedBytes();
+  for (const Source& source : files.sources_) {
+    if (!StaysPacked(*source.parameter)) bytes += source.parameter->size() * sizeof(float);
+  }
+  RETURN_IF_ERROR(blueprint.CheckPackedMemory(bytes));
+  return files;
+}
+
 absl::Status WeightFiles::Read() const {
-  for (const Source& source : sources_) {
-    const Parameter& parameter = *source.parameter;
-    const at::Tensor destination = parameter.value.defined() ? parameter.value : at::empty(parameter.shape, at::kFloat);
-    RETURN_IF_ERROR(source.scales.file != nullptr
-                        ? Dequantize(source, destination)
-                        : source.values.file->ReadElements(source.values.name, source.first, destination));
+  for (const Source& source : sources_) RETURN_IF_ERROR(ReadFloats(source));
+  return absl::OkStatus();
+}
+
+absl::Status WeightFiles::ReadPacked(Weights& weights) const {
+  const std::shared_ptr<uint8_t> memory = AllocatePackedMemory(PackedBytes());
+  if (memory == nullptr) return BadInput("the model is too large for memory: cannot map ", PackedBytes(), " bytes");
+  uint8_t* unused = memory.get();
+  // Adapters come last, so the sources are the first parameters.
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    const Source& source = sources_[i];
+    Parameter& parameter = weights.parameters()[i];
+    CHECK_EQ(&parameter, source.parameter);
+    if (!StaysPacked(parameter)) {
+      RETURN_IF_ERROR(ReadFloats(source));
+    } else if (StaysInItsFile(parameter)) {
+      RETURN_IF_ERROR(ReadFloats(source));  // Only checks it.
+      ASSIGN_OR_RETURN(parameter.mapped, Map(source));
+    } else {
+      auto packed = std::make_shared<PackedMatrix>(source.shape(), std::shared_ptr<uint8_t>(memory, unused));
+      unused += PackedMatrix::Bytes(source.shape());
+      RETURN_IF_ERROR(ReadRows(
+          source, [&](int64_t first, const StoredMatrix& rows, const at::Tensor&) { packed->SetRows(first, rows); }));
+      parameter.packed = std::move(packed);
+    }
   }
   return absl::OkStatus();
+}
+
+int64_t WeightFiles::PackedBytes() const {
+  int64_t bytes = 0;
+  for (const Source& source : sources_) {
+    const Parameter& parameter = *source.parameter;
+    if (StaysPacked(parameter) && !StaysInItsFile(parameter)) bytes += PackedMatrix::Bytes(source.shape());
+  }
+  return bytes;
 }
 
 absl::Status WeightFiles::OpenFiles(const fs::path& folder) {
@@ -165,26 +212,56 @@ absl::StatusOr<WeightFiles::Source> WeightFiles::MatchFusedExpert(const Paramete
   return Source{.parameter = &parameter, .values = values, .first = (expert * parts + part) * parameter.size()};
 }
 
-absl::Status WeightFiles::Dequantize(const Source& source, const at::Tensor& destination) {
-  const StoredTensor &values = *source.values.tensor, &scales = *source.scales.tensor;
-  const int64_t rows = source.parameter->shape[0], columns = source.parameter->shape[1];
-  const int64_t row_bytes = values.shape[1], rows_per_scale = scales.shape[0] == rows ? 1 : kScaleBlock;
-  const int64_t chunk_rows = Blocks(kChunkElements / columns + 1) * kScaleBlock;
-  for (int64_t first = 0; first < rows; first += chunk_rows) {
-    const int64_t count = std::min(chunk_rows, rows - first);
-    std::vector<uint8_t> codes(count * row_bytes), exponents(((count - 1) / rows_per_scale + 1) * Blocks(columns));
-    RETURN_IF_ERROR(source.values.file->ReadBytes(values, first * row_bytes, codes));
-    RETURN_IF_ERROR(source.scales.file->ReadBytes(scales, first / rows_per_scale * Blocks(columns), exponents));
-    const at::Tensor decoded = at::empty({count, columns}, at::kFloat);
-    for (int64_t row = 0; row < count; ++row) {
-      if (!DecodeRow(&codes[row * row_bytes], &exponents[row / rows_per_scale * Blocks(columns)], values.dtype == "I8",
-                     std::span(decoded.mutable_data_ptr<float>() + row * columns, columns))) {
-        return BadInput(source.values.file->path().string(), ": tensor ", source.values.name, " holds NaN or infinity");
-      }
+absl::Status WeightFiles::ReadRows(const Source& source,
+                                   absl::FunctionRef<void(int64_t, const StoredMatrix&, const at::Tensor&)> use) {
+  const MatrixShape shape = source.shape();
+  const int64_t rows_per_scale = source.rows_per_scale(), skipped_rows = source.first / shape.columns;
+  const int64_t chunk_rows = Blocks(kChunkElements / shape.columns + 1) * kScaleBlock;
+  std::vector<uint8_t> codes, scales;
+  const at::Tensor buffer = at::empty({std::min(chunk_rows, shape.rows), shape.columns}, at::kFloat);
+  for (int64_t first = 0; first < shape.rows; first += chunk_rows) {
+    const int64_t count = std::min(chunk_rows, shape.rows - first);
+    codes.resize(count * shape.row_bytes());
+    scales.resize(((count - 1) / rows_per_scale + 1) * shape.row_scales());
+    RETURN_IF_ERROR(
+        source.values.file->ReadBytes(*source.values.tensor, (skipped_rows + first) * shape.row_bytes(), codes));
+    if (!scales.empty()) {
+      RETURN_IF_ERROR(
+          source.scales.file->ReadBytes(*source.scales.tensor, first / rows_per_scale * shape.row_scales(), scales));
     }
-    destination.detach().narrow(0, first, count).copy_(decoded);
+    const StoredMatrix rows{{shape.format, count, shape.columns}, codes.data(), scales.data(), rows_per_scale};
+    const at::Tensor values = buffer.narrow(0, 0, count);
+    for (int64_t row = 0; row < count; ++row) rows.ReadRow(row, values.mutable_data_ptr<float>() + row * shape.columns);
+    RETURN_IF_ERROR(source.values.file->CheckFinite(source.values.name, values));
+    use(first, rows, values);
   }
   return absl::OkStatus();
+}
+
+absl::Status WeightFiles::ReadFloats(const Source& source) {
+  const Parameter& parameter = *source.parameter;
+  if (parameter.shape.size() == 2 && (source.scales.file != nullptr || !parameter.value.defined())) {
+    return ReadRows(source, [&](int64_t first, const StoredMatrix&, const at::Tensor& values) {
+      if (parameter.value.defined()) parameter.value.detach().narrow(0, first, values.size(0)).copy_(values);
+    });
+  }
+  const at::Tensor destination = parameter.value.defined() ? parameter.value : at::empty(parameter.shape, at::kFloat);
+  return source.values.file->ReadElements(source.values.name, source.first, destination);
+}
+
+absl::StatusOr<std::shared_ptr<const StoredMatrix>> WeightFiles::Map(const Source& source) {
+  struct Mapping {
+    std::shared_ptr<const uint8_t> codes;
+    std::shared_ptr<const uint8_t> scales;
+    StoredMatrix matrix;
+  };
+  const auto mapping = std::make_shared<Mapping>();
+  ASSIGN_OR_RETURN(mapping->codes, source.values.file->Map(*source.values.tensor));
+  if (source.scales.file != nullptr) {
+    ASSIGN_OR_RETURN(mapping->scales, source.scales.file->Map(*source.scales.tensor));
+  }
+  mapping->matrix = {source.shape(), mapping->codes.get(), mapping->scales.get(), source.rows_per_scale()};
+  return std::shared_ptr<const StoredMatrix>(mapping, &mapping->matrix);
 }
 
 }  // namespace baton

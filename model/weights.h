@@ -6,12 +6,15 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "model/kernels/matmul/linear.h"
 
 namespace baton {
+
+struct StoredMatrix;
 
 // How a parameter starts when there is no checkpoint: mean + deviation * N(0, 1), except where `values` lists them all.
 struct Initializer {
@@ -29,6 +32,10 @@ struct Parameter {
   bool adapter = false;
   // Float32 and contiguous. It is trainable if it requires a gradient. Update it in place; never assign to it.
   at::Tensor value;
+  // Under ModelOptions::packed, a matrix whose name ends in ".weight" has one of these instead of a value. Reach it
+  // through Linear, Lookup or Multiply. A mapped one is a table that is only looked up.
+  std::shared_ptr<const PackedMatrix> packed;
+  std::shared_ptr<const StoredMatrix> mapped;
 
   int64_t size() const { return c10::multiply_integers(shape); }
 };
@@ -46,9 +53,16 @@ struct Linear {
 
   // [N, in] -> [N, out]
   at::Tensor operator()(const at::Tensor& input) const {
-    at::Tensor output = ApplyLinear(input, weight->value, bias != nullptr ? bias->value : at::Tensor());
-    if (lora_a == nullptr) return output;
-    return output.add(ApplyLinear(ApplyLinear(input, lora_a->value), lora_b->value), lora_scale);
+    return AddBiasAndAdapter(input,
+                             weight->packed ? ApplyLinear(input, *weight->packed) : ApplyLinear(input, weight->value));
+  }
+
+  // `product` is W x, and is overwritten.
+  at::Tensor AddBiasAndAdapter(const at::Tensor& input, at::Tensor product) const {
+    if (bias != nullptr) product.add_(bias->value);
+    if (lora_a == nullptr) return product;
+    // Not add's `alpha`, which may be fused in ATen's vector code and not at a tensor's end.
+    return product.add(ApplyLinear(ApplyLinear(input, lora_a->value).mul(lora_scale), lora_b->value));
   }
 };
 

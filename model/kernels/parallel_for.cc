@@ -13,4 +13,10 @@ void ParallelFor(int64_t count, int64_t grain, absl::FunctionRef<void(int64_t, i
   CHECK_EQ(torch_parallel_for(0, count, grain, call, &body), AOTI_TORCH_SUCCESS);
 }
 
+int ThreadCount() {
+  uint32_t threads = 1;
+  CHECK_EQ(torch_get_num_threads(&threads), AOTI_TORCH_SUCCESS);
+  return static_cast<int>(threads);
+}
+
 }  // namespace baton

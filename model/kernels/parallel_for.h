@@ -10,4 +10,7 @@ namespace baton {
 // items. Unlike at::parallel_for, it needs no OpenMP in the caller's build.
 void ParallelFor(int64_t count, int64_t grain, absl::FunctionRef<void(int64_t, int64_t)> body);
 
+// How many threads ParallelFor may use.
+int ThreadCount();
+
 }  // namespace baton

@@ -30,15 +30,16 @@ class Attention {
   }
 
   at::Tensor operator()(const at::Tensor& input, const Rotation& rotation, TokenBatch& batch) const {
-    const at::Tensor queries = Rotate(Heads(*query_, query_norm_, input), rotation);
-    const at::Tensor keys = Rotate(Heads(*key_, key_norm_, input), rotation);
-    const at::Tensor values = Heads(*value_, std::nullopt, input);
+    const std::vector<at::Tensor> projected = ApplyEach({query_, key_, value_}, input);
+    const at::Tensor queries = Rotate(Heads(projected[0], query_norm_), rotation);
+    const at::Tensor keys = Rotate(Heads(projected[1], key_norm_), rotation);
+    const at::Tensor values = Heads(projected[2], std::nullopt);
     return (*output_)(batch.CausalAttention(key_stream_, value_stream_, queries, keys, values).flatten(1));
   }
 
  private:
-  at::Tensor Heads(const Linear& projection, const std::optional<Norm>& norm, const at::Tensor& input) const {
-    const at::Tensor heads = projection(input).contiguous().unflatten(1, {-1, head_size_});
+  at::Tensor Heads(const at::Tensor& projected, const std::optional<Norm>& norm) const {
+    const at::Tensor heads = projected.contiguous().view({projected.size(0), -1, head_size_});
     return norm ? (*norm)(heads) : heads;
   }
 

@@ -43,12 +43,23 @@ def test_score_gives_the_golden_log_probabilities(baton_model, golden, mode, fla
     assert json.loads(result.stdout)["logprobs"] == pytest.approx(expected[mode]["next_logprob"], abs=2e-4)
 
 
+@pytest.mark.parametrize("command", [["score"], ["generate", "--max-tokens", "8", "--ignore-eos"]])
+def test_packed_and_float32_weights_give_the_same_numbers(baton_model, golden, command):
+    packed, expanded = (
+        json.loads(baton_model("model", *command, golden, "--ids", "5,6,7", "--weights", form, "--json").stdout)
+        for form in ("packed", "float32")
+    )
+    assert packed["logprobs"]
+    assert packed == expanded
+
+
 def test_score_checks_its_arguments(baton_model, golden):
     assert json.loads(baton_model("model", "score", golden, "--ids", "5", "--json").stdout) == {"logprobs": []}
     assert_refused(baton_model("model", "score", golden, "--ids", "1,300"), "not a token id from 0 to 299")
     assert_refused(baton_model("model", "score", golden, "--ids", "1,,2"), "item 2")
     assert_refused(baton_model("model", "score", golden, "--ids", "1," * 16384 + "1"), "16384 positions")
     assert_refused(baton_model("model", "score", golden, "--ids", "1", "--kv", "fp2"), "--kv")
+    assert_refused(baton_model("model", "score", golden, "--ids", "1", "--weights", "int3"), "--weights")
     assert_refused(baton_model("model", "score", golden), "--ids")
 
 
@@ -98,6 +109,7 @@ def shards(*names):
 
 
 WKV = "layers.3.attn.wkv"
+TABLE = "layers.1.engram.embed"
 DAMAGE = [
     ("cut short", cut_short),
     ("not a safetensors file", write("model.safetensors", "<html>Not found</html>")),
@@ -112,6 +124,7 @@ DAMAGE = [
     ("unsupported type I64", edit_tensors(lambda t: t.update({"norm.weight": t["norm.weight"].long()}))),
     ("head.weight holds NaN", edit_tensors(lambda t: t["head.weight"][17, 3].fill_(torch.nan))),
     (f"{WKV}.weight holds NaN", edit_tensors(lambda t: t[f"{WKV}.scale"].view(torch.uint8).fill_(255))),
+    ("engram.embed.weight holds NaN", edit_tensors(lambda t: t[f"{TABLE}.weight"].view(torch.uint8)[-1].fill_(127))),
     ("too large for memory", configure(hidden_size=2**18, moe_intermediate_size=2**18)),
     ("tokenizer.json", remove("tokenizer.json")),
     ("compress to 250 Engram ids", configure(engram_compressed_vocab_size=251)),

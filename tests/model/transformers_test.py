@@ -74,11 +74,16 @@ def test_logits_and_gradients(probe, tmp_path, name):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_fused_experts_in_16_bit_shards(probe, tmp_path, dtype):
+def test_fused_experts_in_16_bit_shards(probe, baton_model, tmp_path, dtype):
     random_model("moe").to(dtype).save_pretrained(tmp_path, save_original_format=False, max_shard_size="20KB")
     shards = json.loads((tmp_path / "model.safetensors.index.json").read_text())["weight_map"]
     assert "model.layers.0.mlp.experts.gate_up_proj" in shards
     assert_matches(probe, tmp_path, AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32))
+    packed, expanded = (
+        json.loads(baton_model("model", "score", tmp_path, "--ids", "1,2,3,4,5,6", "--weights", form, "--json").stdout)
+        for form in ("packed", "float32")
+    )
+    assert packed == expanded
 
 
 def test_the_rope_fields_of_transformers_4(probe, tmp_path):

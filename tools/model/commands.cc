@@ -41,7 +41,8 @@ std::vector<float> NextLogprobs(const Model& model, std::span<const int32_t> ids
 
 absl::Status PrintScores(const ScoreCommand& command) {
   ASSIGN_OR_RETURN(const fs::path folder, ResolveModel(command.model, ModelFiles::kWeights));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, Model::Load(folder, {.exact_kv = command.exact_kv}));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Model> model,
+                   Model::Load(folder, {.exact_kv = command.exact_kv, .packed = command.packed}));
   ASSIGN_OR_RETURN(const std::vector<int32_t> ids, ParseTokenIds(command.ids, model->facts()));
   const std::vector<float> logprobs = NextLogprobs(*model, ids);
   if (!std::ranges::all_of(logprobs, [](float logprob) { return std::isfinite(logprob); })) {
@@ -60,11 +61,13 @@ absl::Status PrintScores(const ScoreCommand& command) {
 absl::Status CheckModel(const CheckCommand& command) {
   const fs::path folder = command.folder;
   ASSIGN_OR_RETURN(const std::unique_ptr<Blueprint> blueprint, Blueprint::Read(folder / kConfigFile));
+  const bool packed = !command.trains && !command.random_init;
   // Weights, gradients and AdamW's two moments. A reference for LoRA shares the frozen weights.
-  RETURN_IF_ERROR(blueprint->CheckMemory(command.train_all_weights ? 4 + (command.reference ? 1 : 0) : 1));
+  if (!packed) RETURN_IF_ERROR(blueprint->CheckMemory(command.train_all_weights ? 4 + (command.reference ? 1 : 0) : 1));
   RETURN_IF_ERROR(blueprint->CheckLoraTargets(command.lora_targets));
   if (!command.random_init) {
-    ASSIGN_OR_RETURN(const WeightFiles files, WeightFiles::Open(folder, *blueprint));
+    ASSIGN_OR_RETURN(const WeightFiles files,
+                     packed ? WeightFiles::OpenToPack(folder, *blueprint) : WeightFiles::Open(folder, *blueprint));
     RETURN_IF_ERROR(files.Read());
   }
   RETURN_IF_ERROR(blueprint->LoadTokenizer());

@@ -15,6 +15,7 @@ struct ScoreCommand {
   std::string model;
   std::string ids;
   bool exact_kv = false;
+  bool packed = true;
   bool json = false;
 };
 
@@ -24,6 +25,7 @@ absl::Status PrintScores(const ScoreCommand& command);
 struct CheckCommand {
   std::string folder;
   bool random_init = false;
+  bool trains = false;
   bool train_all_weights = false;
   bool reference = false;
   std::vector<std::string> lora_targets;

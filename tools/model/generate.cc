@@ -77,7 +77,8 @@ absl::Status PrintGeneration(const GenerateCommand& command) {
   if (command.prompt) {
     ASSIGN_OR_RETURN(tokenizer, Tokenizer::Load(folder));
   }
-  ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, Model::Load(folder, {.exact_kv = command.exact_kv}));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Model> model,
+                   Model::Load(folder, {.exact_kv = command.exact_kv, .packed = command.packed}));
   ASSIGN_OR_RETURN(const std::vector<int32_t> prompt, tokenizer ? tokenizer->EncodeWithSpecialTokens(*command.prompt)
                                                                 : ParseTokenIds(*command.ids, model->facts()));
   ASSIGN_OR_RETURN(const proto::GenerateChunk result, Generate(*model, prompt, command));

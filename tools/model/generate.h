@@ -21,6 +21,7 @@ struct GenerateCommand {
   bool exact_kv = false;
   bool bounded_replay = false;
   int draft_tokens = 0;
+  bool packed = true;
   bool json = false;
 };
 

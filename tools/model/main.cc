@@ -18,6 +18,13 @@ void AddKvOption(CLI::App& app, bool& exact_kv) {
       ->check(CLI::IsMember({"rounded", "exact"}));
 }
 
+void AddWeightsOption(CLI::App& app, bool& packed) {
+  app.add_option_function<std::string>(
+         "--weights", [&packed](const std::string& form) { packed = form == "packed"; },
+         "Keep the weights in the checkpoint's format (the default), or expand them")
+      ->check(CLI::IsMember({"packed", "float32"}));
+}
+
 void AddInfo(CLI::App& parent, const bool& json, absl::Status& result) {
   const auto model = std::make_shared<std::string>();
   CLI::App* app = parent.add_subcommand("info", "Describe a model from its configuration");
@@ -31,6 +38,7 @@ void AddScore(CLI::App& parent, const bool& json, absl::Status& result) {
   app->add_option("MODEL", command->model, "A folder or a hub name")->required();
   app->add_option("--ids", command->ids, "Token ids, such as 1,2,3")->required();
   AddKvOption(*app, command->exact_kv);
+  AddWeightsOption(*app, command->packed);
   app->callback([command, &json, &result] {
     command->json = json;
     result = PrintScores(*command);
@@ -58,6 +66,7 @@ void AddGenerate(CLI::App& parent, const bool& json, absl::Status& result) {
       ->capture_default_str();
   app->add_flag("--ignore-eos", command->ignore_eos, "Go on past the model's end tokens");
   AddKvOption(*app, command->exact_kv);
+  AddWeightsOption(*app, command->packed);
   app->callback([command, &json, &result] {
     command->json = json;
     result = PrintGeneration(*command);
@@ -69,8 +78,11 @@ void AddCheck(CLI::App& parent, absl::Status& result) {
   CLI::App* app = parent.add_subcommand("check", "Check that a job could use a model")->group("");
   app->add_option("FOLDER", command->folder)->required();
   app->add_flag("--random-init", command->random_init, "The weights will be drawn, not read");
-  app->add_option_function<std::string>(
-         "--train", [command](const std::string& mode) { command->train_all_weights = mode == "full"; })
+  app->add_option_function<std::string>("--train",
+                                        [command](const std::string& mode) {
+                                          command->trains = true;
+                                          command->train_all_weights = mode == "full";
+                                        })
       ->check(CLI::IsMember({"full", "lora"}));
   app->add_option("--lora-target", command->lora_targets)->allow_extra_args(false);
   app->add_flag("--reference", command->reference, "Training keeps a reference model");

@@ -74,6 +74,7 @@ absl::Status Worker::LoadModel() {
   training_threads_ = asked > 0 ? asked : std::max(1, AvailableThreads() / options_.cores_shared_by);
   UseThreads(training_threads_);
   ModelOptions options{.random_init = spec.random_init(), .seed = spec.seed(), .exact_kv = spec.exact_kv()};
+  options.packed = !lease_.spec().has_trainer();
   if (!spec.device().empty()) options.device = spec.device();
   ASSIGN_OR_RETURN(model_, Model::Load(spec.folder(), options));
   serving_threads_ = asked > 0 ? asked : ServingThreads(*model_, training_threads_);

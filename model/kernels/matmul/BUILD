@@ -12,6 +12,7 @@ cc_library(
     hdrs = ["linear.h"],
     deps = [
         ":gemm",
+        ":products",
         "//base:allocator",
         "//model/kernels:custom_gradient",
         "//model/kernels:parallel_for",
@@ -32,4 +33,34 @@ cc_library(
     srcs = ["gemm.cc"],
     hdrs = ["gemm.h"],
     deps = ["//model/kernels:highway_targets"],
+)
+
+cc_library(
+    name = "products",
+    srcs = [
+        "packed_gemm.cc",
+        "packed_gemm.h",
+        "packed_matrix.cc",
+        "products.cc",
+    ],
+    hdrs = [
+        "packed_matrix.h",
+        "products.h",
+    ],
+    textual_hdrs = ["packed_gemm.cc"],
+    deps = [
+        ":gemm",
+        "//model/kernels:minifloat",
+        "//model/kernels:parallel_tasks",
+    ],
+)
+
+cc_test(
+    name = "products_test",
+    srcs = ["products_test.cc"],
+    env = {"OMP_WAIT_POLICY": "passive"},  # Its threads may share a core with other tests.
+    deps = [
+        ":products",
+        "@deps//:gtest_main",
+    ],
 )

@@ -1,16 +1,19 @@
 #include "model/kernels/matmul/linear.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/linear.h>
 
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/log/check.h"
 #include "base/allocator.h"
 #include "model/kernels/custom_gradient.h"
 #include "model/kernels/matmul/gemm.h"
+#include "model/kernels/matmul/products.h"
 #include "model/kernels/parallel_for.h"
 
 namespace baton {
@@ -104,6 +107,25 @@ at::Tensor ApplyLinear(const at::Tensor& input, const at::Tensor& weight, const 
   at::Tensor output = Product(View(operands[0]), View(operands[1]).Transposed());
   AttachGradient(operands, {output}, operands, LinearBackward);
   return bias.defined() ? output.add_(bias) : output;
+}
+
+at::Tensor ApplyLinear(const at::Tensor& input, const PackedMatrix& weight, int groups) {
+  const int64_t in = weight.shape().columns, all_out = weight.shape().rows, out = all_out / groups;
+  CHECK(!at::GradMode::is_enabled() || !input.requires_grad()) << "no gradient passes through a packed weight";
+  CHECK_EQ(input.size(1), groups * in);
+  const at::Tensor dense = input.contiguous();
+  at::Tensor output = at::empty({input.size(0), all_out}, at::kFloat);
+  PreferHugePages(output.mutable_data_ptr(), output.nbytes());
+  const OutputMatrix result{output.mutable_data_ptr<float>(), input.size(0), all_out, all_out, 1};
+  absl::InlinedVector<WeightProduct, 1> products;
+  for (int group = 0; group < groups; ++group) {
+    products.push_back({.input = View(dense).Columns(group * in, in),
+                        .packed = &weight,
+                        .first = group * out,
+                        .output = result.Columns(group * out, out)});
+  }
+  RunProducts(products);
+  return output;
 }
 
 }  // namespace baton
