@@ -1,20 +1,34 @@
 load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
-package(default_visibility = ["//tools:__subpackages__"])
+package(default_visibility = [
+    "//tests/model:__pkg__",
+    "//tools:__subpackages__",
+])
 
 cc_library(
     name = "scheduler",
     srcs = [
+        "block_tiers.cc",
         "page_allocator.cc",
         "prefix_cache.cc",
         "scheduler.cc",
+        "window_cache.cc",
     ],
     hdrs = [
+        "block_tiers.h",
         "page_allocator.h",
         "prefix_cache.h",
         "scheduler.h",
+        "window_cache.h",
     ],
-    deps = ["@deps//:absl"],
+    deps = [
+        "//base:files",
+        "//base:status",
+        "//base:unique_fd",
+        "//model:facts",
+        "@deps//:absl",
+        "@deps//:xxhash",
+    ],
 )
 
 cc_library(
@@ -34,12 +48,22 @@ cc_library(
 cc_library(
     name = "engine",
     srcs = [
+        "cache_shape.cc",
         "engine.cc",
+        "forward_pass.cc",
         "kv_cache.cc",
+        "offload.cc",
+        "offload.h",
+        "paged_batch.cc",
+        "speculation.cc",
+        "speculation.h",
     ],
     hdrs = [
+        "cache_shape.h",
         "engine.h",
+        "forward_pass.h",
         "kv_cache.h",
+        "paged_batch.h",
     ],
     deps = [
         ":sampler",
@@ -50,6 +74,7 @@ cc_library(
         "//model",
         "//model/kernels:parallel_tasks",
         "//model/kernels/paged:paged_attention",
+        "//proto:kv_block",
         "//proto:worker",
     ],
 )
@@ -76,6 +101,7 @@ cc_library(
 cc_test(
     name = "tensor_free_test",
     srcs = [
+        "block_tiers_test.cc",
         "sampler_test.cc",
         "scheduler_test.cc",
     ],
@@ -106,6 +132,7 @@ cc_test(
     name = "engine_test",
     srcs = ["engine_test.cc"],
     data = ["//model:testdata"],
+    env = {"OMP_WAIT_POLICY": "passive"},  # Its threads may share a core with other tests.
     deps = [
         ":engine",
         ":test_support",

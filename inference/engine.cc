@@ -4,39 +4,22 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "base/exceptions.h"
 #include "base/random.h"
 #include "base/status.h"
+#include "inference/forward_pass.h"
 #include "inference/kv_cache.h"
+#include "inference/offload.h"
+#include "inference/speculation.h"
 #include "model/kernels/parallel_tasks.h"
 #include "model/model.h"
 
 namespace baton {
 namespace {
 
-constexpr int kDefaultBatchTokens = 512;
-constexpr int kDefaultSequences = 256;
-constexpr int64_t kDefaultCacheBytes = int64_t{2} << 30;
-constexpr int64_t kLargestInt = std::numeric_limits<int32_t>::max();
 constexpr int64_t kLogitsWorthThreads = 1 << 16;
-
-absl::StatusOr<int> CountPages(const proto::EngineSpec& spec, const PageShape& shape, int max_context,
-                               int max_sequences) {
-  int64_t pages = spec.kv_cache_bytes() / shape.bytes;
-  if (spec.kv_cache_bytes() == 0) {
-    const int64_t for_one = max_context / shape.tokens + 2;
-    const int64_t least = spec.max_context() > 0 ? for_one : 2;
-    pages = std::clamp(kDefaultCacheBytes / shape.bytes, least, for_one * max_sequences);
-  }
-  if (pages < 2) {
-    return BadInput("a KV cache of ", spec.kv_cache_bytes(), " bytes is too small: this model needs at least ",
-                    2 * shape.bytes);
-  }
-  return std::min(pages, kLargestInt / shape.tokens);
-}
 
 SamplingRule RuleOf(const proto::GenerateRequest& request) {
   return {.temperature = request.sampling().temperature(), .top_p = request.sampling().top_p()};
@@ -50,34 +33,22 @@ void Fail(const absl::Status& cause, proto::GenerateChunk& chunk) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Model& model, const proto::EngineSpec& spec) {
-  if (spec.max_batch_tokens() < 0 || spec.max_sequences() < 0 || spec.kv_cache_bytes() < 0 || spec.max_context() < 0) {
-    return BadInput("the engine's limits cannot be negative: ", spec.ShortDebugString());
-  }
-  const ModelFacts& facts = model.facts();
-  ASSIGN_OR_RETURN(const PageShape shape, PageShape::For(facts.streams));
-  const int max_context = std::min(facts.max_positions, spec.max_context() > 0 ? spec.max_context() : kLargestInt);
-  const int max_sequences = spec.max_sequences() > 0 ? spec.max_sequences() : kDefaultSequences;
-  ASSIGN_OR_RETURN(const int pages, CountPages(spec, shape, max_context, max_sequences));
-  const SchedulerOptions options{
-      .max_batch_tokens = spec.max_batch_tokens() > 0 ? spec.max_batch_tokens() : kDefaultBatchTokens,
-      .max_sequences = max_sequences,
-      .pages = pages,
-      .page_tokens = shape.tokens,
-      .routing_width = facts.moe_layers * facts.experts_per_token};
-  std::unique_ptr<Engine> engine(new Engine(model, options, max_context));
+  ASSIGN_OR_RETURN(const EngineLimits limits, EngineLimits::For(model.facts(), spec));
+  std::unique_ptr<Engine> engine(new Engine(model, limits));
+  if (Offload::IsWanted(spec)) engine->offload_ = std::make_unique<Offload>(model.facts(), limits, spec);
   if (const absl::Status reserved = engine->ReserveCache(); !reserved.ok()) return BadInput(reserved.message());
   return engine;
 }
 
-Engine::Engine(const Model& model, const SchedulerOptions& options, int max_context)
-    : model_(model), options_(options), max_context_(max_context), scheduler_(options) {}
+Engine::Engine(const Model& model, const EngineLimits& limits)
+    : model_(model), limits_(limits), scheduler_(limits.scheduler) {}
 
 Engine::~Engine() = default;
 
 void Engine::Add(const proto::GenerateRequest& request) {
   const absl::Status usable = CheckRequest(request);
   const int length = request.tokens_size();
-  const int max_length = std::min<int64_t>(max_context_, int64_t{length} + request.max_new_tokens());
+  const int max_length = std::min<int64_t>(limits_.max_context, int64_t{length} + request.max_new_tokens());
   if (!usable.ok() || length == max_length) {
     proto::GenerateChunk& chunk = *ended_.add_chunks();
     chunk.set_request_id(request.id());
@@ -96,7 +67,9 @@ void Engine::Add(const proto::GenerateRequest& request) {
 }
 
 void Engine::Cancel(uint64_t id) {
-  if (requests_.erase(id) > 0) scheduler_.Remove(id);
+  if (requests_.erase(id) == 0) return;
+  scheduler_.Remove(id);
+  if (offload_) offload_->Forget(id);
 }
 
 void Engine::DropCache() {
@@ -104,41 +77,39 @@ void Engine::DropCache() {
   cache_.reset();
 }
 
-void Engine::AdoptWeights(uint64_t version) {
+void Engine::AdoptWeights(uint64_t version, std::optional<uint64_t> checksum) {
   DropCache();
   weight_version_ = version;
+  checksum_ = checksum;
 }
 
 absl::StatusOr<proto::InferenceReport> Engine::Step() {
   proto::InferenceReport report = std::exchange(ended_, {});
   if (requests_.empty()) return report;
   if (cache_ == nullptr) RETURN_IF_ERROR(ReserveCache());
-
-  const BatchPlan plan = scheduler_.Plan();
-  std::vector<absl::StatusOr<SampledToken>> tokens;
   RETURN_IF_ERROR(CatchExceptions("the forward pass", [&] {
-    tokens = Compute(plan);
+    Iterate(report);
     return absl::OkStatus();
   }));
-  for (size_t i = 0; i < tokens.size(); ++i) {
-    const uint64_t id = plan.draws[i].sequence;
-    proto::GenerateChunk& chunk = *report.add_chunks();
-    chunk.set_request_id(id);
-    chunk.mutable_sampled()->set_weight_version(weight_version_);
-    if (tokens[i].ok()) {
-      Accept(id, *tokens[i], chunk);
-    } else {
-      Fail(tokens[i].status(), chunk);
-    }
-    if (chunk.finish() != proto::GenerateChunk::NOT_FINISHED) Cancel(id);
-  }
   return report;
+}
+
+EngineCounts Engine::counts() const {
+  EngineCounts counts = counts_;
+  if (offload_) counts.restored_tokens = offload_->restored_tokens();
+  return counts;
+}
+
+int64_t Engine::allocated_bytes() const { return cache_ ? cache_->allocated_bytes() : 0; }
+
+int64_t Engine::held_bytes() const {
+  return scheduler_.held_pages() * limits_.shape.page_bytes + scheduler_.held_slots() * limits_.shape.slot_bytes;
 }
 
 absl::Status Engine::CheckRequest(const proto::GenerateRequest& request) const {
   if (request.tokens().empty()) return BadInput("the prompt has no tokens");
-  if (request.tokens_size() > max_context_) {
-    return BadInput("the prompt has ", request.tokens_size(), " tokens, but the context holds ", max_context_);
+  if (request.tokens_size() > limits_.max_context) {
+    return BadInput("the prompt has ", request.tokens_size(), " tokens, but the context holds ", limits_.max_context);
   }
   const int64_t vocab_size = model_.facts().vocab_size;
   for (const int32_t token : request.tokens()) {
@@ -160,48 +131,99 @@ absl::Status Engine::CheckFits(int64_t tokens) const {
 absl::Status Engine::ReserveCache() {
   const c10::InferenceMode inference_mode;
   return CatchExceptions("reserving the KV cache", [&] {
-    cache_ = std::make_unique<KvCache>(model_.facts().streams, options_.pages, options_.page_tokens, model_.device());
+    cache_ = std::make_unique<KvCache>(model_.facts(), limits_, model_.device());
     return absl::OkStatus();
   });
 }
 
-// Runs the forward pass, and returns a token for each of the plan's draws.
-std::vector<absl::StatusOr<SampledToken>> Engine::Compute(const BatchPlan& plan) {
+void Engine::Iterate(proto::InferenceReport& report) {
   const c10::InferenceMode inference_mode;
-  cache_->CopyPages(plan.copies);
-  PagedBatch batch(*cache_, plan);
-  const ForwardResult result = model_.Forward(batch);
-  const size_t experts = batch.layout().size() * options_.routing_width;
-  scheduler_.Commit({experts > 0 ? result.routing.const_data_ptr<int32_t>() : nullptr, experts});
-  computed_tokens_ += batch.layout().size();
+  if (offload_) {
+    if (!checksum_) checksum_ = model_.Checksum();
+    offload_->UseWeights(*checksum_);
+    offload_->Restore(scheduler_, *cache_);
+  }
+  const BatchPlan plan = scheduler_.Plan();
+  const Samples samples = Compute(plan);
+  std::vector<uint64_t> finished;
+  std::span<const absl::StatusOr<SampledToken>> rest = samples;
+  for (const BatchPlan::Draw& draw : plan.draws) {
+    proto::GenerateChunk& chunk = *report.add_chunks();
+    Conclude(draw, rest.first(draw.proposals.size() + 1), chunk);
+    rest = rest.subspan(draw.proposals.size() + 1);
+    if (chunk.finish() != proto::GenerateChunk::NOT_FINISHED) finished.push_back(draw.sequence);
+  }
+  if (offload_) {
+    for (const Segment& segment : plan.segments) offload_->Save(segment.sequence, scheduler_, *cache_);
+  }
+  for (const uint64_t id : finished) Cancel(id);
+  if (limits_.draft_tokens > 0) Speculate(plan);
+}
+
+// Runs the forward pass, and samples a token from each row of each draw.
+Engine::Samples Engine::Compute(const BatchPlan& plan) {
+  const at::Tensor hidden = RunPlan(model_, plan, *cache_, scheduler_);
+  counts_.computed_tokens += plan.rows;
+  counts_.decoder_tokens += plan.decoder_rows;
   if (plan.draws.empty()) return {};
 
-  std::vector<int64_t> rows(plan.draws.size());
-  std::ranges::transform(plan.draws, rows.begin(), &BatchPlan::Draw::row);
+  struct Job {
+    const Request* request;
+    int32_t row;
+    int position;
+  };
+  std::vector<Job> jobs;
+  std::vector<int32_t> rows;
+  for (const BatchPlan::Draw& draw : plan.draws) {
+    const Request& request = requests_.at(draw.sequence);
+    for (int i = 0; i <= std::ssize(draw.proposals); ++i) {
+      jobs.push_back({&request, rows.emplace_back(draw.row + i), request.length + i});
+    }
+  }
   std::ranges::sort(rows);
   rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
-  const at::Tensor hidden = result.hidden.index_select(0, IndexTensor(rows, model_.device()));
-  const at::Tensor logits = model_.head()(hidden).to(at::kCPU, at::kFloat).contiguous();  // [rows, vocabulary]
+  const at::Tensor logits =  // [rows, vocabulary]
+      model_.head()(hidden.index_select(0, LongTensor(rows, model_.device()))).to(at::kCPU, at::kFloat).contiguous();
 
   const int64_t vocab_size = logits.size(1);
   const std::span<const float> all_logits(logits.const_data_ptr<float>(), logits.numel());
-  std::vector<absl::StatusOr<SampledToken>> tokens(plan.draws.size());
-  ParallelTasks(std::ssize(tokens), std::ssize(tokens) * vocab_size >= kLogitsWorthThreads, [&](int64_t i) {
-    const Request& request = requests_.at(plan.draws[i].sequence);
-    const int64_t row = std::ranges::lower_bound(rows, plan.draws[i].row) - rows.begin();
-    tokens[i] = SampleToken(all_logits.subspan(row * vocab_size, vocab_size), request.rule,
-                            RandomUnit(request.seed, request.length));
+  Samples samples(jobs.size());
+  ParallelTasks(std::ssize(jobs), std::ssize(jobs) * vocab_size >= kLogitsWorthThreads, [&](int64_t i) {
+    const Job& job = jobs[i];
+    const int64_t row = std::ranges::lower_bound(rows, job.row) - rows.begin();
+    samples[i] = SampleToken(all_logits.subspan(row * vocab_size, vocab_size), job.request->rule,
+                             RandomUnit(job.request->seed, job.position));
   });
-  return tokens;
+  return samples;
 }
 
-void Engine::Accept(uint64_t id, const SampledToken& token, proto::GenerateChunk& chunk) {
-  Request& request = requests_.at(id);
+// Takes the samples for as long as each was the proposal that the next one assumed.
+void Engine::Conclude(const BatchPlan::Draw& draw, std::span<const absl::StatusOr<SampledToken>> samples,
+                      proto::GenerateChunk& chunk) {
+  Request& request = requests_.at(draw.sequence);
+  chunk.set_request_id(draw.sequence);
+  chunk.mutable_sampled()->set_weight_version(weight_version_);
+  const auto goes_on = [&] { return chunk.finish() == proto::GenerateChunk::NOT_FINISHED; };
+  int accepted = 0;
+  for (;; ++accepted) {
+    const absl::StatusOr<SampledToken>& sample = samples[accepted];
+    sample.ok() ? Accept(request, *sample, chunk) : Fail(sample.status(), chunk);
+    if (!goes_on() || accepted == std::ssize(draw.proposals) || sample->token != draw.proposals[accepted]) break;
+  }
+  counts_.proposals += std::ssize(draw.proposals);
+  counts_.accepted_proposals += accepted;
+  if (limits_.scheduler.routing_width > 0 && chunk.sampled().tokens_size() > 0) {
+    ReportRouting(draw.sequence, request, *chunk.mutable_sampled()->mutable_routing());
+  }
+  scheduler_.Settle(draw.sequence, accepted);
+  if (goes_on()) scheduler_.Append(draw.sequence, samples[accepted]->token);
+}
+
+void Engine::Accept(Request& request, const SampledToken& token, proto::GenerateChunk& chunk) const {
   proto::SampledTokens& sampled = *chunk.mutable_sampled();
   sampled.add_tokens(token.token);
   sampled.add_logprobs(token.logprob);
   if (request.rule.has_top_p()) sampled.add_top_p_sizes(token.top_p_size);
-  if (options_.routing_width > 0) ReportRouting(id, request, *sampled.mutable_routing());
 
   ++request.length;
   if (std::ranges::find(request.stop_tokens, token.token) != request.stop_tokens.end()) {
@@ -210,14 +232,28 @@ void Engine::Accept(uint64_t id, const SampledToken& token, proto::GenerateChunk
     chunk.set_finish(proto::GenerateChunk::LENGTH);
   } else if (const absl::Status fits = CheckFits(request.length); !fits.ok()) {
     Fail(fits, chunk);
-  } else {
-    scheduler_.Append(id, token.token);
   }
 }
 
+// Gives the requests that were just drawn for, and go on, proposals for their next draw.
+void Engine::Speculate(const BatchPlan& plan) {
+  std::vector<DraftRequest> wanted;
+  for (const BatchPlan::Draw& draw : plan.draws) {
+    const auto found = requests_.find(draw.sequence);
+    if (found == requests_.end()) continue;
+    const Request& request = found->second;
+    const int most = std::min<int64_t>(
+        {limits_.draft_tokens, request.max_length - request.length - 1, scheduler_.capacity() - request.length});
+    if (most > 0) wanted.push_back({scheduler_.Pending(draw.sequence), request.rule, request.seed, most});
+  }
+  const std::vector<std::vector<int32_t>> proposals = DraftProposals(model_, *cache_, wanted);
+  for (size_t i = 0; i < wanted.size(); ++i) scheduler_.Propose(wanted[i].pending.sequence, proposals[i]);
+}
+
+// The newest token has been no input yet, and so has no routing.
 void Engine::ReportRouting(uint64_t id, Request& request, proto::Routing& routing) const {
   routing.set_first_position(request.routing_from);
-  for (; request.routing_from < request.length; ++request.routing_from) {
+  for (; request.routing_from < request.length - 1; ++request.routing_from) {
     const std::span<const int32_t> experts = scheduler_.Routing(id, request.routing_from);
     routing.mutable_experts()->Add(experts.begin(), experts.end());
   }

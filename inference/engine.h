@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "inference/cache_shape.h"
 #include "inference/sampler.h"
 #include "inference/scheduler.h"
 #include "proto/worker.pb.h"
@@ -16,6 +18,16 @@ namespace baton {
 
 class KvCache;
 class Model;
+class Offload;
+
+// Totals over an engine's life.
+struct EngineCounts {
+  int64_t computed_tokens = 0;  // Rows of all forward passes, replays and proposals included.
+  int64_t decoder_tokens = 0;   // Those of them that went through every layer.
+  int64_t restored_tokens = 0;  // From host memory or disk.
+  int64_t proposals = 0;
+  int64_t accepted_proposals = 0;
+};
 
 // Not thread-safe. It has no thread of its own: all work happens in Step.
 //
@@ -26,8 +38,7 @@ class Model;
 //   }
 class Engine {
  public:
-  // `model` must outlive the engine. Fields of `spec` that are 0 get the defaults of docs/inference.md. BadInput if a
-  // field is negative, or the cache is too small to use or too large for the device.
+  // `model` must outlive the engine. BadInput if EngineLimits refuses `spec`, or the cache is too large for the device.
   static absl::StatusOr<std::unique_ptr<Engine>> Create(const Model& model, const proto::EngineSpec& spec);
   ~Engine();
 
@@ -37,21 +48,25 @@ class Engine {
   // Ends a request without a chunk. Unknown ids are ignored, since the request may just have finished.
   void Cancel(uint64_t id);
 
-  // Forgets all that was computed, and frees the cache's memory. Requests in progress are computed again.
+  // Frees the device's cache. Requests in progress are restored or computed again.
   void DropCache();
 
   // Call this whenever the model's weights have changed. It drops the cache, and labels later tokens with `version`.
-  void AdoptWeights(uint64_t version);
+  // `checksum` is Model::Checksum, if the caller has it already.
+  void AdoptWeights(uint64_t version, std::optional<uint64_t> checksum = {});
 
-  // Runs at most one forward pass, and returns a chunk for each request that got a token or ended. After an error the
+  // Runs at most one forward pass, and returns a chunk for each request that got tokens or ended. After an error the
   // engine is of no more use.
   absl::StatusOr<proto::InferenceReport> Step();
 
   // True when Step has nothing to do.
   bool idle() const { return requests_.empty() && ended_.chunks().empty(); }
 
-  // Rows of all forward passes so far.
-  int64_t computed_tokens() const { return computed_tokens_; }
+  EngineCounts counts() const;
+
+  // The device memory of the cache, and how much of it the requests in progress hold.
+  int64_t allocated_bytes() const;
+  int64_t held_bytes() const;
 
  private:
   struct Request {
@@ -63,24 +78,31 @@ class Engine {
     int routing_from;  // The first position whose routing has not been reported.
   };
 
-  Engine(const Model& model, const SchedulerOptions& options, int max_context);
+  using Samples = std::vector<absl::StatusOr<SampledToken>>;
+
+  Engine(const Model& model, const EngineLimits& limits);
 
   absl::Status CheckRequest(const proto::GenerateRequest& request) const;
   absl::Status CheckFits(int64_t tokens) const;
   absl::Status ReserveCache();
-  std::vector<absl::StatusOr<SampledToken>> Compute(const BatchPlan& plan);
-  void Accept(uint64_t id, const SampledToken& token, proto::GenerateChunk& chunk);
+  void Iterate(proto::InferenceReport& report);
+  Samples Compute(const BatchPlan& plan);
+  void Conclude(const BatchPlan::Draw& draw, std::span<const absl::StatusOr<SampledToken>> samples,
+                proto::GenerateChunk& chunk);
+  void Accept(Request& request, const SampledToken& token, proto::GenerateChunk& chunk) const;
+  void Speculate(const BatchPlan& plan);
   void ReportRouting(uint64_t id, Request& request, proto::Routing& routing) const;
 
   const Model& model_;
-  const SchedulerOptions options_;
-  const int max_context_;
+  const EngineLimits limits_;
   Scheduler scheduler_;
-  std::unique_ptr<KvCache> cache_;  // Null from DropCache until the next forward pass.
+  std::unique_ptr<KvCache> cache_;    // Null from DropCache until the next forward pass.
+  std::unique_ptr<Offload> offload_;  // Null without tiers.
+  std::optional<uint64_t> checksum_;
   absl::flat_hash_map<uint64_t, Request> requests_;
   proto::InferenceReport ended_;  // Requests that ended as they were added.
   uint64_t weight_version_ = 0;
-  int64_t computed_tokens_ = 0;
+  EngineCounts counts_;
 };
 
 // Adds `requests` to an idle engine and steps it until it is idle again. Returns each request's chunks joined into one,

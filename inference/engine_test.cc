@@ -1,15 +1,18 @@
 #include "inference/engine.h"
 
+#include <ATen/Parallel.h>
+
 #include <cmath>
+#include <fstream>
 #include <map>
 #include <random>
 
 #include "base/files.h"
 #include "base/json.h"
 #include "base/testing.h"
-#include "inference/kv_cache.h"
 #include "inference/test_support.h"
 #include "model/model.h"
+#include "model/packed_batch.h"
 
 namespace baton {
 namespace {
@@ -25,14 +28,23 @@ constexpr char kGoldenFolder[] = "model/testdata/tiny-v41";
 
 std::unique_ptr<Model> LoadTestModel(const std::string& name) {
   const ScratchFolder scratch;
-  return Model::Load(WriteTestModel(name, scratch.path()), {.random_init = true, .exact_kv = true}).value();
+  return Model::Load(WriteTestModel(name, scratch.path()), {.random_init = true}).value();
 }
 
-std::unique_ptr<Engine> MakeEngine(const Model& model, int max_batch_tokens = 0, int pages = 100) {
-  proto::EngineSpec spec;
+// With at least so many pages. A few of them leave room for only two sequences' windows.
+std::unique_ptr<Engine> MakeEngine(const Model& model, int max_batch_tokens = 0, int pages = 100,
+                                   proto::EngineSpec spec = {}) {
+  const CacheShape shape = CacheShape::For(model.facts(), spec.draft_tokens()).value();
+  const int64_t bytes = pages * shape.page_bytes, for_windows = (pages < 50 ? 2 : pages) * shape.slot_bytes;
   spec.set_max_batch_tokens(max_batch_tokens);
-  spec.set_kv_cache_bytes(pages * PageShape::For(model.facts().streams)->bytes);
+  spec.set_kv_cache_bytes(bytes + (shape.slot_bytes == 0 ? 0 : std::max(bytes / 3, for_windows)));
   return Engine::Create(model, spec).value();
+}
+
+proto::EngineSpec WithDrafts(int draft_tokens) {
+  proto::EngineSpec spec;
+  spec.set_draft_tokens(draft_tokens);
+  return spec;
 }
 
 Chunk Generate(Engine& engine, const proto::GenerateRequest& request) {
@@ -46,15 +58,20 @@ Tokens RandomTokens(int count, int seed) {
   return tokens;
 }
 
+void ExpectSameBits(const Chunk& actual, const Chunk& expected) {
+  EXPECT_THAT(actual.sampled().tokens(), ElementsAreArray(expected.sampled().tokens()));
+  EXPECT_THAT(actual.sampled().logprobs(), ElementsAreArray(expected.sampled().logprobs()));
+}
+
 TEST(Engine, GivesTheGoldenGreedyTokensInBothKvModes) {
   ASSERT_OK_AND_ASSIGN(const Json golden, ReadJsonFile(fs::path(kGoldenFolder) / "expected.json"));
   for (const std::string mode : {"exact", "kv"}) {
     ASSERT_OK_AND_ASSIGN(const auto model, Model::Load(kGoldenFolder, {.exact_kv = mode == "exact"}));
     proto::GenerateRequest request = MakeRequest(1, golden["input_ids"], golden[mode]["greedy_ids"].size());
     request.mutable_sampling()->set_temperature(0);
-    for (const int chunk : {7, 512}) {
+    for (const auto [chunk, drafts] : {std::pair(7, 0), {512, 0}, {512, 5}}) {
       SCOPED_TRACE(absl::StrCat(mode, " in chunks of ", chunk));
-      const std::unique_ptr<Engine> engine = MakeEngine(*model, chunk);
+      const std::unique_ptr<Engine> engine = MakeEngine(*model, chunk, 100, WithDrafts(drafts));
       for (const Chunk& result : {Generate(*engine, request), /*from the cache*/ Generate(*engine, request)}) {
         EXPECT_THAT(result.sampled().tokens(), ElementsAreArray(golden[mode]["greedy_ids"].get<Tokens>()));
         EXPECT_THAT(result.sampled().logprobs(),
@@ -68,7 +85,10 @@ TEST(Engine, GivesTheGoldenGreedyTokensInBothKvModes) {
 class RandomTraffic {
  public:
   RandomTraffic(const Model& model, int seed)
-      : model_(model), random_(seed), engine_(MakeEngine(model, Between(1, 40), /*pages=*/seed % 2 == 0 ? 6 : 100)) {}
+      : model_(model),
+        random_(seed),
+        engine_(MakeEngine(model, Between(1, 40), /*pages=*/seed % 2 == 0 ? 6 : 100,
+                           WithDrafts(seed % (model.facts().draft_block + 1)))) {}
 
   void RunAndCheck() {
     for (int id = 0; id < 12; ++id) {
@@ -77,9 +97,11 @@ class RandomTraffic {
       for (int steps = Between(-6, 12); steps > 0; --steps) Step();
     }
     while (!engine_->idle()) Step();
+    EXPECT_EQ(engine_->held_bytes(), 0);
     for (const proto::GenerateRequest& request : requests_) {
       EXPECT_EQ(results_[request.id()].sampled().tokens_size(), request.max_new_tokens());
       ExpectMatchesWholePass(model_, request, results_[request.id()]);
+      ExpectSameBits(results_[request.id()], Generate(*MakeEngine(model_), request));
     }
   }
 
@@ -95,7 +117,7 @@ class RandomTraffic {
       prompt.resize(std::min<size_t>(prompt.size(), 60));
     }
     proto::GenerateRequest request = MakeRequest(id, prompt, Between(1, 12));
-    constexpr float kTemperatures[] = {0, 0.6, 1, 1.3};
+    constexpr float kTemperatures[] = {0, 0.6, 1, 20};
     request.mutable_sampling()->set_temperature(kTemperatures[Between(0, 3)]);
     request.mutable_sampling()->set_top_p(Between(0, 1) == 0 ? 0.8 : 0);
     request.set_routing_from(Between(0, 1) * Between(0, request.tokens_size()));
@@ -126,8 +148,8 @@ class ArchitectureTest : public ::testing::TestWithParam<std::string> {
   const std::unique_ptr<Model> model_ = LoadTestModel(GetParam());
 };
 
-TEST_P(ArchitectureTest, MatchesTheWholePassUnderAnyChunkingBatchingSharingAndEviction) {
-  for (int seed = 0; seed < 6; ++seed) {
+TEST_P(ArchitectureTest, GivesTheSameBitsUnderAnyChunkingBatchingSharingEvictionAndDrafting) {
+  for (int seed = 0; seed < 10 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     RandomTraffic(*model_, seed).RunAndCheck();
   }
@@ -139,14 +161,18 @@ TEST_P(ArchitectureTest, ComputesAGroupsPromptOnceAndANextTurnsNewTokensOnly) {
     std::vector<proto::GenerateRequest> group(8);
     for (int id = 0; id < 8; ++id) group[id] = MakeRequest(id, RandomTokens(length, 0), 1);
     ASSERT_OK_AND_ASSIGN(const std::vector<Chunk> results, GenerateAll(*engine, group));
-    EXPECT_EQ(engine->computed_tokens(), length);
+    EXPECT_EQ(engine->counts().computed_tokens, length);
     for (int id = 0; id < 8; ++id) ExpectMatchesWholePass(*model_, group[id], results[id]);
 
     Tokens history = WholeSequence(group[3], results[3]);
     history.insert(history.end(), {7, 8, 9});
     const proto::GenerateRequest next_turn = MakeRequest(8, history, 1);
     ExpectMatchesWholePass(*model_, next_turn, Generate(*engine, next_turn));
-    EXPECT_EQ(engine->computed_tokens(), length + 4);
+    EXPECT_EQ(engine->counts().computed_tokens, length + 4);
+
+    // A sibling that comes late.
+    ExpectSameBits(Generate(*engine, group[5]), results[5]);
+    EXPECT_EQ(engine->counts().computed_tokens, length + 5);
   }
 }
 
@@ -166,15 +192,135 @@ TEST_P(ArchitectureTest, ActsLikeAColdEngineAfterTheWeightsChange) {
   running.add_tokens(before.chunks(0).sampled().tokens(0));
   ExpectMatchesWholePass(*model_, running, after);
 
-  const Chunk warm = Generate(*engine, again);
-  const Chunk cold = Generate(*MakeEngine(*model_), again);
-  EXPECT_THAT(warm.sampled().tokens(), ElementsAreArray(cold.sampled().tokens()));
-  EXPECT_THAT(warm.sampled().logprobs(), Pointwise(FloatNear(1e-4), cold.sampled().logprobs()));
+  ExpectSameBits(Generate(*engine, again), Generate(*MakeEngine(*model_), again));
+}
+
+TEST_P(ArchitectureTest, GivesTheSameBitsOnAnyNumberOfThreads) {
+  const proto::GenerateRequest request = MakeRequest(1, RandomTokens(700, 2), 3);
+  at::set_num_threads(3);
+  const Chunk threaded = Generate(*MakeEngine(*model_), request);
+  at::set_num_threads(1);
+  ExpectSameBits(threaded, Generate(*MakeEngine(*model_, 61), request));
+}
+
+TEST_P(ArchitectureTest, ResumesFromDiskOnAnotherEngineAndComputesADamagedBlockAgain) {
+  const ScratchFolder scratch;
+  proto::EngineSpec spec;
+  spec.set_disk_cache_bytes(1 << 30);
+  spec.set_disk_cache_folder(scratch.path());
+  const proto::GenerateRequest request = MakeRequest(1, RandomTokens(1100, 3), 3);
+  const Chunk first = Generate(*MakeEngine(*model_, 64, 100, spec), request);
+  const auto resume = [&] {
+    const std::unique_ptr<Engine> engine = MakeEngine(*model_, 64, 100, spec);
+    const Chunk resumed = Generate(*engine, request);
+    ExpectSameBits(resumed, first);
+    EXPECT_EQ(resumed.sampled().routing().experts_size(), first.sampled().routing().experts_size());
+    return engine->counts();
+  };
+  const EngineCounts whole = resume();
+  EXPECT_GE(whole.restored_tokens, 1024);
+  EXPECT_LT(whole.computed_tokens, 200);
+
+  const std::vector<fs::path> files(fs::directory_iterator(scratch.path()), {});
+  ASSERT_EQ(files.size(), 4);
+  std::fstream(files[0]).seekp(40).put('\xa5');
+  fs::resize_file(files[1], 3);
+  fs::copy_file(files[3], files[2], fs::copy_options::overwrite_existing);
+  EXPECT_EQ(resume().restored_tokens, whole.restored_tokens / 4);
+  EXPECT_EQ(resume().restored_tokens, whole.restored_tokens) << "the blocks were not written again";
+
+  model_->weights().parameters().front().value.mul_(1.1);
+  const std::unique_ptr<Engine> changed = MakeEngine(*model_, 0, 100, spec);
+  ExpectMatchesWholePass(*model_, request, Generate(*changed, request));
+  EXPECT_EQ(changed->counts().restored_tokens, 0);
+}
+
+TEST_P(ArchitectureTest, BringsEvictedRequestsBackFromHostMemory) {
+  proto::EngineSpec spec;
+  spec.set_host_cache_bytes(1 << 30);
+  const std::unique_ptr<Engine> engine = MakeEngine(*model_, 0, /*pages=*/40, spec);
+  std::vector<proto::GenerateRequest> requests(3);
+  for (int turn = 0; turn < 2; ++turn) {
+    for (int id = 0; id < 3; ++id) requests[id] = MakeRequest(id, RandomTokens(512 + turn * id, id), 20);
+    ASSERT_OK_AND_ASSIGN(const std::vector<Chunk> results, GenerateAll(*engine, requests));
+    for (int id = 0; id < 3; ++id) ExpectMatchesWholePass(*model_, requests[id], results[id]);
+  }
+  // Without pages to fill, a model with only windows has room for all.
+  if (GetParam() != "v41_window_only") {
+    EXPECT_GE(engine->counts().restored_tokens, 256);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Engine, ArchitectureTest,
-                         ::testing::Values("llama", "qwen3_moe", "v41_window_only", "v41_odd_ratios", "v41_pool"),
+                         ::testing::Values("llama", "qwen3_moe", "v41_window_only", "v41_odd_ratios", "v41_pool",
+                                           "v41_draft"),
                          [](const auto& info) { return info.param; });
+
+TEST(Engine, RunsTheDecoderOnlyOverThePromptsTail) {
+  const std::unique_ptr<Model> model = LoadTestModel("v41_pool");  // Two of its layers, with windows of 7.
+  for (const bool bounded : {false, true}) {
+    proto::EngineSpec spec;
+    spec.set_bounded_replay(bounded);
+    const std::unique_ptr<Engine> engine = MakeEngine(*model, 10, 100, spec);
+    Generate(*engine, MakeRequest(1, RandomTokens(200, 0), 1));
+    EXPECT_EQ(engine->counts().decoder_tokens, bounded ? 7 : 2 * 6 + 1);
+  }
+}
+
+TEST(Engine, AllocatesWhatThePapersFormulaSays) {
+  ASSERT_OK_AND_ASSIGN(const auto model, Model::Load(kGoldenFolder));
+  // Entries of 96 and keys of 32 values in FP4. Two layers store one for 2 tokens, and one for each token.
+  constexpr int64_t kPerToken = (96 / 2 + 96 / 16 + 32 / 2 + 32 / 32) * (2 / 2 + 1);
+  // Ten windows of 8 in FP8, and two compressors' open groups.
+  constexpr int64_t kPerPosition = 10 * (96 + 96 / 32), kOpenGroup = 2 * 96 * 4;
+  constexpr int64_t kWindows = 8 * kPerPosition + 2 * 2 * kOpenGroup;
+  for (const int context : {160, 1600, 16000}) {
+    proto::EngineSpec spec;
+    spec.set_max_context(context);
+    spec.set_max_sequences(1);
+    spec.set_max_batch_tokens(64);
+    ASSERT_OK_AND_ASSIGN(const auto engine, Engine::Create(*model, spec));
+    // Two spare pages, the prompt's snapshot, scratch rows, and each table's alignment.
+    const int64_t formula = (context + 2 * 16) * kPerToken + 2 * kWindows + 64 * (kPerPosition + 2 * kOpenGroup);
+    EXPECT_GE(engine->allocated_bytes(), formula);
+    EXPECT_LT(engine->allocated_bytes(), formula + 64 * std::ssize(model->facts().streams));
+    if (context > 2000) continue;
+    engine->Add(MakeRequest(1, RandomTokens(context - 16, 0), 5));
+    while (engine->Step().value().chunks().empty()) continue;
+    EXPECT_EQ(engine->held_bytes(), (context - 16) * kPerToken + kWindows);
+  }
+}
+
+// Many seeds continue one prompt. Each token that a proposal may have supplied must follow the
+// distribution that a whole pass gives after the tokens before it.
+TEST(Engine, KeepsTheDistributionWhileItSpeculates) {
+  constexpr int kSamples = 3000, kVocabulary = 50;
+  const std::unique_ptr<Model> model = LoadTestModel("v41_draft");
+  const std::unique_ptr<Engine> engine = MakeEngine(*model, 0, 1000, WithDrafts(3));
+  std::vector<proto::GenerateRequest> requests(kSamples);
+  for (int id = 0; id < kSamples; ++id) requests[id] = MakeRequest(id, {3, 1, 4}, 4);
+  ASSERT_OK_AND_ASSIGN(const std::vector<Chunk> results, GenerateAll(*engine, requests));
+  EXPECT_GT(engine->counts().accepted_proposals, kSamples / 20);
+  EXPECT_GT(engine->counts().proposals - engine->counts().accepted_proposals, kSamples / 20);
+
+  std::vector<Tokens> wholes(kSamples);
+  std::vector<PackedSequence> sequences(kSamples);
+  for (int i = 0; i < kSamples; ++i) sequences[i].tokens = wholes[i] = WholeSequence(requests[i], results[i]);
+  PackedBatch batch(model->facts(), sequences);
+  const at::Tensor chances = model->head()(model->Forward(batch).hidden).softmax(1);
+  for (const int position : {4, 5, 6}) {
+    std::vector<double> seen(kVocabulary), expected(kVocabulary);
+    for (int i = 0; i < kSamples; ++i) {
+      ++seen[wholes[i][position]];
+      const float* row = chances.const_data_ptr<float>() + batch.rows(i)[position - 1] * kVocabulary;
+      for (int token = 0; token < kVocabulary; ++token) expected[token] += row[token];
+    }
+    double chi_squared = 0;
+    for (int token = 0; token < kVocabulary; ++token)
+      chi_squared += std::pow(seen[token] - expected[token], 2) / expected[token];
+    EXPECT_LT(chi_squared, 105) << "at " << position;  // With 49 degrees of freedom, p is under 1e-5.
+  }
+}
 
 class RequestTest : public ::testing::Test {
  protected:
@@ -271,8 +417,11 @@ TEST_F(RequestTest, NeedsAnEngineWithUsableLimits) {
   EXPECT_THAT(Engine::Create(*model_, spec), IsBadInput("too small"));
   spec.set_kv_cache_bytes(-1);
   EXPECT_THAT(Engine::Create(*model_, spec), IsBadInput("negative"));
-  const StreamSpec coprime[] = {{.width = 1, .tokens_per_entry = 4096}, {.width = 1, .tokens_per_entry = 4095}};
-  EXPECT_THAT(PageShape::For(coprime), IsBadInput("common multiple"));
+  EXPECT_THAT(Engine::Create(*model_, WithDrafts(1)), IsBadInput("this one has none"));
+  EXPECT_THAT(Engine::Create(*LoadTestModel("v41_draft"), WithDrafts(5)), IsBadInput("at most 4"));
+  const ModelFacts coprime = {
+      .streams = {{.width = 1, .tokens_per_entry = 4096}, {.width = 1, .tokens_per_entry = 4095}}};
+  EXPECT_THAT(CacheShape::For(coprime), IsBadInput("common multiple"));
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ absl::StatusOr<proto::InferenceReport> InferenceRole::Step() {
     return report;
   }
   *report.mutable_loaded() = *loaded;
-  engine_->AdoptWeights(loaded->version());
+  engine_->AdoptWeights(loaded->version(), loaded->checksum());
   serving_ = true;
   return report;
 }

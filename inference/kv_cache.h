@@ -1,79 +1,70 @@
-// The device memory behind the scheduler's pages, and the model's view of it.
+// The device memory behind the scheduler's pages and slots.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
-#include <map>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "inference/cache_shape.h"
 #include "inference/scheduler.h"
 #include "model/facts.h"
-#include "model/kernels/paged/paged_attention.h"
-#include "model/token_batch.h"
 
 namespace baton {
 
-// A page holds every stream's entries for a run of positions, windows included, so that a sequence can go on from any
-// position of any cached page.
-struct PageShape {
-  // BadInput if the streams' entries fit evenly only in a huge page.
-  static absl::StatusOr<PageShape> For(std::span<const StreamSpec> streams);
-
-  int tokens = 0;  // No entry lies across two pages.
-  int64_t bytes = 0;
-};
-
-// A table for each stream of a model. The memory is never initialised, so a CPU commits it only as pages are written.
+// A table for each stream of a model: float32, or packed bytes where the stream has a format. The memory is never
+// initialised, so a CPU commits it only as it is written.
+//
+// The table of a stream with a window has a ring for each slot, and then scratch rows for the entries of one forward
+// pass that a ring could not take without losing some that the pass still reads.
 class KvCache {
  public:
   // Throws if the device has no room.
-  KvCache(std::span<const StreamSpec> streams, int pages, int page_tokens, at::Device device);
+  KvCache(const ModelFacts& facts, const EngineLimits& limits, at::Device device);
 
-  // Reads every source before it writes any page.
-  void CopyPages(std::span<const PageCopy> copies);
+  // Makes the copies that a plan asks for.
+  void Prepare(const BatchPlan& plan);
 
-  int page_tokens() const { return page_tokens_; }
-  int tokens_per_entry(int stream) const { return streams_[stream].tokens_per_entry; }
+  // Rounds or packs `entries` [N, width] and writes them to `rows` [N] of a stream's table.
+  void Store(int stream, const at::Tensor& rows, const at::Tensor& entries);
 
-  // [pages * entries per page, width]
-  at::Tensor& table(int stream) { return tables_[stream]; }
+  // The content of `pages`, stream after stream: CacheShape::page_bytes for each. WritePages is the inverse.
+  std::string ReadPages(std::span<const PageId> pages) const;
+  void WritePages(std::span<const PageId> pages, std::string_view content);
+
+  const CacheShape& shape() const { return shape_; }
+  const std::vector<StreamSpec>& streams() const { return streams_; }
+  const at::Tensor& table(int stream) const { return tables_[stream]; }
+  at::Device device() const { return memory_.device(); }
+
+  // In the table of a stream with a window.
+  int32_t RingRow(int stream, PageId slot, int position) const {
+    const int64_t ring = shape_.Entries(streams_[stream]);
+    return slot * ring + position % ring;
+  }
+  int32_t FirstScratchRow(int stream) const { return slots_ * shape_.Entries(streams_[stream]); }
+  int scratch_rows() const { return scratch_rows_; }
+
+  int64_t allocated_bytes() const { return memory_.nbytes(); }
 
  private:
+  // [pages or slots, what each holds]
+  at::Tensor Units(int stream) const;
+  void Copy(std::span<const PageCopy> copies, bool windows);
+
   std::vector<StreamSpec> streams_;
+  CacheShape shape_;
   int pages_;
-  int page_tokens_;
+  int slots_;
+  int scratch_rows_;
+  at::Tensor memory_;
   std::vector<at::Tensor> tables_;
 };
 
-// The rows of one plan, for one forward pass. The cache and the plan must outlive it.
-class PagedBatch final : public TokenBatch {
- public:
-  PagedBatch(KvCache& cache, const BatchPlan& plan);
-
-  const BatchLayout& layout() const override { return layout_; }
-  int32_t TokenBefore(int64_t row, int distance) const override;
-  StreamView Append(int stream, const at::Tensor& entries) override;
-  at::Tensor CausalAttention(int key_stream, int value_stream, const at::Tensor& queries, const at::Tensor& keys,
-                             const at::Tensor& values) override;
-
- private:
-  void Store(int stream, const at::Tensor& entries);
-  at::Tensor NewEntryRows(int tokens_per_entry) const;
-  at::Tensor PageTables() const;
-
-  KvCache& cache_;
-  const BatchPlan& plan_;
-  BatchLayout layout_;
-  std::vector<PagedSegment> segments_;
-  // Made when first needed, and then used by every layer.
-  at::Tensor page_tables_;
-  std::map<int, at::Tensor> new_entry_rows_;  // By tokens per entry.
-};
-
-// A list of indices as a tensor on `device`.
-at::Tensor IndexTensor(std::span<const int64_t> indices, at::Device device);
+// A list of indices as an int64 tensor on `device`.
+at::Tensor LongTensor(std::span<const int32_t> indices, at::Device device);
 
 }  // namespace baton

@@ -16,14 +16,18 @@ class PageAllocator {
  public:
   explicit PageAllocator(int capacity) : capacity_(capacity) {}
 
-  // A page with one reference: the lowest that was never used or, once there is none, the one idle for longest. Empty
-  // if every page is held.
+  // A page with one reference: one that was not worth keeping, or else the lowest that was never used, or else the one
+  // idle for longest. Empty if every page is held.
   std::optional<PageId> Allocate();
 
   void Hold(PageId page);
-  void Release(PageId page);
 
-  int held_pages() const { return static_cast<int>(pages_.size() - idle_.size()); }
+  // A page that is not worth keeping may not be held again once its last reference is gone.
+  void Release(PageId page, bool worth_keeping = true);
+
+  int references(PageId page) const { return pages_[page].references; }
+  int held_pages() const { return static_cast<int>(pages_.size() - idle_.size() - worthless_.size()); }
+  int free_pages() const { return capacity_ - held_pages(); }
 
  private:
   struct Page {
@@ -34,6 +38,7 @@ class PageAllocator {
   int capacity_;
   std::vector<Page> pages_;  // Those that were ever used.
   std::list<PageId> idle_;   // Least recently released first.
+  std::vector<PageId> worthless_;
 };
 
 }  // namespace baton

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <ranges>
 
 #include "absl/log/check.h"
 
@@ -20,26 +19,23 @@ void PrefixCache::ReuseComputed(PageTable& table, std::span<const int32_t> next)
   }
 }
 
-int PrefixCache::CountPlanned(const PageTable& table, std::span<const int32_t> next) const {
+PrefixCache::Planned PrefixCache::FindPlanned(const PageTable& table, std::span<const int32_t> next) const {
   PrefixId prefix = table.prefix;
-  int count = 0;
+  Planned planned;
   for (const int32_t token : next) {
     const auto found = planned_.find(Edge(prefix, token));
     if (found == planned_.end()) break;
     prefix = found->second.id;
-    ++count;
+    planned = {.tokens = planned.tokens + 1, .last_row = found->second.row};
   }
-  return count;
+  return planned;
 }
 
-int PrefixCache::SharePlanned(PageTable& table, std::span<const int32_t> next) {
-  int row = 0;
+void PrefixCache::SharePlanned(PageTable& table, std::span<const int32_t> next) {
   for (const int32_t token : next) {
     const PlannedSlot& slot = planned_.at(Edge(table.prefix, token));
     Advance(table, slot.page, slot.id);
-    row = slot.row;
   }
-  return row;
 }
 
 bool PrefixCache::Plan(PageTable& table, int32_t token, std::vector<PageCopy>& copies) {
@@ -65,10 +61,35 @@ void PrefixCache::Commit(std::span<const int32_t> routing) {
   planned_.clear();
 }
 
-void PrefixCache::Release(PageTable& table) {
+void PrefixCache::AddComputed(PageTable& table, std::span<const int32_t> tokens, std::span<const int32_t> routing) {
+  std::vector<PageCopy> none;
+  for (const int32_t token : tokens) CHECK(Plan(table, token, none));
+  Commit(routing);
+}
+
+void PrefixCache::Shorten(PageTable& table, int length) {
+  table.prefix = PrefixAt(table, length);
+  table.length = length;
   // Last page first, so that a sequence is forgotten from its end: a page is useless without those before it.
-  for (const PageId page : std::views::reverse(table.pages)) allocator_.Release(page);
-  table = {};
+  for (; std::ssize(table.pages) > (length + page_tokens_ - 1) / page_tokens_; table.pages.pop_back()) {
+    allocator_.Release(table.pages.back(), /*worth_keeping=*/!pages_[table.pages.back()].slots.empty());
+  }
+}
+
+void PrefixCache::Retract(PageTable& table, int count) {
+  for (; count > 0; --count) {
+    const PageId page = table.pages.back();
+    const int slot = (table.length - 1) % page_tokens_;
+    table.prefix = pages_[page].slots[slot].first;
+    --table.length;
+    if (allocator_.references(page) == 1 && std::ssize(pages_[page].slots) == slot + 1) RemoveLastSlot(page);
+    Shorten(table, table.length);
+  }
+}
+
+PrefixId PrefixCache::PrefixAt(const PageTable& table, int length) const {
+  if (length == table.length) return table.prefix;
+  return pages_[table.pages[length / page_tokens_]].slots[length % page_tokens_].first;
 }
 
 std::span<const int32_t> PrefixCache::Routing(const PageTable& table, int position) const {
@@ -98,7 +119,7 @@ bool PrefixCache::MakeRoom(PageTable& table, std::vector<PageCopy>& copies) {
   const std::optional<PageId> fresh = allocator_.Allocate();
   if (!fresh) return false;
   if (*fresh == std::ssize(pages_)) pages_.emplace_back();
-  Forget(*fresh);
+  while (!pages_[*fresh].slots.empty()) RemoveLastSlot(*fresh);
   if (slot == 0) {
     table.pages.push_back(*fresh);
     return true;
@@ -124,14 +145,15 @@ PrefixId PrefixCache::AddSlot(PageId page, Edge edge) {
   return prefix.id;
 }
 
-void PrefixCache::Forget(PageId page) {
-  for (const Edge& edge : pages_[page].slots) {
-    const auto found = prefixes_.find(edge);
-    auto& holders = found->second.pages;
-    holders.erase(std::ranges::find(holders, page));
-    if (holders.empty()) prefixes_.erase(found);
-  }
-  pages_[page] = {};
+void PrefixCache::RemoveLastSlot(PageId id) {
+  Page& page = pages_[id];
+  const auto found = prefixes_.find(page.slots.back());
+  auto& holders = found->second.pages;
+  holders.erase(std::ranges::find(holders, id));
+  if (holders.empty()) prefixes_.erase(found);
+  page.slots.pop_back();
+  page.computed = static_cast<int>(page.slots.size());
+  page.routing.resize(page.slots.size() * routing_width_);
 }
 
 }  // namespace baton

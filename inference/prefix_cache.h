@@ -42,11 +42,15 @@ class PrefixCache {
   // Extends `table` over as much of `next` as is already computed.
   void ReuseComputed(PageTable& table, std::span<const int32_t> next);
 
-  // How many tokens at the start of `next` another sequence has planned.
-  int CountPlanned(const PageTable& table, std::span<const int32_t> next) const;
+  // How many tokens at the start of `next` another sequence has planned, and the row of the last.
+  struct Planned {
+    int tokens = 0;
+    int last_row = 0;
+  };
+  Planned FindPlanned(const PageTable& table, std::span<const int32_t> next) const;
 
-  // Extends `table` over `next`, all of which is planned, and returns the row of its last token.
-  int SharePlanned(PageTable& table, std::span<const int32_t> next);
+  // Extends `table` over `next`, all of which is planned.
+  void SharePlanned(PageTable& table, std::span<const int32_t> next);
 
   // Extends `table` by `token`, planned as the next row. Adds to `copies` if a page must be copied before the forward
   // pass. False, changing nothing, if that needs a page and all are held.
@@ -55,14 +59,26 @@ class PrefixCache {
   // Marks all planned slots computed. `routing` is [rows, routing_width].
   void Commit(std::span<const int32_t> routing);
 
-  // Empties `table`. Its pages stay cached until they are needed for something else.
-  void Release(PageTable& table);
+  // Extends `table`, which ends with a whole page, by whole pages whose content the caller supplies. Nothing may be
+  // planned, and enough pages must be free. `routing` is [tokens, routing_width].
+  void AddComputed(PageTable& table, std::span<const int32_t> tokens, std::span<const int32_t> routing);
+
+  // Cuts `table` to `length` positions. The rest stays cached until its pages are needed for something else.
+  void Shorten(PageTable& table, int length);
+
+  // Takes back the table's last `count` positions, which are computed, and frees their slots where nobody else may
+  // be using them.
+  void Retract(PageTable& table, int count);
+
+  // The name of the table's first `length` tokens.
+  PrefixId PrefixAt(const PageTable& table, int length) const;
 
   // The experts chosen at a computed position.
   std::span<const int32_t> Routing(const PageTable& table, int position) const;
 
   int planned_rows() const { return static_cast<int>(rows_.size()); }
   int held_pages() const { return allocator_.held_pages(); }
+  int free_pages() const { return allocator_.free_pages(); }
 
  private:
   using Edge = std::pair<PrefixId, int32_t>;  // A prefix and the token after it.
@@ -85,7 +101,7 @@ class PrefixCache {
   void Advance(PageTable& table, PageId page, PrefixId prefix);
   bool MakeRoom(PageTable& table, std::vector<PageCopy>& copies);
   PrefixId AddSlot(PageId page, Edge edge);
-  void Forget(PageId page);
+  void RemoveLastSlot(PageId id);
 
   PageAllocator allocator_;
   int page_tokens_;

@@ -59,7 +59,7 @@ class Simulation {
     EXPECT_GE(rows.size(), 1);
     EXPECT_LE(rows.size(), options_.max_batch_tokens);
     EXPECT_LE(plan.draws.size(), options_.max_sequences);
-    scheduler_.Commit(rows);
+    scheduler_.Commit(plan, rows);
     computed_ += std::ssize(rows);
 
     std::vector<uint64_t> drawn;
@@ -106,7 +106,7 @@ class Simulation {
     return states;
   }
 
-  int32_t& Slot(const BatchPlan::Segment& segment, size_t position) {
+  int32_t& Slot(const Segment& segment, size_t position) {
     return memory_.at(segment.pages[position / kPageTokens])[position % kPageTokens];
   }
 
@@ -114,7 +114,7 @@ class Simulation {
   Tokens Forward(const BatchPlan& plan) {
     Tokens rows;
     std::set<const int32_t*> written;
-    for (const BatchPlan::Segment& segment : plan.segments) {
+    for (const Segment& segment : plan.segments) {
       const Tokens states = States(segment.tokens);
       for (int position = 0; position < segment.first_position; ++position) {
         EXPECT_EQ(Slot(segment, position), states[position]) << "not yet computed";
@@ -124,7 +124,7 @@ class Simulation {
         rows.push_back(Slot(segment, position) = states[position]);
       }
     }
-    for (const BatchPlan::Segment& segment : plan.segments) {
+    for (const Segment& segment : plan.segments) {
       const Tokens states = States(segment.tokens);
       for (size_t position = 0; position < states.size(); ++position)
         EXPECT_EQ(Slot(segment, position), states[position]);

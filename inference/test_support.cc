@@ -39,7 +39,11 @@ fs::path WriteTestModel(const std::string& name, const fs::path& folder) {
           "index_source_layer_ids": [0, 2, 3])"},
       {"v41_pool", R"("sliding_window": 7, "compress_ratios": [0, 2, 1, 1], "kv_source_layer_ids": [1, 2],
           "index_source_layer_ids": [1, 2, 3], "candidate_source_layer_id": 2, "candidate_topk_blocks": 3,
-          "candidate_block_size": 3)"}};
+          "candidate_block_size": 3)"},
+      {"v41_draft", R"("sliding_window": 4, "compress_ratios": [2, 2, 2, 2], "kv_source_layer_ids": [0, 2],
+          "index_source_layer_ids": [0, 2], "num_nextn_predict_layers": 2, "dspark_block_size": 4,
+          "dspark_noise_token_id": 49, "dspark_target_layer_ids": [1, 3], "dspark_markov_rank": 8,
+          "dspark_n_routed_experts": 3, "dspark_num_experts_per_tok": 1)"}};
   const char* family = name.starts_with("v41") ? kV41Config : kLlamaConfig;
   EXPECT_OK(WriteFileAtomically(folder / "config.json",
                                 absl::StrCat("{", kCommonConfig, ",", family, ",", shapes.at(name), "}")));
@@ -87,8 +91,16 @@ void ExpectMatchesWholePass(const Model& model, const proto::GenerateRequest& re
   const at::Tensor routing = whole.routing.slice(0, request.routing_from());
   EXPECT_EQ(sampled.routing().first_position(), request.routing_from());
   EXPECT_EQ(sampled.routing().positions(), routing.size(0));
-  EXPECT_THAT(sampled.routing().experts(),
-              ::testing::ElementsAreArray(routing.const_data_ptr<int32_t>(), routing.numel()));
+  // The decoder's experts may be missing where no logits were needed.
+  ASSERT_EQ(sampled.routing().experts_size(), routing.numel());
+  const int64_t per_layer = routing.size(2), per_position = routing.size(1) * per_layer;
+  const bool has_decoder = model.facts().architecture == "deepseek_v41";
+  for (int64_t i = 0; i < routing.numel(); ++i) {
+    const bool optional = has_decoder && request.routing_from() + i / per_position < request.tokens_size() - 1 &&
+                          i % per_position / per_layer >= model.facts().decoder_layer;
+    if (optional && sampled.routing().experts(i) == -1) continue;
+    ASSERT_EQ(sampled.routing().experts(i), routing.const_data_ptr<int32_t>()[i]) << "at " << i;
+  }
 }
 
 }  // namespace baton

@@ -13,7 +13,8 @@ namespace baton {
 class Model;
 
 // Writes into `folder` the configuration of a tiny model with 50 tokens, to be loaded with random weights, and returns
-// `folder`. `name` is "llama", "qwen3_moe", or a shape of V4.1: "v41_window_only", "v41_odd_ratios" or "v41_pool".
+// `folder`. `name` is "llama", "qwen3_moe", or a shape of V4.1: "v41_window_only", "v41_odd_ratios", "v41_pool" or
+// "v41_draft".
 std::filesystem::path WriteTestModel(const std::string& name, const std::filesystem::path& folder);
 
 // At temperature 1, with the id as its seed.

@@ -7,6 +7,7 @@
 
 #include "absl/log/check.h"
 #include "model/forest_attention.h"
+#include "model/kernels/row_ops.h"
 
 namespace baton {
 namespace {
@@ -84,17 +85,39 @@ int32_t PackedBatch::TokenBefore(int64_t row, int distance) const {
   return layout_.tokens[rows_[layout_.sequences[row]][layout_.positions[row] - distance]];
 }
 
-StreamView PackedBatch::Append(int stream, const at::Tensor& entries) {
+PagedRows PackedBatch::Append(int stream, const at::Tensor& entries) {
   const int tokens_per_entry = streams_[stream].tokens_per_entry;
   at::Tensor& pages = page_tables_[tokens_per_entry];
   if (!pages.defined()) pages = PageTable(tokens_per_entry);
-  return {.table = entries.contiguous(), .pages = pages};
+  return {.table = Round(stream, entries), .pages = pages};
+}
+
+SelectedRows PackedBatch::AppendToWindow(int stream, const at::Tensor& entries) {
+  at::Tensor& rows = window_rows_[streams_[stream].window];
+  if (!rows.defined()) rows = WindowRows(streams_[stream].window).to(entries.device());
+  return {.table = Round(stream, entries), .rows = rows};
 }
 
 at::Tensor PackedBatch::CausalAttention(int /*key_stream*/, int /*value_stream*/, const at::Tensor& queries,
                                         const at::Tensor& keys, const at::Tensor& values) {
   if (attention_ == nullptr) attention_ = std::make_shared<const ForestAttention>(parents_, queries.options());
   return attention_->Attend(queries, keys, values);
+}
+
+at::Tensor PackedBatch::Round(int stream, const at::Tensor& entries) const {
+  const BlockFormat* format = streams_[stream].format;
+  return format != nullptr ? RoundBlocks(entries, *format) : entries.contiguous();
+}
+
+at::Tensor PackedBatch::WindowRows(int window) const {
+  const int width = std::min(window, std::ranges::max(layout_.positions) + 1);
+  at::Tensor rows = at::empty({layout_.size(), width}, at::kInt).fill_(-1);
+  int32_t* out = rows.mutable_data_ptr<int32_t>();
+  for (int64_t row = 0; row < layout_.size(); ++row) {
+    const int seen = layout_.positions[row] + 1, count = std::min(width, seen);
+    std::copy_n(rows_[layout_.sequences[row]].begin() + seen - count, count, out + row * width);
+  }
+  return rows;
 }
 
 at::Tensor PackedBatch::PageTable(int tokens_per_entry) const {

@@ -25,7 +25,7 @@ class ForestAttention;
 
 // The sequences form a prefix forest, with a row for each node. Two sequences share a row as long as their tokens and
 // their routing agree. Values and gradients equal those of separate sequences, up to the order of summation.
-// One batch may serve several forward passes, and need not outlive them for the backward pass.
+// One batch may serve several forward passes. The backward pass needs it only where TrainingOptions says so.
 class PackedBatch final : public TokenBatch {
  public:
   // `sequences` is not empty. Its spans are not kept.
@@ -37,14 +37,20 @@ class PackedBatch final : public TokenBatch {
   // The `replay` argument of Model::Forward. Undefined if no sequence has routing.
   const at::Tensor& routing() const { return routing_; }
 
+  void set_training(const TrainingOptions& options) { training_ = options; }
+
   const BatchLayout& layout() const override { return layout_; }
+  TrainingOptions training() const override { return training_; }
   int32_t TokenBefore(int64_t row, int distance) const override;
-  StreamView Append(int stream, const at::Tensor& entries) override;
+  PagedRows Append(int stream, const at::Tensor& entries) override;
+  SelectedRows AppendToWindow(int stream, const at::Tensor& entries) override;
   at::Tensor CausalAttention(int key_stream, int value_stream, const at::Tensor& queries, const at::Tensor& keys,
                              const at::Tensor& values) override;
 
  private:
+  at::Tensor Round(int stream, const at::Tensor& entries) const;
   at::Tensor PageTable(int tokens_per_entry) const;
+  at::Tensor WindowRows(int window) const;
 
   std::vector<StreamSpec> streams_;
   BatchLayout layout_;
@@ -52,6 +58,8 @@ class PackedBatch final : public TokenBatch {
   std::vector<std::vector<int32_t>> rows_;
   at::Tensor routing_;
   std::map<int, at::Tensor> page_tables_;  // By tokens per entry.
+  std::map<int, at::Tensor> window_rows_;  // By window.
+  TrainingOptions training_;
   std::shared_ptr<const ForestAttention> attention_;
 };
 

@@ -146,7 +146,8 @@ class TwoSequences final : public TokenBatch {
 
   const BatchLayout& layout() const override { return layout_; }
   int32_t TokenBefore(int64_t, int) const override { std::abort(); }
-  StreamView Append(int, const at::Tensor&) override { std::abort(); }
+  PagedRows Append(int, const at::Tensor&) override { std::abort(); }
+  SelectedRows AppendToWindow(int, const at::Tensor&) override { std::abort(); }
 
   at::Tensor CausalAttention(int key_stream, int value_stream, const at::Tensor& queries, const at::Tensor& keys,
                              const at::Tensor& values) override {

@@ -4,7 +4,10 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <span>
 #include <vector>
+
+#include "model/kernels/packed_rows.h"
 
 namespace baton {
 
@@ -12,36 +15,54 @@ namespace baton {
 struct BatchLayout {
   std::vector<int32_t> tokens;     // Each below the vocabulary size.
   std::vector<int32_t> positions;  // From 0 in the token's sequence.
-  std::vector<int32_t> sequences;  // Which row of StreamView::pages describes the token's sequence.
+  std::vector<int32_t> sequences;  // Which row of PagedRows::pages describes the token's sequence.
 
   int64_t size() const { return static_cast<int64_t>(tokens.size()); }
 };
 
-// Where a stream's entries are. Entry j of sequence s is the row
-//   pages[s][j / entries_per_page] * entries_per_page + j % entries_per_page
-// of `table`. This must hold for every entry that some token of the batch may read (see StreamSpec), the new ones
-// included. Other elements of `pages` are never used, and other rows of `table` never influence a result.
-struct StreamView {
-  at::Tensor table;  // [rows, width], contiguous, on the model's device. It may have no rows.
-  at::Tensor pages;  // [sequences, pages], int32, contiguous, on the CPU.
-  int entries_per_page = 1;
+// What a trainer wants of a forward pass beyond its result. With either, the batch must outlive the backward pass.
+struct TrainingOptions {
+  bool recompute_layers = false;  // Keep only each layer's inputs, and compute the layer again in the backward pass.
+  // Above 0, the backward pass also gives trainable indexers the gradient of this times their loss, summed over the
+  // tokens and layers, and adds that sum, unweighted, to `indexer_loss`.
+  float indexer_loss_weight = 0;
+  double* indexer_loss = nullptr;
 };
 
 // A flat batch of tokens from many sequences, for one call of Model::Forward. Every earlier token of a token's sequence
 // is either in an earlier row or was in an earlier batch. PackedBatch holds whole sequences and is differentiable; the
-// serving engine's batch stands on a paged cache. Each stream is written exactly once in a forward pass.
+// serving engine's batch stands on a paged cache. Each stream is written at most once in a forward pass, and what that
+// returns stays valid until the pass ends. Entries are rounded to their stream's format as they are stored.
 class TokenBatch {
  public:
+  // The tokens that go on through a model's decoder (see ModelFacts::decoder_layer), as a batch of their own with the
+  // same sequence numbers. It is null if there are none, and may be this batch.
+  struct Tail {
+    TokenBatch* batch = nullptr;
+    std::span<const int32_t> rows;  // In this batch, unless the two are one.
+  };
+
   virtual ~TokenBatch() = default;
 
   virtual const BatchLayout& layout() const = 0;
+  virtual Tail Decoder() { return {.batch = this}; }
+  virtual TrainingOptions training() const { return {}; }
+
+  // Whether the streams that only draft stages read are to be written.
+  virtual bool keeps_drafts() const { return false; }
 
   // The token `distance` places before the one in `row`, for 1 <= distance <= its position.
   virtual int32_t TokenBefore(int64_t row, int distance) const = 0;
 
-  // Stores `entries` [N, width]: one for each token with (position + 1) % tokens_per_entry == 0, in the order of the
-  // rows. N may be 0. The view stays valid until the forward pass ends.
-  virtual StreamView Append(int stream, const at::Tensor& entries) = 0;
+  // For a stream without a window. Stores `entries` [N, width]: one for each token with
+  // (position + 1) % tokens_per_entry == 0, in the order of the rows. N may be 0. An entry that is cached already stays
+  // as it is. Streams with the same tokens_per_entry have the same pages.
+  virtual PagedRows Append(int stream, const at::Tensor& entries) = 0;
+
+  // For a stream with a window. Stores `entries` [T, width], and returns each token's window, oldest entry first. The
+  // lists are as long as the window, or as the longest sequence if that is less. A window is cut short where the
+  // computation of its sequence started late, as in a replay.
+  virtual SelectedRows AppendToWindow(int stream, const at::Tensor& entries) = 0;
 
   // Stores `keys` and `values` [T, KV heads, D] in their streams, and returns [T, heads, D]: for each of `queries`
   // [T, heads, D], softmax(q . k / sqrt(D)) v over its own and all earlier tokens of its sequence. Query head h uses KV

@@ -25,6 +25,8 @@ baton_proto(
 
 baton_proto(name = "image")
 
+baton_proto(name = "kv_block")
+
 baton_proto(name = "layer")
 
 baton_proto(

@@ -38,6 +38,9 @@ cc_library(
     name = "fused",
     srcs = [
         "hyper_connection.cc",
+        "index_top_k.cc",
+        "packed_rows.cc",
+        "pointwise.cc",
         "row_ops.cc",
         "sparse_attention.cc",
         "twins.cc",
@@ -45,12 +48,17 @@ cc_library(
     hdrs = [
         "fused.h",
         "hyper_connection.h",
+        "index_top_k.h",
+        "packed_rows.h",
+        "pointwise.h",
         "row_ops.h",
         "sparse_attention.h",
         "twins.h",
     ],
     textual_hdrs = [
         "hyper_connection.cc",
+        "index_top_k.cc",
+        "packed_rows-inl.h",
         "row_ops.cc",
         "sparse_attention.cc",
         "vector_math-inl.h",
@@ -60,6 +68,7 @@ cc_library(
         ":highway_targets",
         ":minifloat",
         ":parallel_for",
+        ":parallel_tasks",
     ],
 )
 

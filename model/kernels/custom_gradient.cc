@@ -1,5 +1,7 @@
 #include "model/kernels/custom_gradient.h"
 
+#include <ATen/ops/empty.h>
+#include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
@@ -56,6 +58,38 @@ void AttachGradient(const Tensors& inputs, const Tensors& outputs, const Tensors
   node->set_next_edges(torch::autograd::collect_next_edges(inputs));
   torch::autograd::set_history(outputs, node);
   for (const at::Tensor& tensor : saved) node->Save(tensor);
+}
+
+void AttachRecomputation(const Tensors& inputs, const Tensors& outputs,
+                         std::function<Tensors(const Tensors&)> compute) {
+  // Parameters inside may need a gradient although no input does.
+  Tensors with_anchor = inputs;
+  with_anchor.push_back(at::empty({0}).requires_grad_());
+  AttachGradient(with_anchor, outputs, inputs,
+                 [compute = std::move(compute)](const Tensors& saved, const Tensors& output_gradients) {
+                   Tensors gradients = Differentiate(saved, compute, output_gradients);
+                   gradients.emplace_back();
+                   return gradients;
+                 });
+}
+
+Tensors Differentiate(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& compute,
+                      const Tensors& output_gradients) {
+  const at::AutoGradMode gradients_on(true);
+  Tensors leaves;
+  for (const at::Tensor& input : inputs) {
+    leaves.push_back(input.defined() ? input.detach().requires_grad_(input.requires_grad()) : input);
+  }
+  const Tensors outputs = compute(leaves);
+  Tensors roots, seeds;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].requires_grad()) continue;
+    roots.push_back(outputs[i]);
+    seeds.push_back(output_gradients[i]);
+  }
+  if (!roots.empty()) torch::autograd::backward(roots, seeds);
+  for (at::Tensor& leaf : leaves) leaf = leaf.defined() ? leaf.grad() : leaf;
+  return leaves;
 }
 
 }  // namespace baton

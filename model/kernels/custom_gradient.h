@@ -26,4 +26,15 @@ bool HoldsGradient(const at::Tensor& tensor);
 // NeedsGradient(inputs).
 void AttachGradient(const Tensors& inputs, const Tensors& outputs, const Tensors& saved, BackwardFunction backward);
 
+// Activation checkpointing. `outputs` are new tensors that `compute` gave for `inputs` while gradients were off. This
+// makes them differentiable at the price of keeping only the inputs: the backward pass calls `compute` again, and
+// differentiates that. Parameters that it uses get their gradients too. Inputs may be undefined. Does nothing while
+// gradients are off.
+void AttachRecomputation(const Tensors& inputs, const Tensors& outputs, std::function<Tensors(const Tensors&)> compute);
+
+// Calls `compute` on detached copies of `inputs`, which may be undefined, with gradients on. Returns the gradients of
+// those that require one, given those of its results.
+Tensors Differentiate(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& compute,
+                      const Tensors& output_gradients);
+
 }  // namespace baton

@@ -121,6 +121,79 @@ TEST_P(FusedKernel, SparseAttention) {
                    [&](const Tensors& x) { return SparseAttention(x[0], x[1], {{x[2], near}, {x[3], far}}); });
 }
 
+TEST_P(FusedKernel, PackedRowsStandForTheRoundedValues) {
+  const int rows = Between(1, 40), width = Between(1, 100);
+  at::Tensor input = (Normal({rows, width}) * 16).round() / 8 * (Normal({rows, 1}) * 12).round().exp2();
+  input[rows - 1].zero_();
+  for (const BlockFormat& format : {kWindowKvFormat, kGlobalKvFormat, kIndexFormat}) {
+    const at::Tensor packed = PackRows(input, format);
+    EXPECT_EQ(packed.size(1), format.Bytes(width));
+    EXPECT_TRUE(packed.equal(twin::PackRows(input, format)));
+    EXPECT_TRUE(UnpackRows(packed, format, width).equal(RoundBlocks(input, format)));
+
+    const at::Tensor broken = input.clone();
+    broken[0][0].fill_(GetParam() % 2 == 0 ? NAN : INFINITY);
+    EXPECT_TRUE(PackRows(broken, format).equal(twin::PackRows(broken, format)));
+    EXPECT_EQ(UnpackRows(PackRows(broken, format), format, width).isnan().sum().item<int>(),
+              std::min(width, format.block));
+  }
+}
+
+TEST_P(FusedKernel, SparseAttentionGivesTheSameBitsFromPackedRows) {
+  const int tokens = Between(1, 12), size = Between(1, 150);
+  const at::Tensor queries = Normal({tokens, Between(1, 5), size}), sinks = Normal({queries.size(1)});
+  std::vector<SelectedRows> packed, plain;
+  for (const BlockFormat* format : {&kWindowKvFormat, &kGlobalKvFormat}) {
+    const at::Tensor table = Normal({20, size}) * Normal({20, size}).mul(2).exp();
+    const at::Tensor rows = at::randint(-1, 20, {tokens, Between(1, 30)}, values_, at::kInt);
+    packed.push_back({PackRows(table, *format), rows, format});
+    plain.push_back({RoundBlocks(table, *format), rows});
+  }
+  EXPECT_TRUE(SparseAttention(queries, sinks, packed).equal(SparseAttention(queries, sinks, plain)));
+  EXPECT_TRUE(twin::SparseAttention(queries, sinks, packed).equal(twin::SparseAttention(queries, sinks, plain)));
+}
+
+TEST_P(FusedKernel, BestEntriesIsExactlyItsTwin) {
+  // Small integers make every sum exact, and many ties.
+  const auto integers = [&](at::IntArrayRef shape) { return at::randint(-3, 4, shape, values_, at::kFloat); };
+  const int tokens = Between(1, 80), heads = Between(1, 7), size = Between(1, 40), per_page = Between(1, 9);
+  const int pages = 300 / per_page + 1;
+  std::vector<int32_t> sequences(tokens), visible(tokens);
+  for (int t = 0; t < tokens; ++t) {
+    sequences[t] = t < tokens / 8 ? 0 : 1;
+    visible[t] = Between(0, 300);
+  }
+  const auto queries = [&] {
+    return IndexQueries{integers({tokens, heads, size}), integers({tokens, heads}), sequences, visible};
+  };
+  PagedRows keys = {.table = integers({pages * per_page, size}),
+                    .pages = at::randint(0, pages, {2, pages}, values_, at::kInt),
+                    .entries_per_page = per_page};
+  keys.table[0][0].fill_(NAN);
+  if (GetParam() % 2 == 0) {
+    keys.format = &kIndexFormat;
+    keys.table = PackRows(keys.table, kIndexFormat);
+  }
+  IndexRule rule = {.top_k = Between(1, 20), .pool_blocks = Between(1, 30), .block_size = Between(1, 8)};
+  at::Tensor pool, twin_pool;
+  for (const auto role : {IndexRule::Pool::kNone, IndexRule::Pool::kBuilds, IndexRule::Pool::kUses}) {
+    rule.pool = role;
+    const IndexQueries asked = queries();
+    EXPECT_TRUE(BestEntries(asked, keys, rule, pool).equal(twin::BestEntries(asked, keys, rule, twin_pool)));
+  }
+}
+
+TEST_P(FusedKernel, PointwiseAndSumAlong) {
+  const at::Tensor input = Normal({Between(0, 9), Between(1, 5), Between(1, 70)});
+  for (const Curve curve : {Curve::kExp, Curve::kRootOfSoftplus, Curve::kSigmoidOfRoot}) {
+    ExpectSameAsTwin({input * (curve == Curve::kExp ? 1 : 50)},
+                     [&](const Tensors& x) { return Pointwise(x[0], curve); });
+  }
+  for (const int dimension : {1, 2}) {
+    ExpectSameAsTwin({input}, [&](const Tensors& x) { return SumAlong(x[0], dimension); });
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, FusedKernel, testing::Range(0, 24));
 
 TEST(Minifloat, RoundsTiesToTheEvenCodeAndSaturates) {

@@ -55,9 +55,19 @@ inline float DecodeE2M1(uint8_t code) {
   return (code & 8) != 0 ? -kMagnitudes[code & 7] : kMagnitudes[code & 7];
 }
 
+// The code of `magnitude`, a value of `format` that is not negative.
+inline uint8_t EncodeMagnitude(const Minifloat& format, float magnitude) {
+  const int per_binade = 1 << format.mantissa_bits;
+  if (magnitude < format.smallest_normal) return static_cast<uint8_t>(magnitude / format.smallest_normal * per_binade);
+  const uint32_t above = std::bit_cast<uint32_t>(magnitude) - std::bit_cast<uint32_t>(format.smallest_normal);
+  return (above >> (kFloatMantissaBits - format.mantissa_bits)) + per_binade;
+}
+
+inline constexpr uint8_t kNanScale = 0xff;  // In both E8M0 and E4M3.
+
 // Consecutive blocks of a vector, each stored as small elements and one byte of scale. The last block may be short.
 struct BlockFormat {
-  int block;
+  int block;  // A multiple of 16.
   Minifloat element;
   int element_bits;
   float least_peak;         // A block's largest magnitude counts as at least this.
@@ -68,7 +78,38 @@ struct BlockFormat {
     return power_of_two_scale ? CeilToPowerOfTwo(ratio) : RoundTo(kE4M3, ratio);
   }
 
-  constexpr int Bytes(int width) const { return (width * element_bits + 7) / 8 + (width + block - 1) / block; }
+  constexpr int ElementBytes(int width) const { return (width * element_bits + 7) / 8; }
+  constexpr int Bytes(int width) const { return ElementBytes(width) + (width + block - 1) / block; }
+
+  float DecodeElement(uint8_t code) const { return element_bits == 4 ? DecodeE2M1(code) : DecodeE4M3(code); }
+  float DecodeScale(uint8_t code) const { return power_of_two_scale ? DecodeE8M0(code) : DecodeE4M3(code); }
+
+  // Writes the block `index` of a vector to the vector's `row`, which is laid out as packed_rows.h says.
+  void PackBlock(const float* values, int width, int index, uint8_t* row) const {
+    const int first = index * block, end = std::min(first + block, width);
+    float peak = 0;
+    bool finite = true;
+    for (int i = first; i < end; ++i) {
+      peak = std::max(peak, std::abs(values[i]));
+      finite &= std::isfinite(values[i]);
+    }
+    const float scale = Scale(peak);
+    row[ElementBytes(width) + index] = !finite              ? kNanScale
+                                       : power_of_two_scale ? std::bit_cast<uint32_t>(scale) >> kFloatMantissaBits
+                                                            : EncodeMagnitude(kE4M3, scale);
+    for (int i = first; i < end; ++i) {
+      const float rounded = finite ? RoundTo(element, values[i] / scale) : 0;
+      const int code = EncodeMagnitude(element, std::abs(rounded)) | (rounded < 0 ? 1 << (element_bits - 1) : 0);
+      uint8_t& byte = row[i * element_bits / 8];
+      byte = element_bits == 4 && i % 2 == 1 ? byte | code << 4 : code;
+    }
+  }
+
+  // The value `i` of a packed row.
+  float Unpack(const uint8_t* row, int width, int i) const {
+    const uint8_t code = element_bits == 4 ? row[i / 2] >> (i % 2 * 4) & 0xf : row[i];
+    return DecodeElement(code) * DecodeScale(row[ElementBytes(width) + i / block]);
+  }
 };
 
 inline constexpr BlockFormat kWindowKvFormat = {32, kE4M3, 8, 1e-4F, true};

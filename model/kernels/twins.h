@@ -6,6 +6,9 @@
 #include <vector>
 
 #include "model/kernels/hyper_connection.h"
+#include "model/kernels/index_top_k.h"
+#include "model/kernels/packed_rows.h"
+#include "model/kernels/pointwise.h"
 #include "model/kernels/row_ops.h"
 #include "model/kernels/sparse_attention.h"
 
@@ -15,6 +18,9 @@ at::Tensor RmsNorm(const at::Tensor& input, const at::Tensor& weight, float epsi
 at::Tensor SwiGlu(const at::Tensor& gate, const at::Tensor& up, float limit);
 at::Tensor Rotate(const at::Tensor& input, const Rotation& rotation, Turn turn);
 at::Tensor RoundBlocks(const at::Tensor& input, const BlockFormat& format);
+at::Tensor PackRows(const at::Tensor& values, const BlockFormat& format);
+at::Tensor Pointwise(const at::Tensor& input, Curve curve);
+at::Tensor BestEntries(const IndexQueries& queries, const PagedRows& keys, const IndexRule& rule, at::Tensor& pool);
 
 StreamMix MixCoefficients(const at::Tensor& projection, const at::Tensor& scale, const at::Tensor& base,
                           const MixOptions& options);
@@ -23,5 +29,9 @@ at::Tensor UpdateStreams(const at::Tensor& streams, const at::Tensor& update, co
 
 at::Tensor SparseAttention(const at::Tensor& queries, const at::Tensor& sinks,
                            const std::vector<SelectedRows>& sources);
+
+// What SparseAttention multiplies each selected vector by: [T, heads, N], with the sources side by side.
+at::Tensor SparseAttentionWeights(const at::Tensor& queries, const at::Tensor& sinks,
+                                  const std::vector<SelectedRows>& sources);
 
 }  // namespace baton::twin

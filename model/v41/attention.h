@@ -15,11 +15,14 @@ namespace baton::v41 {
 
 // What the nearest sources below have left for a layer, within one forward pass.
 struct GlobalState {
-  StreamView entries;
-  StreamView index_keys;
-  at::Tensor selection;  // Rows of `entries.table` for each token.
-  CandidatePool pool;
+  PagedRows entries;
+  PagedRows index_keys;
+  at::Tensor selection;  // Rows of both tables for each token.
+  at::Tensor pool;       // As in BestEntries.
 };
+
+// A layer that is computed again finds its own selection in the GlobalState.
+enum class Selecting { kAfresh, kAsBefore };
 
 // Pools each group of `ratio` tokens into a global entry and its index key.
 class Compressor {
@@ -33,7 +36,6 @@ class Compressor {
   at::Tensor Pool(const at::Tensor& input, TokenBatch& batch) const;
 
   int ratio_;
-  bool exact_;
   std::vector<float> frequencies_;
   const Linear* value_;
   const Linear* gate_ = nullptr;
@@ -51,12 +53,18 @@ class Attention {
   Attention(const Config& config, const LayerConfig& layer, bool exact, const Scope& scope);
 
   // `input` and the result are [T, d]. `rotation` is that of the layer's kind.
-  at::Tensor operator()(const at::Tensor& input, const Rotation& rotation, TokenBatch& batch, GlobalState& state) const;
+  at::Tensor operator()(const at::Tensor& input, const Rotation& rotation, TokenBatch& batch, GlobalState& state,
+                        Selecting selecting) const;
+
+  // Only stores the tokens' window vectors.
+  SelectedRows AppendToWindow(const at::Tensor& input, const Rotation& rotation, TokenBatch& batch) const;
+
+  // Of a KV source.
+  const Compressor& compressor() const { return *compressor_; }
 
  private:
   const Config* config_;
   bool global_;
-  bool exact_;
   const Linear* query_down_;
   Norm query_norm_;
   const Linear* query_up_;

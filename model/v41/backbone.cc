@@ -1,106 +1,20 @@
 #include "model/v41/backbone.h"
 
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/softplus.h>
-
 #include <algorithm>
-#include <cmath>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "base/status.h"
-#include "model/kernels/hyper_connection.h"
-#include "model/v41/attention.h"
+#include "model/v41/draft.h"
 #include "model/v41/engram.h"
+#include "model/v41/layer.h"
 #include "model/v41/ngram_hash.h"
 #include "model/v41/projection.h"
+#include "model/v41/reach.h"
 
 namespace baton::v41 {
 namespace {
-
-// What a token carries from one sublayer to the next.
-struct Residual {
-  at::Tensor streams;  // [T, n, d]
-  at::Tensor read;     // [T, n]: how the next sublayer mixes the streams into its input.
-};
-
-// The norm and hyper-connection around attention or the MoE.
-class Sublayer {
- public:
-  Sublayer(const Config& config, const Scope& layer, std::string_view name)
-      : options_{config.streams, config.sinkhorn_iterations, config.mix_epsilon},
-        norm_(layer.AddNorm(absl::StrCat(name, "_norm"), config.hidden_size, config.norm_epsilon)) {
-    const int64_t n = config.streams, cells = n * (n + 2), width = n * config.hidden_size;
-    // A fresh sublayer mostly leaves each stream in its place.
-    std::vector<float> base(cells);
-    for (int64_t i = 0; i < n; ++i) base[2 * n + i * n + i] = 4;
-    const std::string prefix = absl::StrCat("hc_", name);
-    projection_ =
-        layer.AddParameter(prefix + "_fn", {cells, width}, {.deviation = 1 / std::sqrt(static_cast<float>(width))});
-    base_ = layer.AddParameter(prefix + "_base", {cells}, {.values = std::move(base)});
-    scale_ = layer.AddParameter(prefix + "_scale", {3}, {.mean = 0.01});
-  }
-
-  template <typename Function>
-  Residual operator()(const Residual& in, const Function& function) const {
-    const at::Tensor projected = Multiply(RmsNorm(in.streams.flatten(1), {}, norm_.epsilon), *projection_);
-    const StreamMix mix = MixCoefficients(projected, scale_->value, base_->value, options_);
-    const at::Tensor update = function(norm_(WeightedSum(in.streams, in.read)));
-    return {.streams = UpdateStreams(in.streams, update, mix), .read = mix.pre};
-  }
-
- private:
-  MixOptions options_;
-  Norm norm_;
-  const Parameter *projection_, *base_, *scale_;
-};
-
-class Moe {
- public:
-  Moe(const Config& config, const Scope& scope) : config_(&config), moe_layer_(scope.AddMoeLayer()) {
-    Linear* router = AddProjection(scope, "gate", config.experts, config.hidden_size);
-    router->adaptable = false;
-    router_ = router;
-    bias_ = scope.Steering().AddParameter("gate.bias", {config.experts}, {});
-    for (int expert = 0; expert < config.experts; ++expert)
-      experts_.push_back(AddExpert(scope.Child("experts", expert)));
-    shared_ = AddExpert(scope.Child("shared_experts"));
-  }
-
-  at::Tensor operator()(const at::Tensor& input, Routing& routing) const {
-    // Where softplus underflows, the root's slope would be infinite and the gradient NaN.
-    const at::Tensor scores = at::softplus((*router_)(input).clamp_min(-80)).sqrt();
-    const at::Tensor chosen = routing.Choose(moe_layer_, scores.detach() + bias_->value);
-    at::Tensor weights = scores.gather(1, chosen.to(input.device()));
-    if (config_->normalize_expert_weights) weights = weights / (weights.sum(1, /*keepdim=*/true) + 1e-20);
-    return shared_(input).add(RunExperts(experts_, input, chosen, weights), config_->expert_weight_scale);
-  }
-
- private:
-  GatedMlp AddExpert(const Scope& scope) const {
-    const int hidden = config_->hidden_size, size = config_->expert_size;
-    return {.gate = AddProjection(scope, "w1", size, hidden),
-            .up = AddProjection(scope, "w3", size, hidden),
-            .down = AddProjection(scope, "w2", hidden, size, kOutputGain),
-            .limit = config_->swiglu_limit};
-  }
-
-  const Config* config_;
-  int moe_layer_;
-  const Linear* router_;
-  const Parameter* bias_;
-  std::vector<GatedMlp> experts_;
-  GatedMlp shared_;
-};
-
-struct Layer {
-  std::optional<Engram> engram;
-  Sublayer around_attention;
-  Attention attention;
-  Sublayer around_moe;
-  Moe moe;
-};
 
 class Backbone final : public Architecture {
  public:
@@ -112,46 +26,57 @@ class Backbone final : public Architecture {
     embedding_ = root.AddParameter("embed.weight", {config_.vocab_size, config_.hidden_size}, {.deviation = 1});
     for (const LayerConfig& layer : config_.layers) {
       const Scope scope = root.Child("layers", static_cast<int>(layers_.size()));
-      std::optional<Engram> engram;
+      std::optional<Engram>& engram = engrams_.emplace_back();
       if (layer.engram >= 0) {
         engram.emplace(config_, config_.engram.layers[layer.engram], scope.Child("engram"));
         facts.engram_parameters += engram->table_size();
       }
-      layers_.push_back({.engram = engram,
-                         .around_attention = Sublayer(config_, scope, "attn"),
-                         .attention = Attention(config_, layer, exact_kv, scope.Child("attn")),
-                         .around_moe = Sublayer(config_, scope, "ffn"),
-                         .moe = Moe(config_, scope.Child("ffn"))});
+      layers_.emplace_back(config_, layer, config_.experts, scope.AddMoeLayer(), exact_kv, scope);
     }
     norm_ = root.AddNorm("norm", config_.hidden_size, config_.norm_epsilon);
     head_ = AddProjection(root, "head", config_.vocab_size, config_.hidden_size, kOutputGain);
     head_->adaptable = false;
+
+    const size_t in_backbone = weights.parameters().size();
+    DescribeReach(config_, weights, facts);
+    if (config_.draft.stages > 0) draft_.emplace(config_, exact_kv, *embedding_, *head_, root);
+    for (size_t i = in_backbone; i < weights.parameters().size(); ++i) {
+      facts.side_parameters += weights.parameters()[i].size();
+    }
   }
 
   at::Tensor Forward(TokenBatch& batch, Routing& routing) const override {
-    Residual residual = Embed(batch.layout());
-    const auto rotation_by = [&](const std::vector<float>& frequencies) {
-      return MakeRotation(batch.layout().positions, frequencies, /*adjacent_pairs=*/true, 1, residual.streams.device());
-    };
-    const Rotation window_rotation = rotation_by(window_frequencies_),
-                   global_rotation = rotation_by(global_frequencies_);
+    Residual residual = Residual::Start(Lookup(*embedding_, batch.layout().tokens), config_.streams);
+    const at::Device device = residual.streams.device();
+    Pass pass = StartPass(batch, routing, device);
+    const bool drafts = draft_ && batch.keeps_drafts();
+    std::vector<at::Tensor> draft_targets;
     GlobalState state;
-    for (size_t i = 0; i < layers_.size(); ++i) {
-      const Layer& layer = layers_[i];
-      const Rotation& rotation = config_.layers[i].ratio > 0 ? global_rotation : window_rotation;
-      if (layer.engram) residual.streams = (*layer.engram)(residual.streams, batch, vocabulary_);
-      residual = layer.around_attention(
-          residual, [&](const at::Tensor& input) { return layer.attention(input, rotation, batch, state); });
-      residual = layer.around_moe(residual, [&](const at::Tensor& input) { return layer.moe(input, routing); });
+    for (int i = 0; i < std::ssize(layers_); ++i) {
+      if (engrams_[i]) residual.streams = (*engrams_[i])(residual.streams, *pass.batch, vocabulary_);
+      if (drafts && std::ranges::count(config_.draft.target_layers, i) > 0) {
+        draft_targets.push_back(residual.streams.mean(1));
+      }
+      if (config_.layers[i].kv_source) layers_[i].Compress(residual, *pass.batch, state);
+      if (const TokenBatch::Tail tail = batch.Decoder(); i == config_.decoder_layer && tail.batch != &batch) {
+        if (tail.batch == nullptr) return residual.streams.new_empty({0, config_.hidden_size});
+        for (at::Tensor& target : draft_targets) target = GatherRows(target, tail.rows);
+        residual = {.streams = GatherRows(residual.streams, tail.rows), .read = GatherRows(residual.read, tail.rows)};
+        if (state.pool.defined()) state.pool = GatherRows(state.pool, tail.rows);
+        pass = StartPass(*tail.batch, routing.ForRows(tail.rows), device);
+      }
+      residual = layers_[i].Run(residual, pass, state);
     }
-    return norm_(WeightedSum(residual.streams, residual.read));
+    if (drafts) draft_->Observe(draft_targets, pass);
+    return norm_(residual.Mixed());
   }
 
   const Linear& head() const override { return *head_; }
+  const Drafter* drafter() const override { return draft_ ? &*draft_ : nullptr; }
 
-  // The draft stages, the vision tower, and what the backbone holds for images.
+  // Draft stages that the configuration leaves out, the vision tower, and what the backbone holds for images.
   bool Ignores(std::string_view tensor) const override {
-    return tensor.starts_with("mtp.") || tensor.starts_with("vision.") || tensor.starts_with("aligner.") ||
+    return (tensor.starts_with("mtp.") && !draft_) || tensor.starts_with("vision.") || tensor.starts_with("aligner.") ||
            tensor.starts_with("image_") || tensor.ends_with(".bias_vl");
   }
 
@@ -173,20 +98,25 @@ class Backbone final : public Architecture {
   }
 
  private:
-  Residual Embed(const BatchLayout& layout) const {
-    const at::Tensor embedded = Lookup(*embedding_, layout.tokens);
-    const at::Tensor read = embedded.new_zeros({layout.size(), config_.streams});
-    read.select(1, 0).fill_(1);
-    return {.streams = embedded.unsqueeze(1).expand({-1, config_.streams, -1}).contiguous(), .read = read};
+  Pass StartPass(TokenBatch& batch, const Routing& routing, at::Device device) const {
+    const auto rotation_by = [&](const std::vector<float>& frequencies) {
+      return MakeRotation(batch.layout().positions, frequencies, /*adjacent_pairs=*/true, 1, device);
+    };
+    return {.batch = &batch,
+            .routing = routing,
+            .window_rotation = rotation_by(window_frequencies_),
+            .global_rotation = rotation_by(global_frequencies_)};
   }
 
   const Config config_;
   std::vector<float> window_frequencies_, global_frequencies_;
   EngramVocabulary vocabulary_;
   const Parameter* embedding_;
+  std::vector<std::optional<Engram>> engrams_;  // Before each layer.
   std::vector<Layer> layers_;
   Norm norm_;
   Linear* head_;
+  std::optional<DraftStages> draft_;
 };
 
 }  // namespace
@@ -196,8 +126,9 @@ std::unique_ptr<Architecture> DeclareBackbone(Config config, bool exact_kv, Weig
   facts.hidden_size = config.hidden_size;
   facts.max_positions = config.max_positions;
   facts.layers = static_cast<int>(config.layers.size());
-  facts.experts = config.experts;
-  facts.experts_per_token = config.experts_per_token;
+  facts.experts = config.experts.count;
+  facts.experts_per_token = config.experts.per_token;
+  facts.draft_block = config.draft.block;
   return std::make_unique<Backbone>(std::move(config), exact_kv, weights, facts);
 }
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <numeric>
+#include <ranges>
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
@@ -15,6 +17,8 @@ constexpr int kMaxStreams = 16;
 constexpr int kMaxSinkhornIterations = 1000;
 constexpr int kMaxRatio = 1 << 12;
 constexpr int kMaxEngramLayers = 16;
+constexpr int kMaxDraftStages = 64;
+constexpr int kMaxDraftBlock = 64;
 constexpr int kMaxNgram = 16;
 constexpr int kMaxEngramHeads = 64;
 constexpr int kMaxEngramRows = std::numeric_limits<int32_t>::max();
@@ -52,7 +56,10 @@ void ReadLayers(ConfigReader& reader, Config& config) {
   int source_ratio = 0;
   for (int i = 0; i < count; ++i) {
     const LayerConfig& layer = config.layers[i];
-    if (layer.kv_source) source_ratio = layer.ratio;
+    if (layer.kv_source) {
+      source_ratio = layer.ratio;
+      config.decoder_layer = i;
+    }
     reader.Require(!layer.kv_source || layer.index_source, "index_source_layer_ids",
                    absl::StrCat("must include layer ", i, ", which is a KV source"));
     reader.Require(!layer.index_source || layer.ratio > 0, "compress_ratios",
@@ -72,10 +79,10 @@ void ReadCandidatePool(ConfigReader& reader, Config& config) {
   reader.Require(int64_t{indexer.pool_blocks - 1} * indexer.block_size + 1 >= indexer.top_k, "candidate_topk_blocks",
                  "is too small: (blocks - 1) * candidate_block_size + 1 must be at least index_topk");
   reader.Require(config.layers[source].index_source, "candidate_source_layer_id", "must be an index source");
-  config.layers[source].pool = LayerConfig::Pool::kBuilds;
+  config.layers[source].builds_pool = true;
   for (int i = source + 1; i < count; ++i) {
     if (!config.layers[i].index_source) continue;
-    config.layers[i].pool = LayerConfig::Pool::kUses;
+    config.layers[i].uses_pool = true;
     reader.Require(config.layers[i].ratio == config.layers[source].ratio, "candidate_source_layer_id",
                    absl::StrCat("must have the same ratio as layer ", i, ", which selects from its pool"));
   }
@@ -105,13 +112,32 @@ void ReadAttention(ConfigReader& reader, Config& config) {
 }
 
 void ReadExperts(ConfigReader& reader, Config& config) {
-  config.experts = reader.Int("n_routed_experts", 1, kMaxExpertsInAll / static_cast<int>(config.layers.size()));
-  config.experts_per_token = reader.Int("num_experts_per_tok", 1, config.experts);
+  config.experts.count = reader.Int("n_routed_experts", 1, kMaxExpertsInAll / static_cast<int>(config.layers.size()));
+  config.experts.per_token = reader.Int("num_experts_per_tok", 1, config.experts.count);
   config.expert_size = reader.Int("moe_intermediate_size", 1, kMaxWidth);
-  config.normalize_expert_weights = reader.Bool("norm_topk_prob", true) && config.experts_per_token > 1;
+  config.normalize_expert_weights = reader.Bool("norm_topk_prob", true);
   config.expert_weight_scale = reader.Number("routed_scaling_factor", 0, 1.5);
   const double limit = reader.Number("swiglu_limit", std::numeric_limits<float>::lowest(), 10);
   config.swiglu_limit = limit > 0 ? limit : std::numeric_limits<double>::infinity();
+}
+
+void ReadDraft(ConfigReader& reader, Config& config) {
+  DraftConfig& draft = config.draft;
+  draft.stages = reader.Has("dspark_block_size") ? reader.Int("num_nextn_predict_layers", 0, kMaxDraftStages, 0) : 0;
+  if (draft.stages == 0) return;
+  draft.block = reader.Int("dspark_block_size", 1, kMaxDraftBlock);
+  draft.noise_token = reader.Int("dspark_noise_token_id", 0, config.vocab_size - 1);
+  draft.markov_rank = reader.Int("dspark_markov_rank", 1, kMaxWidth);
+  draft.target_layers = reader.Ints("dspark_target_layer_ids", 0, static_cast<int>(config.layers.size()) - 1);
+  reader.Require(!draft.target_layers.empty() &&
+                     std::ranges::adjacent_find(draft.target_layers, std::greater_equal()) == draft.target_layers.end(),
+                 "dspark_target_layer_ids", "must list at least one layer, in ascending order");
+  draft.experts.count = reader.Int("dspark_n_routed_experts", 1, kMaxExpertsInAll / draft.stages);
+  draft.experts.per_token = reader.Int("dspark_num_experts_per_tok", 1, draft.experts.count);
+  const std::vector<int> ratios = reader.Ints("compress_ratios", 0, kMaxRatio);
+  reader.Require(
+      std::ranges::all_of(ratios | std::views::drop(config.layers.size()), [](int ratio) { return ratio == 0; }),
+      "compress_ratios", "must be 0 for the draft stages");
 }
 
 int NextPrime(int least) {
@@ -172,6 +198,7 @@ absl::StatusOr<Config> ReadConfig(ConfigReader& root) {
   ReadCandidatePool(reader, config);
   ReadExperts(reader, config);
   ReadEngram(reader, config);
+  ReadDraft(reader, config);
   RETURN_IF_ERROR(reader.status());
   return config;
 }

@@ -1,4 +1,4 @@
-// The configuration of DeepSeek-V4.1's text backbone.
+// The configuration of DeepSeek-V4.1's text backbone and draft stages.
 #pragma once
 
 #include <optional>
@@ -15,8 +15,10 @@ struct LayerConfig {
   // A layer with a ratio that is not a source takes the entries, or the selection, of the nearest source below it.
   bool kv_source = false;
   bool index_source = false;
-  enum class Pool { kNone, kBuilds, kUses } pool = Pool::kNone;  // What its indexer does about candidates.
-  int engram = -1;                                               // An index into EngramConfig::layers, or -1.
+  bool builds_pool = false;  // What its indexer does about candidates.
+  bool uses_pool = false;
+  int engram = -1;  // An index into EngramConfig::layers, or -1.
+  bool draft = false;
 };
 
 struct IndexerConfig {
@@ -41,12 +43,27 @@ struct EngramConfig {
   std::optional<int> compressed_vocab_size;  // Checked against the tokenizer.
 };
 
+struct ExpertsConfig {
+  int count = 0;
+  int per_token = 0;
+};
+
+struct DraftConfig {
+  int stages = 0;  // 0: there is no draft.
+  int block = 0;
+  int noise_token = 0;
+  int markov_rank = 0;
+  std::vector<int> target_layers;
+  ExpertsConfig experts;
+};
+
 struct Config {
   int vocab_size = 0;
   int hidden_size = 0;
   int max_positions = 0;
   float norm_epsilon = 0;
   std::vector<LayerConfig> layers;
+  int decoder_layer = 0;  // The last KV source, or 0 if there is none.
 
   int streams = 0;
   int sinkhorn_iterations = 0;
@@ -63,14 +80,14 @@ struct Config {
   RopeConfig global_rope;  // For everything in the others.
   IndexerConfig indexer;
 
-  int experts = 0;
-  int experts_per_token = 0;
+  ExpertsConfig experts;
   int expert_size = 0;
   bool normalize_expert_weights = false;
   float expert_weight_scale = 0;
   float swiglu_limit = 0;  // Infinite if there is none.
 
   EngramConfig engram;
+  DraftConfig draft;
 };
 
 // Reads `text_config`, or the top level if there is none.

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "model/kernels/pointwise.h"
 #include "model/v41/ngram_hash.h"
 #include "model/v41/projection.h"
 
@@ -30,9 +31,8 @@ at::Tensor Engram::operator()(const at::Tensor& streams, const TokenBatch& batch
 
   const float epsilon = config_->norm_epsilon;
   const at::Tensor weight = query_weight_->value * key_weight_->value / std::sqrt(hidden);
-  const at::Tensor agreement = (RmsNorm(streams, {}, epsilon) * RmsNorm(keys, {}, epsilon) * weight).sum(2, true);
-  const at::Tensor root = agreement.abs().clamp_min(1e-6).sqrt();
-  return streams.addcmul(root.where(agreement >= 0, -root).sigmoid(), value);
+  const at::Tensor agreement = SumAlong(RmsNorm(streams, {}, epsilon) * RmsNorm(keys, {}, epsilon) * weight, 2);
+  return streams + Pointwise(agreement, Curve::kSigmoidOfRoot) * value;
 }
 
 std::vector<int32_t> Engram::TableRows(const TokenBatch& batch, const EngramVocabulary& vocabulary) const {

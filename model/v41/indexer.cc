@@ -2,110 +2,122 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/zeros_like.h>
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <span>
 
-#include "model/v41/entries.h"
+#include "model/kernels/custom_gradient.h"
+#include "model/kernels/twins.h"
 #include "model/v41/projection.h"
 
 namespace baton::v41 {
 namespace {
 
-// Tokens scored at once. It bounds the memory for the scores of each head.
-constexpr int64_t kChunkTokens = 64;
+// The gathered vectors of so many tokens are held at once.
+constexpr int64_t kLossChunkTokens = 64;
 
-// The blocks with the highest peaks. The newest block is always among them.
-std::vector<int32_t> BestBlocks(std::span<const float> scores, const IndexerConfig& config) {
-  std::vector<float> peaks;
-  for (size_t first = 0; first < scores.size(); first += config.block_size) {
-    peaks.push_back(
-        std::ranges::max(scores.subspan(first, std::min<size_t>(config.block_size, scores.size() - first))));
-  }
-  peaks.back() = std::numeric_limits<float>::infinity();
-  return TopIndices(peaks, config.pool_blocks);
+// `index` is the tokens' query vectors, their head weights and their selected keys [T, K, D].
+at::Tensor IndexerLoss(const Tensors& index, const AttentionOperands& attention) {
+  const at::Tensor unused = attention.sources.back().rows < 0;
+  at::Tensor target = twin::SparseAttentionWeights(attention.queries, attention.sinks, attention.sources)
+                          .slice(2, -unused.size(1))
+                          .sum(1);
+  target = target / target.sum(1, /*keepdim=*/true).clamp_min(1e-30);
+  const at::Tensor scores = index[1].unsqueeze(1).bmm(index[0].bmm(index[2].transpose(1, 2)).relu()).squeeze(1);
+  return (target.xlogy(target) - target * scores.masked_fill(unused, -1e30).log_softmax(1)).sum();
 }
 
-std::vector<int32_t> BestInBlocks(std::span<const float> scores, std::span<const int32_t> blocks,
-                                  const IndexerConfig& config) {
-  std::vector<int32_t> eligible;
-  std::vector<float> eligible_scores;
-  for (const int64_t block : blocks) {
-    const int64_t end = std::min<int64_t>((block + 1) * config.block_size, std::ssize(scores));
-    for (int64_t entry = block * config.block_size; entry < end; ++entry) {
-      eligible.push_back(entry);
-      eligible_scores.push_back(scores[entry]);
-    }
+// The gradients of the query vectors, the head weights and the table of keys.
+Tensors IndexerGradients(const Tensors& index, const AttentionOperands& attention, const TrainingOptions& options) {
+  Tensors gradients = {at::zeros_like(index[0]), at::zeros_like(index[1]), at::zeros_like(index[2])};
+  for (int64_t first = 0; first < index[0].size(0); first += kLossChunkTokens) {
+    const auto chunk = [&](const at::Tensor& rows) { return rows.slice(0, first, first + kLossChunkTokens); };
+    AttentionOperands part = attention;
+    part.queries = chunk(part.queries);
+    for (SelectedRows& source : part.sources) source.rows = chunk(source.rows);
+    const at::Tensor rows = part.sources.back().rows.clamp_min(0);
+    Tensors leaves = {chunk(index[0]), chunk(index[1]),
+                      index[2].index_select(0, rows.flatten()).unflatten(0, rows.sizes())};
+    for (at::Tensor& leaf : leaves) leaf = leaf.detach().requires_grad_();
+    const auto loss = [&](const Tensors& inputs) {
+      const at::Tensor sum = IndexerLoss(inputs, part);
+      *options.indexer_loss += sum.item<double>();
+      return Tensors{sum};
+    };
+    const Tensors own = Differentiate(leaves, loss, {index[0].new_full({}, options.indexer_loss_weight)});
+    chunk(gradients[0]).copy_(own[0]);
+    chunk(gradients[1]).copy_(own[1]);
+    gradients[2].index_add_(0, rows.flatten(), own[2].flatten(0, 1));
   }
-  std::vector<int32_t> best = TopIndices(eligible_scores, config.top_k);
-  for (int32_t& index : best) index = eligible[index];
-  return best;
+  return gradients;
 }
 
 }  // namespace
 
 Indexer::Indexer(const Config& config, const LayerConfig& layer, bool exact, const Scope& scope)
-    : config_(config.indexer),
-      layer_(layer),
+    : heads_(config.indexer.heads),
+      ratio_(layer.ratio),
+      rule_{.top_k = config.indexer.top_k,
+            .pool = layer.builds_pool ? IndexRule::Pool::kBuilds
+                    : layer.uses_pool ? IndexRule::Pool::kUses
+                                      : IndexRule::Pool::kNone,
+            .pool_blocks = config.indexer.pool_blocks,
+            .block_size = config.indexer.block_size},
       exact_(exact),
-      queries_(AddProjection(scope, "wq_b", config_.heads * config_.head_size, config.query_rank)),
-      head_weights_(AddProjection(scope, "weights_proj", config_.heads, config.hidden_size)) {}
+      queries_(AddProjection(scope, "wq_b", heads_ * config.indexer.head_size, config.query_rank)),
+      head_weights_(AddProjection(scope, "weights_proj", heads_, config.hidden_size)) {}
 
-at::Tensor Indexer::Select(const IndexerInput& input, CandidatePool& pool) const {
+at::Tensor Indexer::Select(const IndexerInput& input, at::Tensor& pool) const {
   const BatchLayout& layout = input.layout;
-  const int most_visible = Visible(std::ranges::max(layout.positions));
-  const int64_t width = std::min(most_visible, config_.top_k);
-  const std::vector<std::vector<int32_t>> best =
-      most_visible > config_.top_k ? Rank(input, pool) : std::vector<std::vector<int32_t>>();
-
+  std::vector<int32_t> visible(layout.size());
+  std::ranges::transform(layout.positions, visible.begin(), [&](int32_t position) { return (position + 1) / ratio_; });
+  const int most_visible = std::ranges::max(visible);
+  const int64_t width = std::min(most_visible, rule_.top_k);
   std::vector<int32_t> rows(layout.size() * width, -1);
-  for (int64_t t = 0; t < layout.size(); ++t) {
-    const std::span<int32_t> own = std::span(rows).subspan(t * width, width);
-    const int visible = Visible(layout.positions[t]);
-    if (visible <= config_.top_k) {
-      LocateEntries(input.entries, layout.sequences[t], 0, own.first(visible));
-      continue;
-    }
-    for (size_t i = 0; i < best[t].size(); ++i) {
-      LocateEntries(input.entries, layout.sequences[t], best[t][i], own.subspan(i, 1));
+  const auto rows_of = [&](int64_t t) {
+    return std::span(rows).subspan(t * width, std::min<int64_t>(visible[t], width));
+  };
+
+  if (most_visible <= rule_.top_k) {
+    for (int64_t t = 0; t < layout.size(); ++t) input.keys.Locate(layout.sequences[t], 0, rows_of(t));
+  } else {
+    const at::NoGradGuard no_grad;
+    IndexQueries queries = MakeQueries(input);
+    queries.sequences = layout.sequences;
+    queries.visible = visible;
+    const at::Tensor best = BestEntries(queries, input.keys, rule_, pool).cpu();
+    for (int64_t t = 0; t < layout.size(); ++t) {
+      const std::span<int32_t> own = rows_of(t);
+      input.keys.Locate(layout.sequences[t], std::span(best.const_data_ptr<int32_t>() + t * width, own.size()), own);
     }
   }
   return IndexTensor(rows, input.hidden.device()).view({layout.size(), width});
 }
 
-std::vector<std::vector<int32_t>> Indexer::Rank(const IndexerInput& input, CandidatePool& pool) const {
-  const at::NoGradGuard no_grad;
-  const BatchLayout& layout = input.layout;
-  at::Tensor queries = Rotate((*queries_)(input.query_latent).unflatten(1, {config_.heads, -1}), input.rotation);
-  if (!exact_) queries = RoundBlocks(queries, kIndexFormat);
-  const at::Tensor head_weights = (*head_weights_)(input.hidden).unsqueeze(1) / std::sqrt(queries[0].numel());
-
-  std::vector<std::vector<int32_t>> best(layout.size());
-  pool.resize(layout.size());
-  for (int64_t begin = 0, end = 0; begin < layout.size(); begin = end) {
-    end = begin + 1;
-    if (Visible(layout.positions[begin]) <= config_.top_k) continue;
-    const int32_t sequence = layout.sequences[begin];
-    while (end < std::min(layout.size(), begin + kChunkTokens) && layout.sequences[end] == sequence) ++end;
-
-    std::vector<int32_t> key_rows(Visible(layout.positions[end - 1]));
-    LocateEntries(input.keys, sequence, 0, key_rows);
-    const at::Tensor keys = GatherRows(input.keys.table, key_rows);
-    const at::Tensor by_head = queries.slice(0, begin, end).matmul(keys.t()).relu_();  // [tokens, heads, entries]
-    const at::Tensor scores = head_weights.slice(0, begin, end).bmm(by_head).to(at::kCPU, at::kFloat);
-    for (int64_t t = begin; t < end; ++t) {
-      const float* own = scores.const_data_ptr<float>() + (t - begin) * key_rows.size();
-      best[t] = BestEntries(std::span(own, Visible(layout.positions[t])), pool[t]);
-    }
-  }
-  return best;
+at::Tensor Indexer::AttachLoss(const at::Tensor& carrier, const IndexerInput& input, const AttentionOperands& attention,
+                               const TrainingOptions& options) const {
+  if (!NeedsGradient({queries_->weight->value}) || attention.sources.back().rows.size(1) == 0) return carrier;
+  AttentionOperands fixed = {attention.queries.detach(), attention.sinks.detach(), attention.sources};
+  for (SelectedRows& source : fixed.sources) source.table = source.table.detach();
+  const IndexQueries queries = MakeQueries(input);
+  const Tensors index = {queries.vectors, queries.head_weights, input.keys.table};
+  at::Tensor copy = carrier.detach().clone();
+  AttachGradient({index[0], index[1], index[2], carrier}, {copy}, index,
+                 [fixed, options](const Tensors& saved, const Tensors& output_gradients) {
+                   Tensors gradients = IndexerGradients(saved, fixed, options);
+                   gradients.push_back(output_gradients[0]);
+                   return gradients;
+                 });
+  return copy;
 }
 
-std::vector<int32_t> Indexer::BestEntries(std::span<const float> scores, std::vector<int32_t>& blocks) const {
-  if (layer_.pool == LayerConfig::Pool::kUses) return BestInBlocks(scores, blocks, config_);
-  if (layer_.pool == LayerConfig::Pool::kBuilds) blocks = BestBlocks(scores, config_);
-  return TopIndices(scores, config_.top_k);
+IndexQueries Indexer::MakeQueries(const IndexerInput& input) const {
+  const at::Tensor vectors =
+      Rotate((*queries_)(input.query_latent.detach()).unflatten(1, {heads_, -1}), input.rotation);
+  return {.vectors = exact_ ? vectors : RoundBlocks(vectors, kIndexFormat),
+          .head_weights = (*head_weights_)(input.hidden.detach()) / std::sqrt(heads_ * vectors.size(2))};
 }
 
 }  // namespace baton::v41

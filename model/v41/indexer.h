@@ -3,44 +3,49 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <cstdint>
-#include <span>
 #include <vector>
 
+#include "model/kernels/index_top_k.h"
 #include "model/layers.h"
 #include "model/token_batch.h"
 #include "model/v41/config.h"
 
 namespace baton::v41 {
 
-// For each token, the blocks of entries that later indexers may pick from, ascending. Tokens that see no more than
-// top_k entries have none, and take all their entries.
-using CandidatePool = std::vector<std::vector<int32_t>>;
-
 struct IndexerInput {
   const BatchLayout& layout;
   const at::Tensor& hidden;        // [T, d], normalised.
   const at::Tensor& query_latent;  // [T, query rank]
   const Rotation& rotation;
-  const StreamView& keys;
-  const StreamView& entries;
+  const PagedRows& keys;
+};
+
+// The operands of a layer's SparseAttention. The last source is the indexer's selection.
+struct AttentionOperands {
+  at::Tensor queries;
+  at::Tensor sinks;
+  std::vector<SelectedRows> sources;
 };
 
 class Indexer {
  public:
   Indexer(const Config& config, const LayerConfig& layer, bool exact, const Scope& scope);
 
-  // The rows of `input.entries.table` for each token, as SelectedRows::rows. Builds or reads `pool` if the layer does.
-  at::Tensor Select(const IndexerInput& input, CandidatePool& pool) const;
+  // Each token's rows of the keys' table, as SelectedRows::rows. `pool` is as in BestEntries.
+  at::Tensor Select(const IndexerInput& input, at::Tensor& pool) const;
+
+  // Returns a copy of `carrier` whose backward pass also trains the indexer, as TrainingOptions says. Its loss for a
+  // token is the KL divergence from the attention that the selected entries got, summed over the heads and normalised,
+  // to the softmax of their index scores. No gradient of it reaches the rest of the model.
+  at::Tensor AttachLoss(const at::Tensor& carrier, const IndexerInput& input, const AttentionOperands& attention,
+                        const TrainingOptions& options) const;
 
  private:
-  // For each token that sees more than top_k entries, the best of them, ascending.
-  std::vector<std::vector<int32_t>> Rank(const IndexerInput& input, CandidatePool& pool) const;
-  std::vector<int32_t> BestEntries(std::span<const float> scores, std::vector<int32_t>& blocks) const;
-  int Visible(int32_t position) const { return (position + 1) / layer_.ratio; }
+  IndexQueries MakeQueries(const IndexerInput& input) const;
 
-  IndexerConfig config_;
-  LayerConfig layer_;
+  int heads_;
+  int ratio_;
+  IndexRule rule_;
   bool exact_;
   const Linear* queries_;
   const Linear* head_weights_;

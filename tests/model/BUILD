@@ -7,6 +7,7 @@ cc_binary(
     copts = ["-O0"],
     deps = [
         "//base:json",
+        "//inference:engine",
         "//model",
         "//model:packed_batch",
         "//model:safetensors",

@@ -25,6 +25,7 @@ def test_info_on_the_real_configuration(baton_model, reference_data):
     info = json.loads(baton_model("model", "info", reference_data / "v41-flash-config.json", "--json").stdout)
     assert info["kv_bytes_per_token"] == 890
     assert round(info["parameters"] / 1e9) == 552
+    assert [round(info[f"active_{phase}_parameters"] / 1e9) for phase in ("prefill", "decode")] == [8, 16]
     assert info["engram_parameters"] == (384006168 + 384016682) * 256
 
 

@@ -1,6 +1,8 @@
 // Runs sequences through a model as one packed batch, and writes what the Python tests compare.
 //   probe REQUEST.json OUT.safetensors
-// The loss is the sum over the sequences of their mean next-token loss.
+// The loss is the sum over the sequences of their mean next-token loss. With "serve", see Serve.
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
 
 #include <vector>
@@ -8,12 +10,46 @@
 #include "absl/log/check.h"
 #include "base/json.h"
 #include "base/status.h"
+#include "inference/forward_pass.h"
+#include "inference/paged_batch.h"
+#include "model/drafter.h"
 #include "model/model.h"
 #include "model/packed_batch.h"
 #include "model/safetensors.h"
 
 namespace baton {
 namespace {
+
+// Prefills the sequences one after another on a cache with room for two sequences' windows. Gives the logits of the
+// last one's decoder rows, and with "draft" the greedy draft that follows it.
+std::vector<NamedTensor> Serve(const Model& model, const std::vector<std::vector<int32_t>>& ids, const Json& options) {
+  proto::EngineSpec spec;
+  spec.set_max_sequences(1);
+  spec.set_bounded_replay(options.value("bounded", false));
+  spec.set_draft_tokens(options.value("draft", false) ? 1 : 0);
+  const EngineLimits limits = EngineLimits::For(model.facts(), spec).value();
+  const at::NoGradGuard no_grad;
+  KvCache cache(model.facts(), limits, model.device());
+  Scheduler scheduler(limits.scheduler);
+  at::Tensor logits;
+  for (size_t id = 0; id < ids.size(); ++id) {
+    if (id > 0) scheduler.Remove(id - 1);
+    scheduler.Add(id, ids[id]);
+    logits = model.head()(RunPlan(model, scheduler.Plan(), cache, scheduler));
+  }
+  if (limits.draft_tokens == 0) return {{"logits", logits}};
+
+  scheduler.Append(ids.size() - 1, logits[-1].argmax().item<int>());
+  const Segment pending = scheduler.Pending(ids.size() - 1);
+  PagedBatch batch(cache, {&pending, 1}, PagedBatch::Kind::kDraft, model.facts().draft_block);
+  std::vector<at::Tensor> all_logits, confidences;
+  model.drafter()->Propose(batch, [&](const at::Tensor& own, const at::Tensor& confidence) {
+    all_logits.push_back(own);
+    confidences.push_back(confidence);
+    return std::vector<int32_t>{own.argmax().item<int>()};
+  });
+  return {{"logits", logits}, {"draft.logits", at::cat(all_logits)}, {"draft.confidence", at::cat(confidences)}};
+}
 
 absl::Status Probe(const char* request_file, const char* out) {
   ASSIGN_OR_RETURN(const Json request, ReadJsonFile(request_file));
@@ -26,7 +62,17 @@ absl::Status Probe(const char* request_file, const char* out) {
   const std::vector<std::vector<int32_t>> ids = request["sequences"];
   std::vector<PackedSequence> sequences(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) sequences[i].tokens = ids[i];
+  if (request.contains("serve")) return WriteSafetensors(out, Serve(*model, ids, request["serve"]));
   PackedBatch batch(model->facts(), sequences);
+  double indexer_loss = 0;
+  batch.set_training({.recompute_layers = request.value("recompute", false),
+                      .indexer_loss_weight = request.value("indexer_loss_weight", 0.0F),
+                      .indexer_loss = &indexer_loss});
+  for (const Parameter& parameter : model->weights().parameters()) {
+    if (request.contains("indexer_loss_weight") && parameter.name.find(".indexer.") != std::string::npos) {
+      parameter.value.set_requires_grad(true);
+    }
+  }
   const ForwardResult result = model->Forward(batch);
 
   std::vector<NamedTensor> tensors;
@@ -39,6 +85,7 @@ absl::Status Probe(const char* request_file, const char* out) {
     tensors.push_back({absl::StrCat("routing.", i), result.routing.index_select(0, rows).to(at::kFloat)});
   }
   if (loss.requires_grad()) loss.backward();
+  if (indexer_loss != 0) tensors.push_back({"indexer_loss", loss.new_full({}, indexer_loss)});
   for (const Parameter* parameter : model->TrainableParameters()) {
     if (parameter->value.grad().defined()) tensors.push_back({"grad." + parameter->name, parameter->value.grad()});
   }

@@ -33,6 +33,7 @@ class Reference:
 
     def __init__(self, config, tokenizer, weights):
         self.__dict__.update(config)
+        self.indexer_loss = None  # Set it to 0 to have the loss added up.
         self.compressed = compress_vocabulary(tokenizer)
         self.weights = {name: value.double().requires_grad_() for name, value in weights.items()}
 
@@ -76,7 +77,8 @@ class Reference:
         if ratio > 1:
             values = values * self.linear(f"{name}.compressor.wgate", groups, self.head_dim).softmax(1)
         latent, first = self.norm(f"{name}.compressor.norm", values.sum(1)), torch.arange(len(groups)) * ratio
-        keys = self.norm(f"{name}.indexer.k_norm", self.linear(f"{name}.indexer.wk", latent, self.index_head_dim))
+        keys = self.linear(f"{name}.indexer.wk", latent.detach(), self.index_head_dim)
+        keys = self.norm(f"{name}.indexer.k_norm", keys)
         self.entries, self.keys = self.rotate(latent, first, ratio), self.rotate(keys, first, ratio)
 
     def select(self, name, layer, x, latent, ratio):
@@ -94,6 +96,13 @@ class Reference:
         elif layer > self.candidate_source_layer_id >= 0:
             scores = scores.masked_fill(~self.pool, -math.inf)
         self.selected = top(scores, self.index_topk)
+        self.scores = scores / math.sqrt(self.index_n_heads * self.index_head_dim)
+
+    def add_indexer_loss(self, attention):
+        """`attention` is [heads, tokens, entries]."""
+        for own, scores, selected in zip(attention.detach().sum(0), self.scores, self.selected, strict=True):
+            target = own[selected] / own[selected].sum()
+            self.indexer_loss = self.indexer_loss + (target * (target.log() - scores[selected].log_softmax(0))).sum()
 
     def attention(self, name, layer, x):
         ratio, heads, size = self.compress_ratios[layer], self.num_attention_heads, self.head_dim
@@ -104,11 +113,13 @@ class Reference:
         if layer in self.kv_source_layer_ids:
             self.compress(name, x, ratio)
         if layer in self.index_source_layer_ids:
-            self.select(f"{name}.indexer", layer, x, latent, ratio)
+            self.select(f"{name}.indexer", layer, x.detach(), latent.detach(), ratio)
         if ratio:
             vectors, seen = torch.cat([vectors, self.entries]), torch.cat([seen, self.selected], 1)
         shares = (self.heads(f"{name}.wq_b", latent, heads, size, ratio) @ vectors.T / math.sqrt(size)).exp() * seen
         total = shares.sum(2, keepdim=True) + self.weight(f"{name}.attn_sink", heads).exp()[:, None, None]
+        if layer in self.index_source_layer_ids and self.indexer_loss is not None:
+            self.add_indexer_loss((shares / total)[:, :, len(x) :])
         groups = (
             self.rotate(shares @ vectors / total, -self.t, ratio).transpose(0, 1).reshape(len(x), self.o_groups, -1)
         )

@@ -29,6 +29,54 @@ def test_golden_logits_routing_and_gradients(probe, reference_data, mode):
         assert ours.get(f"grad.{name}", torch.zeros(1)).norm().item() == pytest.approx(norm, rel=1e-3, abs=1e-7), name
 
 
+def test_golden_bounded_replay(probe, reference_data):
+    folder = reference_data / "tiny-v41"
+    expected = load_file(folder / "expected.safetensors")
+    ids = expected["input_ids"].tolist()
+    ours = probe(folder, [ids], serve={"bounded": True})
+    torch.testing.assert_close(ours["logits"], expected["exact.decoder_replay.logits"], atol=2e-4, rtol=0)
+    # The two short sequences push the first one's windows out of the cache, and leave its global entries.
+    ours = probe(folder, [ids[:64], [ids[0] ^ 1], [ids[0] ^ 2], ids], serve={"bounded": True})
+    torch.testing.assert_close(ours["logits"], expected["exact.encoder_replay.logits"], atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("mode", ["kv", "exact"])
+def test_golden_draft(probe, reference_data, mode):
+    folder = reference_data / "tiny-v41"
+    expected = load_file(folder / "expected.safetensors")
+    ours = probe(folder, [expected["input_ids"].tolist()], exact_kv=mode == "exact", serve={"draft": True})
+    chosen = torch.cat([ours["logits"][-1:], ours["draft.logits"]]).argmax(1)
+    assert chosen.tolist() == expected[f"{mode}.draft.ids"].tolist()
+    for name in ["draft.logits", "draft.confidence"]:
+        torch.testing.assert_close(ours[name], expected[f"{mode}.{name}"], atol=2e-4, rtol=0)
+
+
+def test_the_indexers_loss_trains_the_indexers_alone(probe, golden):
+    probe(golden, [[1, 2]], save=golden)
+    config = json.loads((golden / "config.json").read_text())["text_config"]
+    tokenizer = Tokenizer.from_file(str(golden / "tokenizer.json"))
+    reference = Reference(config, tokenizer, load_file(golden / "model.safetensors"))
+    reference.indexer_loss = 0
+    ids = json.loads((golden / "expected.json").read_text())["input_ids"]
+    ours = probe(golden, [ids], indexer_loss_weight=0.5)
+    assert_same_logits(ours, [ids], reference)
+    (0.5 * reference.indexer_loss).backward()
+    assert ours["indexer_loss"].item() == pytest.approx(reference.indexer_loss.item(), rel=1e-4)
+    gradients = {name: w.grad for name, w in reference.weights.items() if w.grad is not None}
+    assert sum(".indexer." in name for name in gradients) == 5 * 2 + 3 * 2
+    assert_same_gradients(ours, gradients)
+
+
+def test_recomputing_layers_changes_no_gradient(probe, golden):
+    sequences = random_forest(random.Random(1), 300, longest=90)
+    kept, again = (
+        probe(golden, sequences, exact_kv=False, indexer_loss_weight=0.1, recompute=r) for r in (False, True)
+    )
+    assert kept.keys() == again.keys()
+    for name, value in kept.items():
+        assert (again[name] - value).abs().max() <= 1e-4 * value.abs().max(), name
+
+
 def test_fp8_and_fp4_are_decoded_exactly(probe, reference_data, golden, tmp_path):
     probe(golden, [[1, 2]], save=tmp_path / "saved")
     expected = load_file(reference_data / "tiny-v41/model-f32.safetensors")
@@ -99,6 +147,7 @@ def random_shape(rng):
         "candidate_block_size": block,
         "candidate_topk_blocks": (top_k + block - 2) // block + rng.randint(1, 2),
         "engram_num_embeddings": None,
+        "num_nextn_predict_layers": 0,
     }
 
 
@@ -130,10 +179,9 @@ def test_a_forest_equals_separate_sequences_in_any_shape(probe, golden, seed):
     assert_same_logits(ours, sequences, reference)
     assert_same_gradients(ours, {name: w.grad for name, w in reference.weights.items() if w.grad is not None})
 
-    # With rounding there is no reference here, and a value on a boundary may round either way in another batch.
+    # With rounding there is no reference here, but no batch may change a bit.
     forest = probe(golden, sequences, exact_kv=False)["logits.4"]
-    alone = probe(golden, [sequences[4]], exact_kv=False)["logits.0"]
-    assert (forest - alone).abs().median() < 1e-4
+    assert forest.equal(probe(golden, [sequences[4]], exact_kv=False)["logits.0"])
 
 
 def test_a_real_vocabulary_compresses_as_with_the_tokenizers_library(baton_model, golden):

@@ -1,0 +1,37 @@
+#include "model/v41/moe.h"
+
+#include <ATen/TensorOperators.h>
+
+#include "model/experts.h"
+#include "model/kernels/pointwise.h"
+#include "model/v41/projection.h"
+
+namespace baton::v41 {
+
+Moe::Moe(const Config& config, const ExpertsConfig& experts, int moe_layer, const Scope& scope)
+    : config_(&config), moe_layer_(moe_layer) {
+  Linear* router = AddProjection(scope, "gate", experts.count, config.hidden_size);
+  router->adaptable = false;
+  router_ = router;
+  bias_ = scope.Steering().AddParameter("gate.bias", {experts.count}, {});
+  for (int expert = 0; expert < experts.count; ++expert) experts_.push_back(AddExpert(scope.Child("experts", expert)));
+  shared_ = AddExpert(scope.Child("shared_experts"));
+}
+
+at::Tensor Moe::operator()(const at::Tensor& input, const Routing& routing) const {
+  const at::Tensor scores = Pointwise((*router_)(input), Curve::kRootOfSoftplus);
+  const at::Tensor chosen = routing.Choose(moe_layer_, scores.detach() + bias_->value);
+  at::Tensor weights = scores.gather(1, chosen.to(input.device()));
+  if (config_->normalize_expert_weights && chosen.size(1) > 1) weights = weights / (SumAlong(weights, 1) + 1e-20);
+  return shared_(input) + RunExperts(experts_, input, chosen, weights * config_->expert_weight_scale);
+}
+
+GatedMlp Moe::AddExpert(const Scope& scope) const {
+  const int hidden = config_->hidden_size, size = config_->expert_size;
+  return {.gate = AddProjection(scope, "w1", size, hidden),
+          .up = AddProjection(scope, "w3", size, hidden),
+          .down = AddProjection(scope, "w2", hidden, size, kOutputGain),
+          .limit = config_->swiglu_limit};
+}
+
+}  // namespace baton::v41

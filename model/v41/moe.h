@@ -1,0 +1,33 @@
+// A router, its experts, and the expert that every token uses.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+#include "model/layers.h"
+#include "model/routing.h"
+#include "model/v41/config.h"
+
+namespace baton::v41 {
+
+class Moe {
+ public:
+  // `config` must outlive it. `moe_layer` is its place in the Routing that it will be given.
+  Moe(const Config& config, const ExpertsConfig& experts, int moe_layer, const Scope& scope);
+
+  // `input` and the result are [T, d].
+  at::Tensor operator()(const at::Tensor& input, const Routing& routing) const;
+
+ private:
+  GatedMlp AddExpert(const Scope& scope) const;
+
+  const Config* config_;
+  int moe_layer_;
+  const Linear* router_;
+  const Parameter* bias_;
+  std::vector<GatedMlp> experts_;
+  GatedMlp shared_;
+};
+
+}  // namespace baton::v41
