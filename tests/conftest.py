@@ -53,8 +53,4 @@ def baton(programs, tmp_path):
 def counting_model(programs, tmp_path_factory):
     """A tiny V4.1 that has learned the episodes of counting.py."""
     with contextlib.closing(Baton(programs, tmp_path_factory.mktemp("counting"))) as baton:
-        baton.write_lines("demonstrations.jsonl", counting.demonstrations())
-        warm_start = "{path='demonstrations.jsonl', steps=70, batch_size=8, learning_rate=1e-2, schedule='linear'}"
-        settings = ["model.init=random", "train.steps=0", f"warm_start={warm_start}"]
-        baton(*counting.training_job(baton, EXAMPLES / "quickstart/model", *settings))
-        return (baton.run / "model").resolve()
+        return counting.teach(baton, EXAMPLES / "quickstart/model")

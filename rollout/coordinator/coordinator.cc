@@ -318,9 +318,12 @@ void Coordinator::OnVerdict(const Rollout& rollout, const proto::Task& task) {
     last_rollout_failure_ = absl::StrCat("task ", task.id(), ": ", rollout.verdict->note());
     display_.Warn(absl::StrCat("no reward for ", last_rollout_failure_));
   }
-  scheduler_.OnEnded(rollout.dispatched,
-                     {.reward = rollout.reward(), .retryable = rollout.end_reason() == proto::INFRA_FAILURE},
-                     MonotonicNow());
+  const bool retryable = rollout.end_reason() == proto::INFRA_FAILURE;
+  if (retryable && run_.job().deterministic() && rollout.dispatched.attempt() >= run_.job().rollout().max_retries()) {
+    RecordIncident(absl::StrCat("rollout ", rollout.id, " failed with no retry left, so this run may differ from ",
+                                "another of the same deterministic job"));
+  }
+  scheduler_.OnEnded(rollout.dispatched, {.reward = rollout.reward(), .retryable = retryable}, MonotonicNow());
   const uint64_t id = rollout.id;
   unsettled_[id] = {rollout.events, rollout.dispatched.group()};
   episodes_.erase(id);

@@ -59,6 +59,11 @@ absl::Status CheckAdjustment(const proto::Job& before, const proto::Run& run, in
     return BadInput(keys.front(), " cannot change in a run that has begun, since its record would no longer be true; ",
                     could_branch ? "`baton branch` starts a new run from a checkpoint" : "start a new run");
   }
+  if (before.deterministic() && before.train().micro_batch_tokens() != run.job().train().micro_batch_tokens()) {
+    return BadInput(
+        "train.micro_batch_tokens cannot change in a deterministic run, since it decides the order of summation; "
+        "`baton branch` starts a new run from a checkpoint");
+  }
   const proto::Job::Sandbox& was = before.sandbox();
   const proto::Job::Sandbox& now = run.job().sandbox();
   if (now.memory_mb() < was.memory_mb() || now.disk_mb() < was.disk_mb() || now.pids() < was.pids() ||

@@ -84,9 +84,6 @@ absl::Status CheckJob(const proto::Job& job, proto::Run::Kind kind) {
   if (job.deterministic() && job.worker().replay() == "bounded") {
     return BadInput("deterministic = true needs worker.replay = \"exact\": a bounded replay changes what is sampled");
   }
-  if (job.deterministic() && NeedsModel(job)) {
-    return BadInput("deterministic = true is not supported: a token's result depends on its batch in the last bits");
-  }
   return kind == proto::Run::TRAIN ? CheckTraining(job) : absl::OkStatus();
 }
 
@@ -158,6 +155,11 @@ absl::Status OverrideJob(const std::vector<std::string>& overrides, proto::Run::
   }
   if (NeedsModel(job) && job.model().path().empty()) job.mutable_model()->set_path(kDefaultModel);
   FillDefaults(job);
+  if (job.deterministic()) {
+    job.mutable_train()->set_max_staleness(0);
+    // Which layers the engine skipped for a position, and so what it recorded, depends on interruptions.
+    job.mutable_train()->set_routing_replay(false);
+  }
   return WithContext(CheckJob(job, kind), source);
 }
 

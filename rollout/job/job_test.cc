@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/testing.h"
+#include "rollout/job/changes.h"
 #include "rollout/job/toml_schema.h"
 
 namespace baton {
@@ -111,6 +112,20 @@ TEST_F(JobTest, TheCacheAndTrainerKeysReachTheWorkers) {
   EXPECT_EQ(spec.engine().draft_tokens(), 4);
   EXPECT_EQ(spec.trainer().checkpoint_activations(), proto::TrainerSpec::NEVER);
   EXPECT_THAT(Load(kTasks, {"deterministic=true", "worker.replay=bounded"}), IsBadInput("needs worker.replay"));
+}
+
+TEST_F(JobTest, ADeterministicJobIsSynchronousAndReplaysNoRouting) {
+  proto::Run run;
+  ASSERT_OK_AND_ASSIGN(const proto::Job job, Load(kTasks, {"train.max_staleness=2", "deterministic=true"}));
+  *run.mutable_job() = job;
+  EXPECT_EQ(job.train().max_staleness(), 0);
+  EXPECT_FALSE(WorkerSpecFor(run, {}).trainer().routing_replay());
+  EXPECT_TRUE(WorkerSpecFor(run, {}).trainer().deterministic());
+
+  run.mutable_job()->mutable_worker()->set_threads(3);
+  EXPECT_OK(CheckAdjustment(job, run, /*step=*/1));
+  run.mutable_job()->mutable_train()->set_micro_batch_tokens(7);
+  EXPECT_THAT(CheckAdjustment(job, run, /*step=*/1), IsBadInput("cannot change in a deterministic run"));
 }
 
 TEST_F(JobTest, TheResolvedJobReadsBackTheSame) {

@@ -135,6 +135,7 @@ SchedulerConfig SchedulerConfigFor(const proto::Run& run) {
   const proto::Job& job = run.job();
   const proto::Job::Train& train = job.train();
   return {.seed = static_cast<uint64_t>(job.seed()),
+          .deterministic = job.deterministic(),
           .warm_start_steps = WarmStartSteps(run),
           .first_step = StepAt(run, run.branch().checkpoint().updates()),
           .steps = TrainSteps(run),

@@ -142,9 +142,21 @@ bool Scheduler::HasRoomFor(int64_t task, int samples) {
   return fits(in_flight_, config_.max_in_flight) && fits(LoadOf(task).in_flight, LoadOf(task).cap);
 }
 
+// A deterministic job does not use group numbers, which evaluations and branches shift. Its training groups are told
+// apart by the place of their prompt, which has just been drawn, and its held-out ones by their step and task.
+uint64_t Scheduler::SeedOf(const proto::Dispatched& dispatched) const {
+  if (!config_.deterministic) {
+    const uint64_t sample_seed = RandomBits(RandomBits(config_.seed, dispatched.group()), dispatched.sample());
+    return RandomBits(sample_seed, dispatched.attempt());
+  }
+  if (dispatched.attempt() > 0) return dispatched.seed();
+  const uint64_t prompt_seed = dispatched.held_out() ? RandomBits(RandomBits(~config_.seed, step()), dispatched.task())
+                                                     : RandomBits(config_.seed, PromptsDrawn(position_.data()));
+  return RandomBits(prompt_seed, dispatched.sample());
+}
+
 Dispatch Scheduler::NewRollout(proto::Dispatched dispatched) {
-  const uint64_t sample_seed = RandomBits(RandomBits(config_.seed, dispatched.group()), dispatched.sample());
-  dispatched.set_seed(RandomBits(sample_seed, dispatched.attempt()));
+  dispatched.set_seed(SeedOf(dispatched));
   dispatched.set_step(step());
   const uint64_t rollout = position_.next_rollout();
   position_.set_next_rollout(rollout + 1);
@@ -178,17 +190,22 @@ void Scheduler::StartRetries(absl::Time now, Decisions& decisions) {
 void Scheduler::AdvanceEvaluation(Decisions& decisions) {
   if (!position_.has_evaluation()) position_.mutable_evaluation()->set_first_rollout(position_.next_rollout());
   proto::EvaluationPosition& at = *position_.mutable_evaluation();
-  std::erase_if(groups_, [&](const auto& entry) {
-    const Group& group = entry.second;
-    if (!group.any().held_out() || group.running > 0) return false;
+  for (auto entry = groups_.begin(); entry != groups_.end();) {
+    const Group& group = entry->second;
+    if (!group.any().held_out() || group.running > 0) {
+      // The order of the sum decides its last bit, and that may decide `stop_at`.
+      if (config_.deterministic && group.any().held_out()) break;
+      ++entry;
+      continue;
+    }
     for (const Sample& sample : group.samples) {
       decisions.evaluated.push_back(sample.dispatch.rollout);
       at.set_settled_rollouts(at.settled_rollouts() + 1);
       at.set_scored_rollouts(at.scored_rollouts() + sample.outcome->reward.has_value());
       at.set_reward_sum(at.reward_sum() + sample.outcome->reward.value_or(0));
     }
-    return true;
-  });
+    entry = groups_.erase(entry);
+  }
   while (at.started_tasks() < eval_tasks_ && HasRoomFor(train_tasks_ + at.started_tasks(), config_.eval_samples)) {
     StartGroup(train_tasks_ + at.started_tasks(), config_.eval_samples, decisions);
     at.set_started_tasks(at.started_tasks() + 1);

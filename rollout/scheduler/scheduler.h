@@ -17,6 +17,7 @@ namespace baton {
 
 struct SchedulerConfig {
   uint64_t seed = 0;
+  bool deterministic = false;  // Needs a `max_staleness` of 0.
   int64_t warm_start_steps = 0;
   int64_t first_step = 0;  // Above 0 in a branched run.
   int64_t steps = 0;
@@ -82,6 +83,10 @@ struct Decisions {
 // Two rules bound staleness. Dispatch: no more groups are open than the next `max_staleness` + 1 steps will train.
 // Wait: a step takes the oldest groups that have ended, but not if that leaves more than `max_stragglers` others too
 // late for the bound. With a bound of 0 this is synchronous RL. No step is planned during an evaluation.
+//
+// With a bound of 0, a group starts only once its step is sure to need it, and a step waits for all that started. So
+// the batches follow from the rollouts' outcomes, in whatever order those come. A deterministic job also keeps timing
+// and failures out of the seeds, and out of an evaluation's mean.
 class Scheduler {
  public:
   Scheduler(const SchedulerConfig& config, proto::Position position);
@@ -149,6 +154,7 @@ class Scheduler {
   bool EvaluatesAt(int64_t updates) const;
   Load& LoadOf(int64_t task);
   bool HasRoomFor(int64_t task, int samples);
+  uint64_t SeedOf(const proto::Dispatched& dispatched) const;
   Dispatch NewRollout(proto::Dispatched dispatched);
   void StartGroup(int64_t task, int size, Decisions& decisions);
   void StartRetries(absl::Time now, Decisions& decisions);

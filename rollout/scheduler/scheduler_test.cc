@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <ranges>
 #include <set>
 
+#include "base/random.h"
 #include "base/testing.h"
 #include "rollout/scheduler/simulation.h"
 
@@ -65,6 +67,73 @@ TEST(SchedulerTest, WithStalenessZeroRestartsChangeNeitherThePromptsNorTheSeedsT
       return std::pair(samples, history.evaluated_steps);
     };
     EXPECT_EQ(trained(0), trained(0.3));
+  }
+}
+
+// Each batch's rollouts in order, the filtered ones last.
+std::string DescribeBatches(const History& history) {
+  std::string text;
+  for (const PlannedUpdate& update : history.updates) {
+    for (const RolloutGroups& groups : {update.groups, update.filtered}) {
+      for (const uint64_t id : std::views::join(groups)) {
+        const proto::Dispatched& dispatched = history.rollouts[id].dispatched;
+        absl::StrAppend(&text, dispatched.task(), "/", dispatched.sample(), "/", dispatched.seed(), " ");
+      }
+      text += "\n";
+    }
+  }
+  return text;
+}
+
+// The same job with other timing, crashes, caps, and failures that a retry overcomes.
+Scenario Disturbed(Scenario scenario, uint64_t salt) {
+  scenario.seed = RandomBits(scenario.seed, salt);
+  scenario.crash_chance = 0.3;
+  scenario.config.max_in_flight = 1 + scenario.seed % 16;
+  if (!scenario.config.stop_at) scenario.config.eval_every = salt % 3;
+  scenario.judge = [calm = scenario](const proto::Dispatched& dispatched) {
+    const bool fails = RandomUnit(calm.seed + dispatched.attempt(), dispatched.seed()) < 0.3;
+    return fails && dispatched.attempt() < calm.config.max_retries ? Outcome{.retryable = true}
+                                                                   : calm.judge(dispatched);
+  };
+  return scenario;
+}
+
+TEST(SchedulerTest, ADeterministicJobsBatchesDoNotDependOnTheSchedule) {
+  int compared = 0;
+  for (uint64_t seed = 0; seed < 2000; ++seed) {
+    Scenario calm = RandomScenario(seed);
+    calm.config.deterministic = true;
+    calm.config.max_staleness = 0;
+    calm.crash_chance = calm.adjust_chance = 0;
+    const History expected = Finish(calm);
+    std::set<uint64_t> seeds;
+    for (const History::Rollout& rollout : expected.rollouts) {
+      ASSERT_EQ(seeds.insert(rollout.dispatched.seed()).second, rollout.dispatched.attempt() == 0) << seed;
+    }
+    for (uint64_t salt = 0; salt < 3; ++salt) {
+      const History history = Finish(Disturbed(calm, salt));
+      if (!expected.health.ok() || !history.health.ok()) continue;
+      ASSERT_EQ(DescribeBatches(history), DescribeBatches(expected)) << seed;
+      ++compared;
+    }
+  }
+  EXPECT_GT(compared, 5900);
+}
+
+TEST(SchedulerTest, ADeterministicJobSumsAnEvaluationInTaskOrder) {
+  // (0.1 + 0.2 + 0.3) / 3 is just above 0.2, and (0.3 + 0.2 + 0.1) / 3 just below.
+  for (const int direction : {1, -1}) {
+    const History history =
+        Finish({.config = {.deterministic = true,
+                           .steps = 1,
+                           .train_sets = {{1}},
+                           .eval_sets = {{3}},
+                           .stop_at = 0.2,
+                           .max_in_flight = 3},
+                .judge = [](const auto& info) { return Outcome{info.task() / 10.0}; },
+                .duration = [=](const auto& info) { return absl::Seconds(9 + direction * info.task()); }});
+    EXPECT_THAT(history.updates, testing::IsEmpty());
   }
 }
 

@@ -259,6 +259,7 @@ Scenario RandomScenario(uint64_t seed) {
                                           .weight = static_cast<double>(dice.Between(set == 0 ? 1 : 0, 4)),
                                           .max_in_flight = dice.Between(0, 1) * dice.Between(1, 6)});
   }
+  scenario.config.deterministic = scenario.config.max_staleness == 0 && dice.Chance(0.5);
   scenario.judge = [failures = dice.Between(0, 15)](const proto::Dispatched& dispatched) -> Outcome {
     const int draw = dispatched.seed() % 100;
     if (draw < failures) return {.retryable = draw % 5 > 0};

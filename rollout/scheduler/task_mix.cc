@@ -9,6 +9,12 @@ const proto::DataPosition::DataSet& PositionIn(int set, const proto::DataPositio
 
 }  // namespace
 
+int64_t PromptsDrawn(const proto::DataPosition& position) {
+  int64_t count = -position.returned_tasks_size();
+  for (const proto::DataPosition::DataSet& set : position.data_sets()) count += set.next_prompt();
+  return count;
+}
+
 TaskMix::TaskMix(const std::vector<DataSet>& sets, uint64_t seed) {
   double total_weight = 0;
   for (const DataSet& set : sets) total_weight += set.tasks > 0 ? set.weight : 0;

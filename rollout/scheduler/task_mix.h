@@ -16,6 +16,9 @@ struct DataSet {
   int max_in_flight = 0;  // Rollouts. 0: no cap of its own.
 };
 
+// How many prompts lie before `position`, not counting those that were put back.
+int64_t PromptsDrawn(const proto::DataPosition& position);
+
 // Interleaves data sets by smooth weighted round robin, each through its own shuffled epochs. The order follows from
 // the position alone, never from timing, so a slow data set keeps its share and a restart repeats no prompt.
 class TaskMix {

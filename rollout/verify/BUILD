@@ -10,6 +10,7 @@ cc_library(
         "//base:status",
         "//rollout/job",
         "//rollout/record",
+        "//rollout/scheduler",
         "//storage:ledger",
         "@deps//:absl",
     ],

@@ -9,6 +9,7 @@
 #include "rollout/job/job.h"
 #include "rollout/record/rollout.h"
 #include "rollout/record/staleness.h"
+#include "rollout/scheduler/task_mix.h"
 
 namespace baton {
 namespace {
@@ -137,12 +138,7 @@ class Verifier {
 
   // A prompt that was skipped or drawn again shows as a difference between the position and the groups.
   void CheckDataPosition() {
-    const auto drawn = [](const proto::DataPosition& data) {
-      int64_t count = -data.returned_tasks_size();
-      for (const proto::DataPosition::DataSet& set : data.data_sets()) count += set.next_prompt();
-      return count;
-    };
-    const int64_t prompts = drawn(progress_.position().data()) - drawn(run_.branch().data());
+    const int64_t prompts = PromptsDrawn(progress_.position().data()) - PromptsDrawn(run_.branch().data());
     Expect(prompts == groups_started_ - groups_returned_, "prompt_lost", prompts, " prompts were drawn, but ",
            groups_started_ - groups_returned_, " groups were started");
   }

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import json
+import math
 import time
 
 from tests.jobs import counting
@@ -84,13 +85,13 @@ class Chaos:
             self.baton.kill(*(pids if victim == "all" else [self.dice.choice(pids)]))
         return bool(pids)
 
-    def run(self, job, faults, most_commits=12):
+    def run(self, job, faults, most_commits=12, most_kills=math.inf):
         """Runs `job` to its end, taking faults from the end of the list while it lasts. Returns the rollouts."""
         baton = self.baton
         self.launcher = baton.start(*job, *baton.overrides(*LIMITS))
         baton.wait_until(self.commits)
         seen = []
-        while faults and self.launcher.poll() != 0:
+        while faults and self.kills.total() < most_kills and self.launcher.poll() != 0:
             if self.launcher.poll() is not None:
                 assert self.launcher.returncode == -9, baton.status()
                 self.launcher = baton.start("resume", baton.run)

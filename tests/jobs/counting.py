@@ -55,6 +55,14 @@ def training_job(baton, model, *settings, count=12, seconds=0.01):
     return ["run", "job.toml", "--out", baton.run, *baton.overrides(*settings)]
 
 
+def teach(baton, untrained):
+    """Returns the folder of a model of that shape that has learned the episodes."""
+    baton.write_lines("demonstrations.jsonl", demonstrations())
+    warm_start = "{path='demonstrations.jsonl', steps=70, batch_size=8, learning_rate=1e-2, schedule='linear'}"
+    baton(*training_job(baton, untrained, "model.init=random", "train.steps=0", f"warm_start={warm_start}"))
+    return (baton.run / "model").resolve()
+
+
 def scripted_job(baton, *settings, count=24):
     """The same without a model. The shell's directory and variables matter too, and one file is large."""
     commands = ["mkdir d; cd d; tool=wc; seq 30000 > big", "$tool", "grep -c . big", "$tool", "$tool"]
@@ -101,6 +109,6 @@ def assert_finished_soundly(baton, earlier=(), failures_allowed=False):
         assert steps == list(range(steps[0], status["step"] + 1)) and (steps[0] == 1 or status["branched_from"])
         batches = collections.Counter(rollout["trained_at_step"] for rollout in rollouts if not rollout["drop_reason"])
         assert sorted(batches) == steps and len(set(batches.values())) == 1
-        assert status["checkpoints"][-1]["step"] == status["step"] and (baton.run / "model/config.json").exists()
+        assert status["checkpoints"][-1]["step"] == status["step"] and any(baton.run.glob("model/*config.json"))
     baton.assert_nothing_is_left()
     return rollouts

@@ -87,8 +87,7 @@ def test_kills_neither_skip_prompts_nor_favour_short_episodes(baton, counting_mo
     monkey = chaos.Chaos(baton, random.Random(3))
     broken = lengths(monkey.run(job, ["all", "launcher"] * (kills // 2), most_commits=10))
     assert monkey.kills.total() >= kills
-    # A token's last bits depend on its batch, so a rare draw may fall the other way.
-    assert sum(broken[key] == length for key, length in unbroken.items()) >= 0.95 * len(unbroken)
+    assert broken == unbroken
     assert statistics.pstdev(unbroken.values()) > 2
     print(monkey.kills.total(), statistics.mean(unbroken.values()), statistics.mean(broken.values()))
 
