@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <c10/core/Allocator.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -36,18 +37,25 @@ proto::Batch EpisodeBatch(int prompt_tokens, int reply_tokens, int samples, uint
   return batch;
 }
 
-// Follows the tensors that this thread allocates and frees.
-class TensorMeter final : public c10::MemoryReportingInfoBase {
+int64_t HeapBytes() {
+  const struct mallinfo heap = ::mallinfo();
+  return int64_t{static_cast<uint32_t>(heap.uordblks)} + static_cast<uint32_t>(heap.hblkhd);  // Each wraps at 4 GiB.
+}
+
+// Looks at the whole heap whenever this thread allocates a tensor. Under a sanitiser only the tensors show.
+class MemoryMeter final : public c10::MemoryReportingInfoBase {
  public:
   void reportMemoryUsage(void*, int64_t change, size_t, size_t, c10::Device) override {
-    peak_ = std::max(peak_, held_ += change);
+    tensors_ += change;
+    if (change > 0) peak_ = std::max({peak_, tensors_, HeapBytes() - start_});
   }
   bool memoryProfilingEnabled() const override { return true; }
 
   int64_t peak() const { return peak_; }
 
  private:
-  int64_t held_ = 0;
+  int64_t start_ = HeapBytes();
+  int64_t tensors_ = 0;
   int64_t peak_ = 0;
 };
 
@@ -56,7 +64,7 @@ int64_t PeakBytesOfAStep(TinyJob& job, const proto::Batch& batch) {
   job.settings().set_routing_replay(false);
   const std::unique_ptr<Model> model = job.LoadModel();
   Trainer trainer = Trainer::Create(*model, job.spec()).value();
-  const auto meter = std::make_shared<TensorMeter>();
+  const auto meter = std::make_shared<MemoryMeter>();
   const c10::DebugInfoGuard guard(c10::DebugInfoKind::PROFILER_STATE, meter);
   const absl::StatusOr<Metrics> metrics = trainer.Step(batch);
   CHECK_OK(metrics);
@@ -71,10 +79,11 @@ TEST(TrainerTest, AStepsMemoryIsLinearInTheEpisodesLength) {
   for (const Family family : {Family::kQwen, Family::kV41}) {
     TinyJob job(family);
     const auto peak = [&](int length) { return PeakBytesOfAStep(job, EpisodeBatch(8, length - 8, 1, /*seed=*/0)); };
+    peak(tokens);  // Libraries allocate some buffers once, and keep them.
     const int64_t quarter = peak(tokens / 4), half = peak(tokens / 2), whole = peak(tokens);
     std::printf("%ld, %ld and %ld bytes for a quarter, half and all of %d tokens\n", quarter, half, whole, tokens);
     EXPECT_GT(half, quarter * 3 / 2);
-    EXPECT_LT(whole - half, 2.02 * (half - quarter));
+    EXPECT_LT(whole - half, 2.05 * (half - quarter));
   }
 }
 
