@@ -51,6 +51,8 @@ cc_library(
     name = "trainer",
     srcs = [
         "serial_aten.cc",
+        "steering.cc",
+        "steering.h",
         "trainer.cc",
     ],
     hdrs = [

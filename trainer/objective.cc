@@ -38,12 +38,15 @@ struct TokenLoss {
 // Computes one batch's loss a micro-batch at a time, and sums its metrics.
 class Objective {
  public:
-  Objective(const Model& model, const Model* reference, const proto::Batch& batch, const proto::TrainerSpec& spec)
+  Objective(const Model& model, const Model* reference, const proto::Batch& batch, const proto::TrainerSpec& spec,
+            int64_t inputs)
       : model_(model),
         spec_(spec),
         policy_(batch.objective() == proto::Batch::POLICY),
         reference_(policy_ ? reference : nullptr),
-        temperature_(policy_ && batch.sampling().temperature() > 0 ? batch.sampling().temperature() : 1) {}
+        temperature_(policy_ && batch.sampling().temperature() > 0 ? batch.sampling().temperature() : 1),
+        indexer_weight_(spec.indexer_loss_weight() / std::max<int64_t>(inputs, 1)),
+        expert_loads_(spec.router_bias_rate() > 0 ? model.facts().moe_layers * model.facts().experts : 0) {}
 
   bool HasGradient(const Example& example) const {
     return !policy_ || reference_ != nullptr || example.sequence->advantage() != 0;
@@ -56,7 +59,14 @@ class Objective {
     PackedBatch packed(model_.facts(), sequences);
     const std::vector<Target> targets = Targets(examples, packed);
     const at::Tensor reference_hidden = reference_ != nullptr ? reference_->Forward(packed).hidden : at::Tensor();
-    const at::Tensor hidden = model_.Forward(packed, packed.routing()).hidden;
+    if (at::GradMode::is_enabled()) {
+      packed.set_training({.recompute_layers = RecomputesLayers(packed.layout().size()),
+                           .indexer_loss_weight = indexer_weight_,
+                           .indexer_loss = &indexer_loss_});
+      indexer_rows_ += packed.layout().size();
+    }
+    const auto [hidden, routing] = model_.Forward(packed, packed.routing());
+    if (!expert_loads_.empty()) CountExperts(routing);
 
     // The graph is cut at the hidden states, so that each chunk's logits are freed before the next are made.
     const at::Tensor hidden_gradient = hidden.requires_grad() ? at::zeros_like(hidden) : at::Tensor();
@@ -71,6 +81,7 @@ class Objective {
 
   Metrics metrics() const {
     Metrics metrics = {{"loss", loss_}, {"trained_tokens", tokens_}};
+    if (indexer_weight_ > 0) metrics["indexer_loss"] = indexer_loss_ / std::max<int64_t>(indexer_rows_, 1);
     if (!policy_) return metrics;
     const double tokens = std::max(tokens_, 1.0);
     metrics.insert({{"entropy", entropy_ / tokens},
@@ -81,7 +92,21 @@ class Objective {
     return metrics;
   }
 
+  const std::vector<int64_t>& expert_loads() const { return expert_loads_; }
+
  private:
+  bool RecomputesLayers(int64_t rows) const {
+    if (spec_.checkpoint_activations() == proto::TrainerSpec::AUTO) return rows > spec_.micro_batch_tokens();
+    return spec_.checkpoint_activations() == proto::TrainerSpec::ALWAYS;
+  }
+
+  void CountExperts(const at::Tensor& routing) {
+    const int64_t layers = routing.size(1), per_token = routing.size(2);
+    const int32_t* chosen = routing.const_data_ptr<int32_t>();
+    for (int64_t i = 0; i < routing.numel(); ++i)
+      ++expert_loads_[i / per_token % layers * model_.facts().experts + chosen[i]];
+  }
+
   std::vector<Target> Targets(std::span<const Example> examples, const PackedBatch& packed) const {
     std::vector<Target> targets;
     for (int64_t i = 0; i < std::ssize(examples); ++i) {
@@ -156,8 +181,12 @@ class Objective {
   const bool policy_;
   const Model* const reference_;
   const double temperature_;
+  const float indexer_weight_;  // Of one token.
 
   // Sums over the tokens so far.
+  std::vector<int64_t> expert_loads_;
+  double indexer_loss_ = 0;
+  int64_t indexer_rows_ = 0;
   double loss_ = 0;
   double tokens_ = 0;
   double entropy_ = 0;
@@ -170,9 +199,11 @@ class Objective {
 }  // namespace
 
 absl::StatusOr<Metrics> AccumulateGradients(const Model& model, const Model* reference, const proto::Batch& batch,
-                                            const proto::TrainerSpec& spec) {
+                                            const proto::TrainerSpec& spec, std::vector<int64_t>* expert_loads) {
   ASSIGN_OR_RETURN(const std::vector<Example> examples, CollectExamples(batch, spec, model.facts()));
-  Objective objective(model, reference, batch, spec);
+  int64_t inputs = 0;
+  for (const Example& example : examples) inputs += std::ssize(example.inputs);
+  Objective objective(model, reference, batch, spec, inputs);
   // Sequences without a gradient still go forward: the metrics describe the whole batch.
   for (const bool backward : {true, false}) {
     std::vector<Example> chosen;
@@ -185,6 +216,7 @@ absl::StatusOr<Metrics> AccumulateGradients(const Model& model, const Model* ref
   }
   Metrics metrics = objective.metrics();
   if (!std::isfinite(metrics["loss"])) return absl::InternalError("the loss is not finite; try a lower learning rate");
+  if (expert_loads != nullptr) *expert_loads = objective.expert_loads();
   return metrics;
 }
 

@@ -1,8 +1,10 @@
 // The loss of a batch, and its gradient.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "model/model.h"
@@ -15,8 +17,10 @@ using Metrics = std::map<std::string, double>;
 
 // Adds the gradient of the batch's loss to the gradients of the model's trainable parameters, and returns every metric
 // but grad_norm. `reference` is what the KL term pulls toward; null for none. Internal for a batch that breaks the
-// protocol, which changes nothing, and for a loss that is not finite, which leaves the gradients meaningless.
+// protocol, which changes nothing, and for a loss that is not finite, which leaves the gradients meaningless. If
+// `spec` balances the routers, `expert_loads` gets how many rows chose each expert, [MoE layers, experts].
 absl::StatusOr<Metrics> AccumulateGradients(const Model& model, const Model* reference, const proto::Batch& batch,
-                                            const proto::TrainerSpec& spec);
+                                            const proto::TrainerSpec& spec,
+                                            std::vector<int64_t>* expert_loads = nullptr);
 
 }  // namespace baton

@@ -12,6 +12,7 @@
 #include "model/trained_weights.h"
 #include "trainer/manifest.h"
 #include "trainer/serial_aten.h"
+#include "trainer/steering.h"
 
 namespace baton {
 namespace {
@@ -55,6 +56,7 @@ absl::StatusOr<Trainer> Trainer::Create(Model& model, const proto::WorkerSpec& s
   const proto::TrainerSpec& settings = spec.trainer();
   if (settings.lora_rank() == 0) {
     model.TrainAllWeights();
+    RETURN_IF_ERROR(EnableSteering(model, settings));
   } else {
     RETURN_IF_ERROR(model.AttachLora({.rank = settings.lora_rank(),
                                       .alpha = settings.lora_alpha(),
@@ -85,7 +87,7 @@ absl::StatusOr<Trainer::PreparedStep> Trainer::Prepare(const proto::Batch& batch
   const Model* reference = step.new_reference != nullptr ? step.new_reference.get() : reference_.get();
   if (has_kl && reference == nullptr) return BadInput("a KL term cannot be added to a run that began without one");
   optimizer_.ZeroGradients();
-  ASSIGN_OR_RETURN(step.metrics, AccumulateGradients(model_, reference, batch, spec_));
+  ASSIGN_OR_RETURN(step.metrics, AccumulateGradients(model_, reference, batch, spec_, &step.expert_loads));
   return step;
 }
 
@@ -94,6 +96,9 @@ absl::StatusOr<Metrics> Trainer::Apply(PreparedStep step) {
   if (step.resets_optimizer) optimizer_.Reset();
   if (step.new_reference != nullptr) reference_ = std::move(step.new_reference);
   ASSIGN_OR_RETURN(step.metrics["grad_norm"], optimizer_.Step(step.learning_rate));
+  if (!step.expert_loads.empty()) {
+    step.metrics["expert_load_max"] = BalanceRouters(model_, step.expert_loads, spec_.router_bias_rate());
+  }
   return std::move(step.metrics);
 }
 

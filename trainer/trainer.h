@@ -24,10 +24,11 @@ class Trainer {
     double learning_rate = 0;
     bool resets_optimizer = false;
     std::unique_ptr<Model> new_reference;
+    std::vector<int64_t> expert_loads;  // Empty unless the routers are balanced.
   };
 
   // Makes `model`, which must outlive the trainer, trainable as `spec.trainer()` says. BadInput for unusable LoRA
-  // settings, or if the optimiser does not fit in memory.
+  // or steering settings, or if the optimiser does not fit in memory.
   static absl::StatusOr<Trainer> Create(Model& model, const proto::WorkerSpec& spec);
 
   // One update of the weights. After an error they are as they were.

@@ -87,6 +87,50 @@ TEST(TrainerTest, AStepsMemoryIsLinearInTheEpisodesLength) {
   }
 }
 
+TEST(TrainerTest, CheckpointedActivationsTakeLessMemoryAndGiveTheSameStep) {
+  for (const auto [family, lora_rank] : {std::pair(Family::kV41, 0), {Family::kV41, 2}}) {
+    TinyJob job(family);
+    job.settings().set_lora_rank(lora_rank);
+    job.settings().set_micro_batch_tokens(1000);
+    job.settings().set_routing_replay(false);
+    const proto::Batch batch = EpisodeBatch(8, 1500, 1, /*seed=*/0);
+    std::vector<double> norms, peaks;
+    for (const auto mode : {proto::TrainerSpec::NEVER, proto::TrainerSpec::AUTO}) {
+      job.settings().set_checkpoint_activations(mode);
+      const std::unique_ptr<Model> model = job.LoadModel();
+      norms.push_back(Trainer::Create(*model, job.spec()).value().Step(batch).value().at("grad_norm"));
+      peaks.push_back(PeakBytesOfAStep(job, batch));
+    }
+    EXPECT_NEAR(norms[1], norms[0], 1e-5 * norms[0]);
+    EXPECT_LT(peaks[1], 0.9 * peaks[0]);
+  }
+}
+
+TEST(TrainerTest, IndexersLearnAndRoutersEvenOut) {
+  TinyJob job(Family::kV41);
+  job.settings().set_routing_replay(false);
+  job.settings().set_indexer_loss_weight(1);
+  job.settings().set_router_bias_rate(0.02);
+  const std::unique_ptr<Model> model = job.LoadModel();
+  // Each router starts with a favourite, and only the indexers can learn.
+  for (const Parameter& parameter : model->weights().parameters()) {
+    if (parameter.name.ends_with(".gate.bias")) parameter.value[0].fill_(0.8);
+  }
+  Trainer trainer = Trainer::Create(*model, job.spec()).value();
+  proto::Batch batch = EpisodeBatch(60, 40, 2, /*seed=*/0);
+  for (proto::TrainingSequence& sequence : *batch.mutable_sequences()) sequence.set_advantage(1e-20);
+  const Metrics first = trainer.Step(batch).value();
+  Metrics last;
+  for (int step = 0; step < 40; ++step) last = trainer.Step(batch).value();
+  EXPECT_LT(last.at("indexer_loss"), 0.6 * first.at("indexer_loss"));
+  EXPECT_GT(first.at("expert_load_max"), 1.8);
+  EXPECT_LT(last.at("expert_load_max"), 1.4);
+
+  TinyJob qwen(Family::kQwen);
+  qwen.settings().set_router_bias_rate(0.02);
+  EXPECT_THAT(Trainer::Create(*qwen.LoadModel(), qwen.spec()), IsBadInput("router_bias_rate has nothing to train"));
+}
+
 TEST(TrainerTest, NeverHoldsAllLogits) {
   constexpr int kTokens = 2048, kVocabulary = 8192;
   TinyJob job(Family::kQwen, kVocabulary);
@@ -111,6 +155,11 @@ TEST(TrainerTest, DeterministicWeightsDependNeitherOnThreadsNorOnRestoring) {
       job.settings().set_max_grad_norm(0.01);
       job.settings().set_micro_batch_tokens(4096);
       job.settings().set_lora_rank(lora_rank);
+      if (family == Family::kV41 && lora_rank == 0) {
+        job.settings().set_indexer_loss_weight(1);
+        job.settings().set_router_bias_rate(0.01);
+        job.settings().set_checkpoint_activations(proto::TrainerSpec::ALWAYS);
+      }
       const auto step = [](Trainer& trainer, int update, int threads) {
         proto::Batch batch = EpisodeBatch(101, 67, 17, update);
         batch.set_first_of_phase(update == 1);

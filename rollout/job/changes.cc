@@ -64,6 +64,10 @@ absl::Status CheckAdjustment(const proto::Job& before, const proto::Run& run, in
         "train.micro_batch_tokens cannot change in a deterministic run, since it decides the order of summation; "
         "`baton branch` starts a new run from a checkpoint");
   }
+  if (before.deterministic() && before.train().checkpoint_activations() != run.job().train().checkpoint_activations()) {
+    return BadInput(
+        "train.checkpoint_activations cannot change in a deterministic run, since it decides the order of summation");
+  }
   const proto::Job::Sandbox& was = before.sandbox();
   const proto::Job::Sandbox& now = run.job().sandbox();
   if (now.memory_mb() < was.memory_mb() || now.disk_mb() < was.disk_mb() || now.pids() < was.pids() ||
@@ -82,6 +86,13 @@ absl::Status CheckBranch(const proto::Job& before, const proto::Run& run, int64_
   }
   if (step > 0 && before.train().kl_weight() == 0 && run.job().train().kl_weight() > 0) {
     return BadInput("train.kl_weight cannot be turned on in a branch: the checkpoint holds no reference weights");
+  }
+  const proto::Job::Train &was = before.train(), &now = run.job().train();
+  if ((was.indexer_loss_weight() > 0) != (now.indexer_loss_weight() > 0) ||
+      (was.router_bias_rate() > 0) != (now.router_bias_rate() > 0)) {
+    return BadInput(
+        "train.indexer_loss_weight and train.router_bias_rate cannot be turned on or off in a branch: they decide what "
+        "the checkpoint's optimiser holds");
   }
   if (TrainSteps(run) <= step) {
     return BadInput("the checkpoint is at step ", step, ", so a branch needs --set train.steps=N with N above that");

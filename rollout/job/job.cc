@@ -62,6 +62,9 @@ absl::Status CheckTraining(const proto::Job& job) {
   if (job.train().lora().rank() > 0 && job.model().init() == "random") {
     return BadInput("train.lora needs pretrained weights to adapt, but model.init is \"random\"");
   }
+  if (job.train().lora().rank() > 0 && (job.train().indexer_loss_weight() > 0 || job.train().router_bias_rate() > 0)) {
+    return BadInput("train.indexer_loss_weight and train.router_bias_rate change weights that train.lora keeps frozen");
+  }
   if (job.eval().has_stop_at() && job.eval().holdout() == 0 && job.eval().tasks().empty()) {
     return BadInput("eval.stop_at needs held-out tasks: set eval.holdout or add [[eval.tasks]]");
   }

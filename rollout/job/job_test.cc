@@ -45,6 +45,7 @@ TEST_F(JobTest, ErrorsNameTheLineAndTheCause) {
            {"[sandbox]\nbackend = \"docker\"",
             R"(line 4: sandbox.backend must be "container" or "fncall", not "docker")"},
            {"[eval.tasks]\npath = \"x\"", "line 3: eval.tasks must be an array of tables, each written [[eval.tasks]]"},
+           {"[train]\nrouter_bias_rate = 0.1\nlora.rank = 2", "change weights that train.lora keeps frozen"},
            {"[train\n", "job.toml: line 3: "},
            {"[agent]\nkind = \"oracle\"", "has no model to train; use `baton eval`"},
            {"command = \"true\"", "needs either path or command"},
