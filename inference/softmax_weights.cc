@@ -24,24 +24,33 @@ std::optional<float> Largest(std::span<const float> logits) {
   const Vector first = hn::Set(kFloats, logits.front());
   Vector largest = first;
   auto finite = hn::IsFinite(first);
-  for (size_t i = 0; i < logits.size(); i += kLanes) {
-    const Vector values = hn::LoadNOr(first, kFloats, &logits[i], logits.size() - i);
+  const auto see = [&](Vector values) HWY_ATTR {
     largest = hn::Max(largest, values);
     finite = hn::And(finite, hn::IsFinite(values));
-  }
+  };
+  size_t i = 0;
+  for (; i + kLanes <= logits.size(); i += kLanes) see(hn::LoadU(kFloats, &logits[i]));
+  if (i < logits.size()) see(hn::LoadNOr(first, kFloats, &logits[i], logits.size() - i));
   if (!hn::AllTrue(kFloats, finite)) return std::nullopt;
   return hn::ReduceMax(kFloats, largest);
 }
 
 float Weights(std::span<const float> logits, float largest, float scale, float* weights) {
-  const Vector floor = hn::Set(kFloats, -80.0F);  // Subnormal results would be slow.
+  const auto weigh = [&](Vector values) HWY_ATTR {
+    const Vector exponent = hn::Mul(hn::Sub(values, hn::Set(kFloats, largest)), hn::Set(kFloats, scale));
+    const auto counts = hn::Gt(exponent, hn::Set(kFloats, -80.0F));  // Subnormal results would be slow.
+    return hn::IfThenElseZero(counts, hn::Exp(kFloats, hn::IfThenElseZero(counts, exponent)));
+  };
   Vector sum = hn::Zero(kFloats);
-  for (size_t i = 0; i < logits.size(); i += kLanes) {
-    const size_t left = logits.size() - i;
-    const Vector below = hn::Sub(hn::LoadN(kFloats, &logits[i], left), hn::Set(kFloats, largest));
-    const Vector exponent = hn::Mul(below, hn::Set(kFloats, scale));
-    const auto counts = hn::And(hn::FirstN(kFloats, left), hn::Gt(exponent, floor));
-    const Vector weight = hn::IfThenElseZero(counts, hn::Exp(kFloats, hn::IfThenElseZero(counts, exponent)));
+  size_t i = 0;
+  for (; i + kLanes <= logits.size(); i += kLanes) {
+    const Vector weight = weigh(hn::LoadU(kFloats, &logits[i]));
+    hn::StoreU(weight, kFloats, weights + i);
+    sum = hn::Add(sum, weight);
+  }
+  // Only here, since masked stores are slow on some processors.
+  if (const size_t left = logits.size() - i; left > 0) {
+    const Vector weight = hn::IfThenElseZero(hn::FirstN(kFloats, left), weigh(hn::LoadN(kFloats, &logits[i], left)));
     hn::StoreN(weight, kFloats, weights + i, left);
     sum = hn::Add(sum, weight);
   }

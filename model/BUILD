@@ -140,8 +140,10 @@ cc_library(
         ":token_batch",
         ":weight_files",
         ":weights",
+        "//base:allocator",
         "//base:random",
         "//base:status",
+        "//model/kernels:parallel_for",
         "@deps//:xxhash",
     ],
 )

@@ -12,10 +12,12 @@
 #include <utility>
 
 #include "absl/log/check.h"
+#include "base/allocator.h"
 #include "base/files.h"
 #include "base/random.h"
 #include "base/status.h"
 #include "model/blueprint.h"
+#include "model/kernels/parallel_for.h"
 #include "model/safetensors.h"
 #include "model/weight_files.h"
 
@@ -111,6 +113,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const fs::path& folder, const
   if (blueprint->architecture().NeedsTokenizer()) RETURN_IF_ERROR(blueprint->LoadTokenizer());
 
   RETURN_IF_ERROR(WithContext(Allocate(blueprint->weights(), device, packed), folder.string()));
+  if (packed) KeepFreedMemory();  // Each forward pass frees its activations, and the next wants as many.
   if (files) {
     RETURN_IF_ERROR(packed ? files->ReadPacked(blueprint->weights()) : files->Read());
   } else {
@@ -127,7 +130,12 @@ const Drafter* Model::drafter() const { return blueprint_->architecture().drafte
 
 ForwardResult Model::Forward(TokenBatch& batch, const at::Tensor& replay) const {
   Routing routing(facts(), batch.layout().size(), replay);
-  at::Tensor hidden = blueprint_->architecture().Forward(batch, routing);
+  at::Tensor hidden;
+  const auto forward = [&] { hidden = blueprint_->architecture().Forward(batch, routing); };
+  // Up to this size, LibTorch would give its own operations one thread anyway.
+  constexpr int64_t kFewActivations = 1 << 15;
+  const bool few = batch.layout().size() * facts().hidden_size <= kFewActivations;
+  packed_&& few ? WithThreadsStandingBy(forward) : forward();
   return {.hidden = std::move(hidden), .routing = routing.record()};
 }
 

@@ -1,6 +1,7 @@
 """`baton model generate` and `baton-worker`, as a user runs them."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -91,3 +92,17 @@ def test_the_worker_refuses_bad_usage(programs, tmp_path, options):
     result = subprocess.run([programs / "baton-worker", *options], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 2
     assert "--" in result.stderr
+
+
+@pytest.mark.slow
+def test_the_benchmark_runs_the_same_model_on_both_sides(programs, pytestconfig):
+    """It compiles llama.cpp on first use. Nothing here says anything about speed."""
+    command = [programs / "baton-bench", "bench", "inference", "--json", "--rounds=1"]
+    environment = os.environ | {"BATON_ROOT": str(pytestconfig.rootpath)}
+    result = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
+    rows = {row["name"]: row for row in json.loads(result.stdout)["rows"]}
+    for name in ("prefill", "decode_1", "decode_32"):
+        assert (rows[name]["unit"], rows[f"{name}_of_limit"]["unit"]) == ("tokens/s", "%")
+        assert rows[name]["ratio"] == pytest.approx(rows[name]["ours"] / rows[name]["peer"])
+        assert rows[name]["ratio"] == pytest.approx(rows[f"{name}_of_limit"]["ratio"])
+    assert 0 < rows["logprob_gap"]["ours"] <= 0.15

@@ -27,6 +27,18 @@ cc_library(
 )
 
 cc_library(
+    name = "peer_process",
+    srcs = ["peer_process.cc"],
+    hdrs = ["peer_process.h"],
+    copts = ["-O0"],
+    visibility = [":__subpackages__"],
+    deps = [
+        ":figures",
+        "//base:subprocess",
+    ],
+)
+
+cc_library(
     name = "evidence_bench",
     srcs = ["evidence_bench.cc"],
     hdrs = ["evidence_bench.h"],
@@ -47,8 +59,6 @@ cc_binary(
         "grpo_bench.cc",
         "grpo_bench.h",
         "main.cc",
-        "peer_process.cc",
-        "peer_process.h",
     ],
     # Only the engine and the trainer are timed.
     copts = ["-O0"],
@@ -56,6 +66,7 @@ cc_binary(
     deps = [
         ":evidence_bench",
         ":figures",
+        ":peer_process",
         ":sample_batch",
         "//base:clock",
         "//base:exceptions",
@@ -65,6 +76,7 @@ cc_binary(
         "//base:random",
         "//base:subprocess",
         "//inference:threads",
+        "//tools/bench/inference",
         "//tools/bench/layers",
         "//tools/bench/resume:resume_bench",
         "//tools/bench/sandbox",

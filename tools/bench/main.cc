@@ -9,6 +9,7 @@
 #include "tools/bench/audit_bench.h"
 #include "tools/bench/evidence_bench.h"
 #include "tools/bench/grpo_bench.h"
+#include "tools/bench/inference/inference_bench.h"
 #include "tools/bench/layers/layers_bench.h"
 #include "tools/bench/resume/resume_bench.h"
 #include "tools/bench/sandbox/sandbox_bench.h"
@@ -27,6 +28,14 @@ int main(int argc, char** argv) {
       ->check(CLI::Range(16, options.vocabulary));
   grpo.add_option("--peer-micro-batch", options.peer_micro_batch, "Sequences in each of TRL's backward passes")
       ->check(CLI::IsMember({1, 2, 4, 8, 16, 32}));
+
+  CLI::App& inference = *bench.add_subcommand("inference", "Prefill and decoding, beside llama.cpp");
+  baton::InferenceBenchOptions serving;
+  inference.add_flag("--json", json, "Print one JSON document");
+  inference.add_flag("--alone", serving.alone, "Leave out the peer");
+  inference.add_option("--rounds", serving.rounds, "Timed turns on each side, after a warm-up")
+      ->capture_default_str()
+      ->check(CLI::Range(1, 1000));
 
   CLI::App& resume = *bench.add_subcommand("resume", "Preemption, the ledger and asynchronous steps");
   std::vector<std::string> parts = baton::ResumeBenchParts();
@@ -76,13 +85,14 @@ int main(int argc, char** argv) {
   }
 
   return baton::ReportAndExitCode(baton::CatchExceptions("the benchmark", [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const std::vector<baton::BenchRow> rows, grpo       ? baton::RunGrpoBench(options)
-                                                              : audit    ? baton::RunAuditBench(logs, trajectories)
-                                                              : sandbox  ? baton::RunSandboxBench(rounds)
-                                                              : density  ? baton::RunDensityBench(crowd)
-                                                              : layers   ? baton::RunLayersBench(burst)
-                                                              : evidence ? baton::RunEvidenceBench(pairs)
-                                                                         : baton::RunResumeBench(parts));
+    ASSIGN_OR_RETURN(const std::vector<baton::BenchRow> rows, grpo        ? baton::RunGrpoBench(options)
+                                                              : inference ? baton::RunInferenceBench(serving)
+                                                              : audit     ? baton::RunAuditBench(logs, trajectories)
+                                                              : sandbox   ? baton::RunSandboxBench(rounds)
+                                                              : density   ? baton::RunDensityBench(crowd)
+                                                              : layers    ? baton::RunLayersBench(burst)
+                                                              : evidence  ? baton::RunEvidenceBench(pairs)
+                                                                          : baton::RunResumeBench(parts));
     std::cout << (json ? baton::FormatAsJson(rows) : baton::FormatAsTable(rows));
     return absl::OkStatus();
   }));

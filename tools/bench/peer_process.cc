@@ -35,9 +35,13 @@ absl::StatusOr<PeerProcess> PeerProcess::Start(const std::string& script, const 
   return peer;
 }
 
+absl::StatusOr<std::string> PeerProcess::Ask(const std::string& request) {
+  RETURN_IF_ERROR(WriteAll(commands_.get(), request + "\n"));
+  return ReadLine();
+}
+
 absl::StatusOr<double> PeerProcess::TakeTurn() {
-  RETURN_IF_ERROR(WriteAll(commands_.get(), "\n"));
-  ASSIGN_OR_RETURN(const std::string line, ReadLine());
+  ASSIGN_OR_RETURN(const std::string line, Ask(""));
   double seconds = 0;
   if (!absl::SimpleAtod(line, &seconds)) return absl::InternalError("the peer printed no time but: " + line);
   return seconds;

@@ -15,7 +15,7 @@ namespace baton {
 
 // A Python script of tools/bench that works only when told to, so that it and Baton can take turns on the same cores.
 // Its first argument is a FIFO. It prints its name on a line when ready; then, for each line that it reads from the
-// FIFO, it does one turn and prints the seconds that it took.
+// FIFO, it does one turn and prints a line.
 class PeerProcess {
  public:
   // Blocks until the script is ready, which may include installing its libraries. The FIFO is made in `scratch`.
@@ -25,6 +25,10 @@ class PeerProcess {
   const std::string& name() const { return name_; }
   pid_t pid() const { return process_.pid(); }
 
+  // Neither the request nor the reply has a newline.
+  absl::StatusOr<std::string> Ask(const std::string& request);
+
+  // For a script that has one kind of turn, and replies with the seconds that it took.
   absl::StatusOr<double> TakeTurn();
 
  private:

@@ -64,3 +64,15 @@ cc_test(
         "@deps//:gtest_main",
     ],
 )
+
+cc_library(
+    name = "machine_limits",
+    srcs = ["machine_limits.cc"],
+    hdrs = ["machine_limits.h"],
+    visibility = ["//tools/bench:__subpackages__"],
+    deps = [
+        ":products",
+        "//model/kernels:highway_targets",
+        "//model/kernels:parallel_tasks",
+    ],
+)

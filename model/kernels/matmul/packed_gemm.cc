@@ -149,6 +149,7 @@ HWY_NOINLINE void MultiplyWholeTile(const InputMatrix& a, const Panels<kPanels>&
   HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) {
     rows[i] = a.At(i, 0);
     HWY_UNROLL(8) for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::Zero(kFloats);
+    HWY_UNROLL(4) for (int p = 0; p < kPanels; ++p) __builtin_prefetch(c + i * c_stride + p * kPanelRows);
   }
   Vector weights[kVectors];
   const auto add = [&](int64_t column, int vector, Vector decoded) HWY_ATTR __attribute__((always_inline)) {
@@ -223,14 +224,15 @@ void MultiplyInFormat(const InputMatrix& a, const PackedMatrix& weight, int64_t 
   }
   // Tiles are of nearly equal height, since a low one would wait for its own sums.
   const int64_t tiles = (a.rows + kTileRows - 1) / kTileRows;
+  const int64_t least_rows = a.rows / tiles, taller_tiles = a.rows % tiles;
+  // Each tile fetches its share of the next panels.
+  const int64_t share_bytes = weight.panel_bytes() / tiles, share_step = (kLineBytes + tiles - 1) / tiles;
   ForGroups<kTilePanels>(weight, first, c, [&](const auto& panels, int64_t skipped, const OutputMatrix& part) {
     if (tiles == 1) return MultiplyTile<Format, kTileRows>(a, panels, stream, skipped, part);
     const auto decoded = Format::kCostly ? Expand<Format>(panels, a.columns, stream) : panels;
     for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
-      const int64_t rows = a.rows / tiles + (tile < a.rows % tiles ? 1 : 0);
-      // Each tile fetches its share of the next panels.
-      const Lookahead share{.distance = weight.panel_bytes() * (kTilePanels * tiles + tile) / tiles,
-                            .step = (kLineBytes + tiles - 1) / tiles};
+      const int64_t rows = least_rows + (tile < taller_tiles ? 1 : 0);
+      const Lookahead share{.distance = kTilePanels * weight.panel_bytes() + tile * share_bytes, .step = share_step};
       using Held = std::conditional_t<Format::kCostly, Float32, Format>;
       MultiplyTile<Held, kTileRows>(a.Rows(row, rows), decoded, Format::kCostly ? Lookahead{} : share, skipped,
                                     part.Rows(row, rows));
@@ -254,7 +256,7 @@ void MultiplyPacked(const InputMatrix& a, const PackedMatrix& weight, int64_t fi
   }
 }
 
-int64_t TileColumns() { return int64_t{kTilePanels} * kPanelRows; }
+int64_t TileColumns(int64_t rows) { return int64_t{rows == 1 ? kLoneRowPanels : kTilePanels} * kPanelRows; }
 
 }  // namespace
 }  // namespace baton::HWY_NAMESPACE
@@ -266,7 +268,7 @@ namespace baton {
 HWY_EXPORT(MultiplyPacked);
 HWY_EXPORT(TileColumns);
 
-int64_t PackedGemmColumnUnit() { return HWY_DYNAMIC_DISPATCH(TileColumns)(); }
+int64_t PackedGemmColumnUnit(int64_t rows) { return HWY_DYNAMIC_DISPATCH(TileColumns)(rows); }
 
 void PackedGemm(const InputMatrix& a, const PackedMatrix& weight, int64_t first, const OutputMatrix& c) {
   HWY_DYNAMIC_DISPATCH(MultiplyPacked)(a, weight, first, c);

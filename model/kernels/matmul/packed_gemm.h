@@ -8,8 +8,8 @@
 
 namespace baton {
 
-// Splitting a product at multiples of this many of the weight's rows wastes no part of a tile.
-int64_t PackedGemmColumnUnit();
+// Splitting a product of `rows` rows at multiples of this many columns wastes no part of a tile.
+int64_t PackedGemmColumnUnit(int64_t rows);
 
 // c = a w, where w is the transpose of c.columns rows of `weight`, from `first` on. It has the bits that Gemm gives
 // with the same weight in float32. No dimension is empty, and both column strides are 1. Thread-safe.

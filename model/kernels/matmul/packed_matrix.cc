@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
@@ -12,6 +11,7 @@
 
 #include "hwy/base.h"
 #include "model/kernels/minifloat.h"
+#include "model/kernels/parallel_for.h"
 
 namespace baton {
 namespace {
@@ -114,10 +114,10 @@ void PackedMatrix::ReadRow(int64_t row, float* out) const {
 }
 
 std::shared_ptr<uint8_t> AllocatePackedMemory(int64_t bytes) {
-  const size_t size = std::max<int64_t>(bytes, 1);
+  const size_t size = bytes + kReadAheadBytes;
   void* memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return nullptr;
-  ::madvise(memory, size, MADV_HUGEPAGE);
+  ::madvise(memory, bytes, MADV_HUGEPAGE);
   return {static_cast<uint8_t*>(memory), [size](uint8_t* start) { ::munmap(start, size); }};
 }
 

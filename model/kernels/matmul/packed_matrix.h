@@ -41,7 +41,7 @@ class PackedMatrix {
 
   static int64_t Bytes(const MatrixShape& shape);
 
-  // `memory` is Bytes(shape) of zeros, aligned to a line.
+  // `memory` is Bytes(shape) of what AllocatePackedMemory gave, aligned to a line.
   PackedMatrix(const MatrixShape& shape, std::shared_ptr<uint8_t> memory);
 
   // Copies `rows`, which have this format and width, to the rows from `first` on.
@@ -50,6 +50,7 @@ class PackedMatrix {
 
   const MatrixShape& shape() const { return shape_; }
   const uint8_t* panel(int64_t index) const { return memory_.get() + index * panel_bytes_; }
+  const uint8_t* end() const { return panel((shape_.rows + kPanelRows - 1) / kPanelRows); }
   int64_t panel_bytes() const { return panel_bytes_; }
   int64_t codes_offset() const { return codes_offset_; }  // In a panel.
 
@@ -61,7 +62,7 @@ class PackedMatrix {
 };
 
 // Zeros on huge pages where the system allows, which spares a pass over the weights most of its address translations.
-// Null if there is no room.
+// Reading ahead past their end is safe. Null if there is no room.
 std::shared_ptr<uint8_t> AllocatePackedMemory(int64_t bytes);
 
 }  // namespace baton

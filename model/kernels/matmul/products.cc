@@ -12,9 +12,9 @@ namespace {
 // Costs are in multiply-adds. With fewer rows than this, a product takes as long as reading the weight.
 constexpr int64_t kRowsWorthReading = 6;
 constexpr int64_t kCostWorthAThread = int64_t{1} << 18;  // About 5 microseconds.
-// A thread takes its share in a few tasks of at least this cost, so that a slow thread can take fewer.
-constexpr int64_t kCostWorthATask = int64_t{1} << 22;
-constexpr int64_t kMostTasksOfAThread = 8;
+// A thread takes its share in several tasks, so that a slow thread can take fewer. Each task starts with cold caches.
+constexpr int64_t kWeightsWorthATask = int64_t{1} << 15;
+constexpr int64_t kMostTasksOfAThread = 16;
 // Rows of the input are read once for each panel of a packed weight, so they go in bands that stay in the L2 cache.
 constexpr int64_t kBandFloats = 64 << 10;
 constexpr int64_t kLeastBandRows = 48;
@@ -44,10 +44,10 @@ void RunColumns(const WeightProduct& product, int64_t begin, int64_t end) {
 
 void RunProducts(std::span<const WeightProduct> products) {
   absl::InlinedVector<Band, 4> bands;
-  int64_t cost = 0;
+  int64_t cost = 0, weights = 0;
   for (const WeightProduct& product : products) {
     const int64_t rows = product.input.rows, width = product.input.columns;
-    const int64_t unit = product.packed != nullptr ? PackedGemmColumnUnit() : kGemmColumnUnit;
+    const int64_t unit = product.packed != nullptr ? PackedGemmColumnUnit(rows) : kGemmColumnUnit;
     const int64_t most_rows = product.packed != nullptr ? std::max(kBandFloats / width, kLeastBandRows) : rows;
     for (int64_t row = 0, count = 0; row < rows; row += count) {
       count = (rows - row) / ((rows - row + most_rows - 1) / most_rows);
@@ -55,13 +55,16 @@ void RunProducts(std::span<const WeightProduct> products) {
       band.product.input = product.input.Rows(row, count);
       band.product.output = product.output.Rows(row, count);
       cost += (product.output.columns + unit - 1) / unit * band.unit_cost;
+      weights += product.output.columns * width;
     }
   }
   if (bands.empty()) return;
 
   const int64_t threads = std::clamp<int64_t>(cost / kCostWorthAThread, 1, ThreadCount());
-  const int64_t each = std::clamp<int64_t>(cost / threads / kCostWorthATask, 1, kMostTasksOfAThread);
+  const int64_t each = std::clamp<int64_t>(weights / threads / kWeightsWorthATask, 1, kMostTasksOfAThread);
   const int64_t tasks = threads == 1 ? 1 : threads * each;
+  // A model packs its matrices in the order of their use.
+  if (products.back().packed != nullptr) ReadAheadWhenIdle(products.back().packed->end());
   ParallelTasks(tasks, threads > 1, [&](int64_t task) {
     const int64_t begin = cost * task / tasks, end = cost * (task + 1) / tasks;
     auto* band = std::ranges::upper_bound(bands, begin, {}, &Band::start) - 1;

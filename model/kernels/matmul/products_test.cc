@@ -7,9 +7,12 @@
 #include <cstring>
 #include <deque>
 #include <random>
+#include <stdexcept>
+#include <thread>
 #include <vector>
 
 #include "model/kernels/highway_targets.h"
+#include "model/kernels/parallel_for.h"
 // After highway_targets.h.
 #include "hwy/targets.h"
 
@@ -118,13 +121,32 @@ TEST(RunProducts, GivesTheBitsOfGemmInEveryFormatOnAnyThreads) {
       std::vector<WeightProduct> products;
       for (const RandomProduct& one : cases) products.push_back(one.product());
       at::set_num_threads(1 + seed % 4);
-      RunProducts(products);
+      const auto run = [&] { RunProducts(products); };
+      seed % 2 == 0 ? run() : WithThreadsStandingBy(run);
       for (size_t i = 0; i < cases.size(); ++i) {
         EXPECT_TRUE(cases[i].IsRight()) << hwy::TargetName(target) << ", seed " << seed << ", product " << i;
       }
     }
   }
   hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(ThreadsStandingBy, CoverEachRangeOnceAndPassOnAnException) {
+  at::set_num_threads(3);
+  const std::thread::id caller = std::this_thread::get_id();
+  WithThreadsStandingBy([&] {
+    EXPECT_EQ(std::this_thread::get_id(), caller);
+    for (int call = 0; call < 3000; ++call) {
+      std::vector<int> visits(call % 50);
+      ParallelFor(std::ssize(visits), call % 7, [&](int64_t begin, int64_t end) {
+        ParallelFor(end - begin, 1, [&](int64_t first, int64_t last) {
+          for (int64_t i = first; i < last; ++i) ++visits[begin + i];
+        });
+      });
+      ASSERT_EQ(visits, std::vector<int>(visits.size(), 1));
+    }
+  });
+  EXPECT_THROW(WithThreadsStandingBy([] { throw std::runtime_error("failed"); }), std::runtime_error);
 }
 
 }  // namespace

@@ -13,8 +13,6 @@
 #include "hwy/foreach_target.h"
 // These must follow foreach_target.h.
 #include "hwy/aligned_allocator.h"
-#include "hwy/cache_control.h"
-#include "hwy/contrib/math/math-inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -32,11 +30,23 @@ constexpr int kKeyBlock = 64;
 constexpr int kLineFloats = 16;
 constexpr float kMasked = std::numeric_limits<float>::lowest();
 
-// exp(x) for x <= 0, with 0 in place of subnormal results, which are slow. NaN stays NaN.
+// exp(x) for x <= 0, in half the instructions of Highway's general one. Below -80 it is 0, since subnormal numbers are
+// slow. NaN stays NaN.
 HWY_INLINE Vector ExpOfNegative(Vector x) {
-  const auto negligible = hn::Lt(x, hn::Set(kFloats, -80.0F));
-  const Vector result = hn::IfThenZeroElse(negligible, hn::Exp(kFloats, hn::IfThenZeroElse(negligible, x)));
-  return hn::IfThenElse(hn::IsNaN(x), x, result);
+  // x = n ln 2 + r. The addition rounds n to a whole number, and leaves n + 127 in the sum's last bits.
+  const Vector shift = hn::Set(kFloats, 0x1.8p23F + 127);
+  const Vector shifted = hn::MulAdd(x, hn::Set(kFloats, 1.44269504F), shift);
+  const Vector n = hn::Sub(shifted, shift);
+  const Vector r = hn::MulAdd(n, hn::Set(kFloats, 2.12194440e-4F), hn::MulAdd(n, hn::Set(kFloats, -0.693359375F), x));
+  // A least-squares fit to exp(r) for |r| <= ln 2 / 2.
+  Vector series = hn::Set(kFloats, 0.00137511513F);
+  HWY_UNROLL(6)
+  for (const float coefficient : {0.00836899318F, 0.0416695438F, 0.166665182F, 0.499999881F, 1.0F, 1.0F}) {
+    series = hn::MulAdd(series, r, hn::Set(kFloats, coefficient));
+  }
+  const Vector power =
+      hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<decltype(kFloats)>(), shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(kFloats, -80.0F)), hn::Mul(series, power));
 }
 
 // Four elements from every fourth of `rows`, side by side.
@@ -116,6 +126,12 @@ HWY_NOINLINE void AccumulateRows(Rows factors, int begin, int end, const Row row
 
 int WholeVectors(int floats) { return (floats + kLanes - 1) / kLanes * kLanes; }
 
+// For a row of scratch memory.
+HWY_INLINE void Scale(float* row, int size, Vector factor) {
+  for (int i = 0; i < size; i += kLanes) hn::Store(hn::Mul(hn::Load(kFloats, row + i), factor), kFloats, row + i);
+}
+
+// Queries are numbered by KV head, and within it from the tile's first.
 class Tile {
  public:
   Tile(const AttentionShape& shape, const AttentionTile& tile, hwy::AlignedVector<float>& scratch)
@@ -123,8 +139,14 @@ class Tile {
         tile_(tile),
         group_(shape.heads / shape.kv_heads),
         size_(shape.head_size),
-        count_(tile.end_query - tile.first_query),
-        length_(Position(count_ - 1) + 1) {
+        each_(tile.end_query - tile.first_query),
+        count_(each_ * tile.kv_heads) {
+    for (int query = 0; query < count_; ++query) {
+      const int index = tile.first_query + query % each_;
+      positions_[query] = tile.first_position + index / group_;
+      offsets_[query] = (int64_t{index / group_} * shape.heads + query / each_ * group_ + index % group_) * size_;
+      largest_[query] = kMasked;
+    }
     const int stride = WholeVectors(size_);
     const int floats = 2 * count_ * stride + count_ * kLanes + (kSharedQueries + size_) * kKeyBlock;
     if (std::ssize(scratch) < floats) scratch.resize(floats);
@@ -138,71 +160,76 @@ class Tile {
   void Attend() {
     const Vector scale = hn::Set(kFloats, 1 / std::sqrt(static_cast<float>(size_)));
     for (int query = 0; query < count_; ++query) {
-      const float* from = tile_.queries + Offset(query);
-      for (int i = 0; i < size_; i += kLanes) {
-        hn::Store(hn::Mul(hn::LoadN(kFloats, from + i, size_ - i), scale), kFloats, queries_[query] + i);
-      }
-      largest_[query] = kMasked;
+      // Copies, since masked loads and stores are slow on some processors.
+      float* row = queries_[query];
+      std::copy_n(tile_.queries + offsets_[query], size_, row);
+      Scale(row, size_, scale);
     }
     std::fill(sums_[0], totals_[count_], 0.0F);
 
-    for (int first = 0; first < length_; first += kKeyBlock) {
-      LoadBlock(first);
-      int query = 0;
-      while (Position(query) < first) ++query;
-      for (; query + kSharedQueries <= count_; query += kSharedQueries) AttendBlock<kSharedQueries>(query, first);
-      if (count_ - query == 2) AttendBlock<2>(query, first);
-      if (count_ - query == 1) AttendBlock<1>(query, first);
+    const int length = positions_[count_ - 1] + 1;
+    for (int first = 0; first < length; first += kKeyBlock) {
+      const int keys = std::min(kKeyBlock, length - first);
+      FindRows(first, keys);
+      Fetch(keys);
+      for (int head = 0; head < tile_.kv_heads; ++head) {
+        LoadBlock(keys, head);
+        int query = head * each_;
+        const int end = query + each_;
+        while (positions_[query] < first) ++query;
+        for (; query + kSharedQueries <= end; query += kSharedQueries) AttendBlock<kSharedQueries>(query, first);
+        if (end - query == 2) AttendBlock<2>(query, first);
+        if (end - query == 1) AttendBlock<1>(query, first);
+      }
     }
 
     for (int query = 0; query < count_; ++query) {
       const Vector total = hn::SumOfLanes(kFloats, hn::Load(kFloats, totals_[query]));
-      float* to = tile_.output + Offset(query);
-      for (int i = 0; i < size_; i += kLanes) {
-        hn::StoreN(hn::Div(hn::Load(kFloats, sums_[query] + i), total), kFloats, to + i, size_ - i);
-      }
+      Scale(sums_[query], size_, hn::Div(hn::Set(kFloats, 1), total));
+      std::copy_n(sums_[query], size_, tile_.output + offsets_[query]);
     }
   }
 
  private:
-  // Queries are counted from the tile's first.
-  int Position(int query) const { return tile_.first_position + (tile_.first_query + query) / group_; }
-  int64_t Offset(int query) const {
-    const int index = tile_.first_query + query;
-    return (int64_t{index / group_} * shape_.heads + index % group_) * size_;
-  }
-
-  // Fills keys_ and values_. Past the tile's last position they repeat it.
-  void LoadBlock(int first) {
-    const int count = std::min(kKeyBlock, length_ - first);
+  // Fills rows_. Past the block's end it repeats the last.
+  void FindRows(int first, int count) {
     const int64_t stride = int64_t{shape_.kv_heads} * size_;
-    const float* keys[kKeyBlock + kLanes];
-    int page = first / shape_.page_tokens, slot = first % shape_.page_tokens;
-    for (int i = 0; i < count; ++i) {
-      const int64_t offset = (int64_t{tile_.pages[page]} * shape_.page_tokens + slot) * stride;
-      keys[i] = tile_.keys + offset;
-      values_[i] = tile_.values + offset;
+    for (int i = 0, page = first / shape_.page_tokens, slot = first % shape_.page_tokens; i < count; ++i) {
+      rows_[i] = (int64_t{tile_.pages[page]} * shape_.page_tokens + slot) * stride;
       if (++slot < shape_.page_tokens) continue;
       slot = 0;
       ++page;
     }
-    std::fill(keys + count, std::end(keys), keys[count - 1]);
-    for (int i = 0; i < count; i += kLanes) {
-      // Between two iterations the weights have pushed the KV cache out of the processor's caches.
-      for (int row = i; row < std::min(i + kLanes, count); ++row) {
-        for (int element = 0; element < size_; element += kLineFloats) {
-          hwy::Prefetch(keys[row + kLanes] + element);
-          hwy::Prefetch(values_[row] + element);
-        }
+    std::fill(rows_ + count, std::end(rows_), rows_[count - 1]);
+  }
+
+  // Between two iterations the weights have pushed the KV cache out of the processor's caches. Four streams of plain
+  // loads bring a block back fastest: the processor drops prefetches that come in a burst.
+  HWY_NOINLINE void Fetch(int count) const {
+    const volatile float *keys = tile_.keys, *values = tile_.values;
+    const int64_t width = int64_t{tile_.kv_heads} * size_;
+    for (int half = (count + 1) / 2, row = 0; row < half; ++row) {
+      const int64_t low = rows_[row], high = rows_[row + half];
+      for (int64_t i = 0; i < width; i += kLineFloats) {
+        [[maybe_unused]] const float lines[] = {keys[low + i], keys[high + i], values[low + i], values[high + i]};
       }
-      TransposeRows(keys + i, size_, keys_[0] + i);
     }
+  }
+
+  // Fills keys_ and values_.
+  HWY_NOINLINE void LoadBlock(int count, int head) {
+    const float* keys[kKeyBlock];
+    for (int i = 0; i < kKeyBlock; ++i) {
+      keys[i] = tile_.keys + rows_[i] + head * size_;
+      values_[i] = tile_.values + rows_[i] + head * size_;
+    }
+    for (int i = 0; i < count; i += kLanes) TransposeRows(keys + i, size_, keys_[0] + i);
   }
 
   template <int kQueries>
   void AttendBlock(int query, int first) {
     int seen[kQueries];  // Keys of the block, in ascending order.
-    for (int q = 0; q < kQueries; ++q) seen[q] = std::min(kKeyBlock, Position(query + q) + 1 - first);
+    for (int q = 0; q < kQueries; ++q) seen[q] = std::min(kKeyBlock, positions_[query + q] + 1 - first);
     std::fill(scores_[0], scores_[kQueries], 0.0F);
     const auto key = [keys = keys_.data](int64_t element) { return keys + element * kKeyBlock; };
     AccumulateRows<kQueries>(queries_.From(query), 0, size_, key, WholeVectors(seen[kQueries - 1]), scores_);
@@ -225,8 +252,7 @@ class Tile {
     if (largest_[query] != kMasked && hn::GetLane(largest) != largest_[query]) {
       const Vector decay = ExpOfNegative(hn::Sub(hn::Set(kFloats, largest_[query]), largest));
       total = hn::Mul(total, decay);
-      float* sums = sums_[query];
-      for (int i = 0; i < size_; i += kLanes) hn::Store(hn::Mul(hn::Load(kFloats, sums + i), decay), kFloats, sums + i);
+      Scale(sums_[query], size_, decay);
     }
     largest_[query] = hn::GetLane(largest);
     for (int i = 0; i < count; i += kLanes) {
@@ -241,14 +267,17 @@ class Tile {
   const AttentionTile& tile_;
   const int group_;
   const int size_;
-  const int count_;   // Queries.
-  const int length_;  // Positions that the last of them sees.
-  Rows queries_;      // [queries, head size], divided by the root of the head size.
-  Rows sums_;         // [queries, head size]: weighted values.
-  Rows totals_;       // [queries, kLanes]: parts of the sum of the weights.
-  Rows scores_;       // [kSharedQueries, kKeyBlock]
-  Rows keys_;         // [head size, kKeyBlock]
+  const int each_;           // Queries of one KV head.
+  const int count_;          // Queries.
+  Rows queries_;             // [queries, head size], divided by the root of the head size.
+  Rows sums_;                // [queries, head size]: weighted values.
+  Rows totals_;              // [queries, kLanes]: parts of the sum of the weights.
+  Rows scores_;              // [kSharedQueries, kKeyBlock]
+  Rows keys_;                // [head size, kKeyBlock]
+  int64_t rows_[kKeyBlock];  // Where the block's positions lie in the tables.
   const float* values_[kKeyBlock];
+  int positions_[kTileQueries];
+  int64_t offsets_[kTileQueries];  // In the queries and the output.
   float largest_[kTileQueries];
 };
 

@@ -14,15 +14,16 @@ struct AttentionShape {
   int page_tokens;
 };
 
-// Up to kTileQueries queries of one segment that use one KV head. With G = heads / kv_heads, query i is that of the
-// segment's token i / G and the group's head i % G.
+// Up to kTileQueries queries of one segment: the same range of those of each of some adjacent KV heads. With
+// G = heads / kv_heads, a KV head's query i is that of the segment's token i / G and the group's head i % G.
 struct AttentionTile {
-  const float* queries;  // These two point at query 0.
+  const float* queries;  // These two point at the first KV head's query 0.
   float* output;
-  const float* keys;  // These two point at the KV head's place in row 0 of their tables.
+  const float* keys;  // These two point at the first KV head's place in row 0 of their tables.
   const float* values;
   const int32_t* pages;
   int first_position;  // Of the segment.
+  int kv_heads;
   int first_query;
   int end_query;
 };

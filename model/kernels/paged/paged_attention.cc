@@ -15,7 +15,7 @@
 namespace baton {
 namespace {
 
-constexpr int64_t kMultipliesWorthThreads = 1 << 17;
+constexpr int64_t kMultipliesWorthThreads = 1 << 14;
 
 // Appends the table row of each position from 0 to the segment's last.
 void AppendTableRows(const PagedSegment& segment, int page_tokens, std::vector<int64_t>& rows) {
@@ -69,11 +69,14 @@ at::Tensor PagedAttention(const at::Tensor& queries, const PagedKv& kv, std::spa
   at::Tensor output = at::empty(queries.sizes(), queries.options());
 
   const int group = heads / kv_heads;
+  const bool many_segments = std::ssize(segments) >= 2 * int64_t{ThreadCount()};
   std::vector<AttentionTile> tiles;
   int64_t first_token = 0;
   int64_t multiplies = 0;
   for (const PagedSegment& segment : segments) {
-    for (int kv_head = 0; kv_head < kv_heads; ++kv_head) {
+    // A row's KV heads lie side by side, and memory is read fastest in order. But each thread needs a few tiles.
+    const int together = many_segments ? std::max(kTileQueries / (segment.tokens * group), 1) : 1;
+    for (int kv_head = 0; kv_head < kv_heads; kv_head += together) {
       const int64_t offset = (first_token * heads + kv_head * group) * head_size;
       for (int first = 0; first < segment.tokens * group; first += kTileQueries) {
         tiles.push_back({.queries = queries.const_data_ptr<float>() + offset,
@@ -82,6 +85,7 @@ at::Tensor PagedAttention(const at::Tensor& queries, const PagedKv& kv, std::spa
                          .values = kv.values.const_data_ptr<float>() + kv_head * head_size,
                          .pages = segment.pages.data(),
                          .first_position = segment.first_position,
+                         .kv_heads = std::min(together, kv_heads - kv_head),
                          .first_query = first,
                          .end_query = std::min(first + kTileQueries, segment.tokens * group)});
       }
