@@ -51,7 +51,7 @@ cc_library(
     deps = [
         ":gemm",
         "//model/kernels:minifloat",
-        "//model/kernels:parallel_tasks",
+        "//model/kernels:parallel_for",
     ],
 )
 

@@ -100,6 +100,7 @@ struct Panels {
 struct Lookahead {
   int64_t distance;
   int64_t step;
+  int64_t panel_bytes;  // A distance that reaches this skips to the next group of panels.
 };
 
 // Calls `use(column, vector, weights)` for every vector of every column, column by column.
@@ -132,6 +133,7 @@ HWY_INLINE void ForColumns(const Panels<kPanels> panels, int64_t columns, Lookah
       HWY_UNROLL(4)
       for (int p = 0; p < kPanels; ++p) __builtin_prefetch(panels.starts[p] + ahead.distance, 0, /*to L2*/ 2);
       ahead.distance += ahead.step;
+      if (kPanels > 1 && ahead.distance == ahead.panel_bytes) ahead.distance *= kPanels;
       HWY_UNROLL(8) for (int column = 0; column < Format::kPerWord; ++column) read_column(first, column);
     }
     for (int column = 0; first + column < end; ++column) read_column(first, column);
@@ -216,7 +218,8 @@ HWY_INLINE void ForGroups(const PackedMatrix& weight, int64_t first, const Outpu
 
 template <typename Format>
 void MultiplyInFormat(const InputMatrix& a, const PackedMatrix& weight, int64_t first, const OutputMatrix& c) {
-  const Lookahead stream{.distance = weight.codes_offset() + kStreamAheadBytes, .step = kLineBytes};
+  const Lookahead stream{
+      .distance = weight.codes_offset() + kStreamAheadBytes, .step = kLineBytes, .panel_bytes = weight.panel_bytes()};
   if (a.rows == 1) {
     return ForGroups<kLoneRowPanels>(weight, first, c, [&](const auto& panels, int64_t skipped, const auto& part) {
       MultiplyTile<Format, 1>(a, panels, stream, skipped, part);

@@ -1,10 +1,12 @@
 #include "model/kernels/matmul/products.h"
 
 #include <algorithm>
+#include <atomic>
 
+#include "absl/container/fixed_array.h"
 #include "absl/container/inlined_vector.h"
 #include "model/kernels/matmul/packed_gemm.h"
-#include "model/kernels/parallel_tasks.h"
+#include "model/kernels/parallel_for.h"
 
 namespace baton {
 namespace {
@@ -40,6 +42,22 @@ void RunColumns(const WeightProduct& product, int64_t begin, int64_t end) {
   Gemm(product.input, weight.Transposed(), output, /*accumulate=*/false);
 }
 
+// Each thread has a run of `each` tasks, so that it reads the weights in order, and then helps with the others' runs.
+// The calling thread has the last run: the start is what the others have read ahead.
+void RunTasks(int64_t threads, int64_t each, absl::FunctionRef<void(int64_t)> task) {
+  struct alignas(PackedMatrix::kLineBytes) Run {
+    std::atomic<int64_t> taken = 0;
+  };
+  absl::FixedArray<Run, 8> runs(threads);
+  ParallelFor(threads, 1, [&](int64_t part, int64_t) {
+    for (int64_t turn = 0; turn < threads; ++turn) {
+      const int64_t run = (threads - 1 + part + turn) % threads;
+      std::atomic<int64_t>& taken = runs[run].taken;
+      for (int64_t i = 0; taken.load(std::memory_order_relaxed) < each && (i = taken++) < each;) task(run * each + i);
+    }
+  });
+}
+
 }  // namespace
 
 void RunProducts(std::span<const WeightProduct> products) {
@@ -61,11 +79,12 @@ void RunProducts(std::span<const WeightProduct> products) {
   if (bands.empty()) return;
 
   const int64_t threads = std::clamp<int64_t>(cost / kCostWorthAThread, 1, ThreadCount());
-  const int64_t each = std::clamp<int64_t>(weights / threads / kWeightsWorthATask, 1, kMostTasksOfAThread);
-  const int64_t tasks = threads == 1 ? 1 : threads * each;
+  const int64_t each =
+      threads == 1 ? 1 : std::clamp<int64_t>(weights / threads / kWeightsWorthATask, 1, kMostTasksOfAThread);
+  const int64_t tasks = threads * each;
   // A model packs its matrices in the order of their use.
   if (products.back().packed != nullptr) ReadAheadWhenIdle(products.back().packed->end());
-  ParallelTasks(tasks, threads > 1, [&](int64_t task) {
+  RunTasks(threads, each, [&](int64_t task) {
     const int64_t begin = cost * task / tasks, end = cost * (task + 1) / tasks;
     auto* band = std::ranges::upper_bound(bands, begin, {}, &Band::start) - 1;
     for (; band != bands.end() && band->start < end; ++band) {
