@@ -14,6 +14,13 @@ cc_library(
 )
 
 cc_library(
+    name = "bfloat16_linear",
+    srcs = ["bfloat16_linear.cc"],
+    hdrs = ["bfloat16_linear.h"],
+    deps = [":custom_gradient"],
+)
+
+cc_library(
     name = "parallel_for",
     srcs = ["parallel_for.cc"],
     hdrs = ["parallel_for.h"],
@@ -32,6 +39,20 @@ cc_library(
 cc_library(
     name = "minifloat",
     hdrs = ["minifloat.h"],
+)
+
+cc_library(
+    name = "token_draw",
+    hdrs = ["token_draw.h"],
+)
+
+cc_library(
+    name = "device_kernels",
+    hdrs = ["device_kernels.h"],
+    deps = [
+        ":token_draw",
+        "@deps//:torch",
+    ],
 )
 
 cc_library(
@@ -65,6 +86,7 @@ cc_library(
     ],
     deps = [
         ":custom_gradient",
+        ":device_kernels",
         ":highway_targets",
         ":minifloat",
         ":parallel_for",

@@ -7,11 +7,15 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "model/kernels/device_kernels.h"
 #include "model/kernels/parallel_for.h"
 
 namespace baton {
 
-inline bool HasFusedKernel(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.scalar_type() == at::kFloat; }
+// With emulated CUDA kernels installed, the CPU takes the paths that a GPU takes.
+inline bool HasFusedKernel(const at::Tensor& tensor) {
+  return tensor.is_cpu() && tensor.scalar_type() == at::kFloat && !KernelsFor(tensor).device;
+}
 
 // The elements of a contiguous tensor; null for an undefined one.
 inline const float* In(const at::Tensor& tensor) { return tensor.defined() ? tensor.const_data_ptr<float>() : nullptr; }

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <vector>
 
+#include "model/kernels/device_kernels.h"
 #include "model/kernels/fused.h"
 #include "model/kernels/highway_targets.h"
 #include "model/kernels/parallel_tasks.h"
@@ -229,6 +230,7 @@ HWY_EXPORT(SearchAll);
 HWY_EXPORT(SearchPool);
 
 at::Tensor BestEntries(const IndexQueries& queries, const PagedRows& keys, const IndexRule& rule, at::Tensor& pool) {
+  if (const auto& kernel = KernelsFor(queries.vectors).best_entries) return kernel(queries, keys, rule, pool);
   if (!HasFusedKernel(queries.vectors)) return twin::BestEntries(queries, keys, rule, pool);
   constexpr int64_t kTokensOfATask = 64, kMultipliesWorthThreads = 1 << 19;
   IndexQueries dense = queries;

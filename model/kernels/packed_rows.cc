@@ -6,6 +6,7 @@
 
 #include <vector>
 
+#include "model/kernels/device_kernels.h"
 #include "model/kernels/fused.h"
 #include "model/kernels/twins.h"
 
@@ -23,6 +24,7 @@ at::Tensor DecodeByTable(const at::Tensor& codes, int bits, const Decode& decode
 }  // namespace
 
 at::Tensor PackRows(const at::Tensor& values, const BlockFormat& format) {
+  if (const auto& kernel = KernelsFor(values).pack_rows) return kernel(values, format);
   if (!HasFusedKernel(values)) return twin::PackRows(values, format);
   const at::Tensor dense = values.contiguous();
   const int width = dense.size(1), bytes = format.Bytes(width);

@@ -1,11 +1,14 @@
 #include "model/kernels/sparse_attention.h"
 
+#include <ATen/core/grad_mode.h>
+
 #include <algorithm>
 #include <cmath>
 #include <memory>
 #include <vector>
 
 #include "model/kernels/custom_gradient.h"
+#include "model/kernels/device_kernels.h"
 #include "model/kernels/fused.h"
 #include "model/kernels/highway_targets.h"
 #include "model/kernels/twins.h"
@@ -259,6 +262,9 @@ Tensors SparseAttentionBackward(const Tensors& saved, const Tensors& gradients) 
 
 at::Tensor SparseAttention(const at::Tensor& queries, const at::Tensor& sinks,
                            const std::vector<SelectedRows>& sources) {
+  if (const auto& kernel = KernelsFor(queries).sparse_attention; kernel && !at::GradMode::is_enabled()) {
+    return kernel(queries, sinks, sources);
+  }
   if (!HasFusedKernel(queries)) return twin::SparseAttention(queries, sinks, sources);
   Tensors inputs = {queries.contiguous(), sinks.contiguous()};
   Tensors saved = inputs;

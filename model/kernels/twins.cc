@@ -38,8 +38,9 @@ ScaledBlocks ScaleBlocks(const at::Tensor& input, const BlockFormat& format) {
   const int64_t size = input.size(-1), count = (size + format.block - 1) / format.block;
   const at::Tensor blocks =
       at::constant_pad_nd(input.detach(), {0, count * format.block - size}).unflatten(-1, {count, format.block});
-  const at::Tensor ratio =
-      blocks.abs().amax(-1, /*keepdim=*/true).clamp_min(format.least_peak) / format.element.largest;
+  // CUDA divides by a plain number by multiplying with its inverse, and a last bit here can double the scale.
+  const at::Tensor ratio = blocks.abs().amax(-1, /*keepdim=*/true).clamp_min(format.least_peak) /
+                           blocks.new_full({1}, format.element.largest);
   const at::Tensor below = FloorToPowerOfTwo(ratio);
   const at::Tensor scale = format.power_of_two_scale ? below.where(below == ratio, 2 * below) : RoundTo(kE4M3, ratio);
   return {.scales = scale, .elements = RoundTo(format.element, blocks / scale)};

@@ -1,5 +1,6 @@
 load("@bazel_tools//tools/cpp:unix_cc_toolchain_config.bzl", "cc_toolchain_config")
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_toolchain")
+load(":cuda.bzl", "TORCH_CUDA_LIBS")
 load(":paths.bzl", "ABSL_LIBS", "PREFIX")
 
 package(default_visibility = ["//visibility:public"])
@@ -121,7 +122,7 @@ cc_library(
     linkopts = [
         "-ltorch_cpu",
         "-lc10",
-    ],
+    ] + TORCH_CUDA_LIBS,
     visibility = [
         "@baton//inference:__subpackages__",
         "@baton//model:__subpackages__",

@@ -30,6 +30,13 @@ def _deps_impl(ctx):
     ])
     clang_tidy = ctx.getenv("BATON_DEV") + "/bin/clang-tidy"
     ctx.file("paths.bzl", "PREFIX = %r\nABSL_LIBS = %r\nCLANG_TIDY = %r\n" % (prefix, absl, clang_tidy))
+
+    # Programs name none of its symbols: it registers its operations when it is loaded.
+    torch_cuda = ["-Wl,--push-state,--no-as-needed,-ltorch_cuda,--pop-state"]
+    ctx.file("cuda.bzl", "TOOLKIT = %r\nTORCH_CUDA_LIBS = %r\n" % (
+        ctx.getenv("BATON_CUDA_TOOLKIT", ""),
+        torch_cuda if ctx.path(prefix + "/lib/libtorch_cuda.so").exists else [],
+    ))
     ctx.template("BUILD", ctx.attr.build_file)
 
 _deps = repository_rule(_deps_impl, attrs = {"build_file": attr.label()})

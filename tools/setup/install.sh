@@ -108,8 +108,16 @@ install_deps() {
   [[ -e $BATON_DEPS/.complete ]] && return
   [[ $(uname -sm) == "Linux x86_64" ]] || die "Baton supports Linux on x86-64, not $(uname -sm)"
   command -v apt-get >/dev/null || die "set-up needs apt-get: Baton supports Debian and Ubuntu"
-  say "installing Bazel, GCC and the libraries into $BATON_DEPS (about 1 GB to download, once)"
-  create_prefix "$BATON_DEPS" "$BATON_ROOT/tools/setup/deps.lock"
+  local size="about 1 GB"
+  case $BATON_LIBTORCH in
+  cpu) ;;
+  cuda) size="about 4 GB with the CUDA build of LibTorch, which BATON_LIBTORCH=cpu leaves out," ;;
+  *) die "BATON_LIBTORCH must be cpu or cuda, not $BATON_LIBTORCH" ;;
+  esac
+  say "installing Bazel, GCC and the libraries into $BATON_DEPS ($size to download, once)"
+  deps_lock >"$BATON_DEPS.packages"
+  # The override lets the CUDA build be installed where there is no driver yet, as in a container image.
+  CONDA_OVERRIDE_CUDA=13.0 create_prefix "$BATON_DEPS" "$BATON_DEPS.packages"
   # Bazel calls its installation corrupt once these times are less than nine years ahead.
   find "$BATON_DEPS/share/bazel/install" -type f -exec touch -d '+20 years' {} +
   install_bazel_rules
@@ -139,6 +147,14 @@ ensure_browser() {
   prefix=$BATON_CACHE/browser-$(short_hash <"$BATON_ROOT/tools/setup/browser.lock")
   [[ -e $prefix/.complete ]] || with_lock setup install_browser "$prefix" || return
   echo "$prefix"
+}
+
+# Prints the folder of the CUDA Toolkit, or nothing if there is no nvcc of version 13 or later in it.
+find_cuda_toolkit() {
+  local toolkit=${CUDA_HOME:-/usr/local/cuda}
+  if [[ $("$toolkit/bin/nvcc" --version 2>/dev/null) =~ release\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 13)); then
+    echo "$toolkit"
+  fi
 }
 
 ensure_deps() { [[ -e $BATON_DEPS/.complete ]] || with_lock setup install_deps; }
