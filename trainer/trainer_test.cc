@@ -88,7 +88,7 @@ TEST(TrainerTest, AStepsMemoryIsLinearInTheEpisodesLength) {
 }
 
 TEST(TrainerTest, CheckpointedActivationsTakeLessMemoryAndGiveTheSameStep) {
-  for (const auto [family, lora_rank] : {std::pair(Family::kV41, 0), {Family::kV41, 2}}) {
+  for (const auto [family, lora_rank] : {std::pair(Family::kQwen, 0), {Family::kV41, 0}, {Family::kV41, 2}}) {
     TinyJob job(family);
     job.settings().set_lora_rank(lora_rank);
     job.settings().set_micro_batch_tokens(1000);

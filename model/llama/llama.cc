@@ -1,10 +1,12 @@
 #include "model/llama/llama.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/core/grad_mode.h>
 
 #include <optional>
 #include <vector>
 
+#include "model/kernels/custom_gradient.h"
 #include "model/layers.h"
 
 namespace baton {
@@ -67,7 +69,7 @@ class FeedForward {
     }
   }
 
-  at::Tensor operator()(const at::Tensor& input, Routing& routing) const {
+  at::Tensor operator()(const at::Tensor& input, const Routing& routing) const {
     if (router_ == nullptr) return mlps_[0](input);
     const at::Tensor logits = (*router_)(input);
     const at::Tensor chosen = routing.Choose(moe_layer_, logits);
@@ -123,8 +125,17 @@ class Llama final : public Architecture {
     const Rotation rotation =
         MakeRotation(batch.layout().positions, frequencies_, /*adjacent_pairs=*/false, amplitude_, hidden.device());
     for (const Layer& layer : layers_) {
-      hidden = hidden + layer.attention(layer.attention_norm(hidden), rotation, batch);
-      hidden = hidden + layer.feed_forward(layer.feed_forward_norm(hidden), routing);
+      const auto compute = [&layer, &batch, rotation, routing](const Tensors& inputs) {
+        const at::Tensor middle = inputs[0] + layer.attention(layer.attention_norm(inputs[0]), rotation, batch);
+        return Tensors{middle + layer.feed_forward(layer.feed_forward_norm(middle), routing)};
+      };
+      const Tensors inputs = {hidden};
+      const bool recompute = batch.training().recompute_layers;
+      {
+        const at::AutoGradMode mode(at::GradMode::is_enabled() && !recompute);
+        hidden = compute(inputs)[0];
+      }
+      if (recompute) AttachRecomputation(inputs, {hidden}, compute);
     }
     return norm_(hidden);
   }

@@ -24,6 +24,16 @@ def test_reports_both_rows(programs, pytestconfig):
         assert "GRPOTrainer" in row["peer_name"]
 
 
+def test_cache_runs_every_part(programs, pytestconfig):
+    result = bench(programs, pytestconfig.rootpath, "cache", "--json", "--shorten=128")
+    assert result.returncode == 0, result.stderr
+    rows = {row["name"]: row for row in json.loads(result.stdout)["rows"]}
+    assert {"prefill_256", "resume_bounded", "resume_exact", "decode_time_8192", "training_memory_256"} <= rows.keys()
+    # Entries of 128 and keys of 32 values in FP4, from two layers for two tokens and from one for each.
+    assert rows["bytes_global"]["ours"] == (72 + 17) * 2
+    assert rows["bytes_global"]["ours"] < rows["bytes_on_disk"]["ours"] < 1.2 * rows["bytes_global"]["ours"]
+
+
 def test_evidence_compares_episodes(programs, pytestconfig):
     result = bench(programs, pytestconfig.rootpath, "evidence", "--json", "--pairs=1")
     assert result.returncode == 0, result.stderr

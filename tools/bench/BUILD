@@ -76,6 +76,7 @@ cc_binary(
         "//base:random",
         "//base:subprocess",
         "//inference:threads",
+        "//tools/bench/cache",
         "//tools/bench/inference",
         "//tools/bench/layers",
         "//tools/bench/resume:resume_bench",

@@ -7,6 +7,7 @@
 #include "base/exceptions.h"
 #include "base/status.h"
 #include "tools/bench/audit_bench.h"
+#include "tools/bench/cache/cache_bench.h"
 #include "tools/bench/evidence_bench.h"
 #include "tools/bench/grpo_bench.h"
 #include "tools/bench/inference/inference_bench.h"
@@ -36,6 +37,15 @@ int main(int argc, char** argv) {
   inference.add_option("--rounds", serving.rounds, "Timed turns on each side, after a warm-up")
       ->capture_default_str()
       ->check(CLI::Range(1, 1000));
+
+  CLI::App& cache = *bench.add_subcommand("cache", "V4.1's prefill, resuming from disk, and very long sequences");
+  baton::CacheBenchOptions lengths;
+  cache.option_defaults()->always_capture_default();
+  cache.add_flag("--json", json, "Print one JSON document");
+  cache.add_option("--only", lengths.parts, "Run only these parts, with commas between")
+      ->delimiter(',')
+      ->check(CLI::IsMember(lengths.parts));
+  cache.add_option("--shorten", lengths.shorten, "Divides every length, for a quick trial")->check(CLI::Range(1, 128));
 
   CLI::App& resume = *bench.add_subcommand("resume", "Preemption, the ledger and asynchronous steps");
   std::vector<std::string> parts = baton::ResumeBenchParts();
@@ -87,6 +97,7 @@ int main(int argc, char** argv) {
   return baton::ReportAndExitCode(baton::CatchExceptions("the benchmark", [&]() -> absl::Status {
     ASSIGN_OR_RETURN(const std::vector<baton::BenchRow> rows, grpo        ? baton::RunGrpoBench(options)
                                                               : inference ? baton::RunInferenceBench(serving)
+                                                              : cache     ? baton::RunCacheBench(lengths)
                                                               : audit     ? baton::RunAuditBench(logs, trajectories)
                                                               : sandbox   ? baton::RunSandboxBench(rounds)
                                                               : density   ? baton::RunDensityBench(crowd)
