@@ -53,7 +53,10 @@ void RunTasks(int64_t threads, int64_t each, absl::FunctionRef<void(int64_t)> ta
     for (int64_t turn = 0; turn < threads; ++turn) {
       const int64_t run = (threads - 1 + part + turn) % threads;
       std::atomic<int64_t>& taken = runs[run].taken;
-      for (int64_t i = 0; taken.load(std::memory_order_relaxed) < each && (i = taken++) < each;) task(run * each + i);
+      // Looking first spares the owner of a finished run a write from another core.
+      while (taken.load(std::memory_order_relaxed) < each) {
+        if (const int64_t i = taken++; i < each) task(run * each + i);
+      }
     }
   });
 }

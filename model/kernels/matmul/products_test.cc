@@ -119,6 +119,7 @@ TEST(RunProducts, GivesTheBitsOfGemmInEveryFormatOnAnyThreads) {
       }
       cases.emplace_back(MatrixShape{format, up_to(40), 1400 + up_to(32)}, 50, random);  // Two bands.
       std::vector<WeightProduct> products;
+      products.reserve(cases.size());
       for (const RandomProduct& one : cases) products.push_back(one.product());
       at::set_num_threads(1 + seed % 4);
       const auto run = [&] { RunProducts(products); };
