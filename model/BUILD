@@ -3,6 +3,7 @@ load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 package(default_visibility = [
     "//inference:__subpackages__",
     "//model:__subpackages__",
+    "//tests/gpu:__pkg__",
     "//tests/model:__pkg__",
     "//tools:__subpackages__",
     "//trainer:__subpackages__",
@@ -56,7 +57,10 @@ cc_library(
 cc_library(
     name = "weights",
     hdrs = ["weights.h"],
-    deps = ["//model/kernels/matmul:linear"],
+    deps = [
+        "//model/kernels:bfloat16_linear",
+        "//model/kernels/matmul:linear",
+    ],
 )
 
 cc_library(

@@ -21,7 +21,8 @@ bool CanGroup(std::span<const GatedMlp* const> experts, const at::Tensor& rows) 
     return at::GradMode::is_enabled() && tensor.defined() && tensor.requires_grad();
   };
   const auto is_bare = [&](const Linear* layer) {
-    return layer->bias == nullptr && layer->lora_a == nullptr && !needs_gradient(layer->weight->value);
+    return layer->bias == nullptr && layer->lora_a == nullptr && !layer->weight->rounded.defined() &&
+           !needs_gradient(layer->weight->value);
   };
   const auto fits = [&](const GatedMlp* expert) {
     return is_bare(expert->gate) && is_bare(expert->up) && is_bare(expert->down) &&

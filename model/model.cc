@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "absl/log/check.h"
@@ -62,6 +63,21 @@ void Initialize(const Weights& weights, uint64_t seed) {
   }
 }
 
+absl::Status AddRoundedCopies(Blueprint& blueprint) {
+  std::set<const Parameter*> chosen = {blueprint.architecture().head().weight};
+  for (const Linear& linear : blueprint.weights().linears()) {
+    if (linear.adaptable) chosen.insert(linear.weight);
+  }
+  try {
+    for (Parameter& parameter : blueprint.weights().parameters()) {
+      if (chosen.contains(&parameter)) parameter.rounded = parameter.value.to(at::kBFloat16);
+    }
+    return absl::OkStatus();
+  } catch (const c10::Error& error) {
+    return BadInput("the model is too large for memory: ", error.what_without_backtrace());
+  }
+}
+
 const Parameter* AddAdapter(Weights& weights, std::string name, at::Tensor value) {
   return weights.Add(
       Parameter{.name = std::move(name), .shape = value.sizes().vec(), .adapter = true, .value = std::move(value)});
@@ -103,7 +119,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const fs::path& folder, const
   const c10::InferenceMode ordinary_tensors(false);  // Others could be neither trained nor reloaded outside that mode.
   ASSIGN_OR_RETURN(std::unique_ptr<Blueprint> blueprint, Blueprint::Read(folder / kConfigFile, options.exact_kv));
   ASSIGN_OR_RETURN(const at::Device device, OpenDevice(options.device));
-  const bool packed = options.packed && !options.random_init && device.is_cpu();
+  const bool packed = options.packed && !options.bfloat16 && !options.random_init && device.is_cpu();
   if (device.is_cpu() && !packed) RETURN_IF_ERROR(blueprint->CheckMemory(1));
   std::optional<WeightFiles> files;
   if (!options.random_init) {
@@ -119,6 +135,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const fs::path& folder, const
   } else {
     Initialize(blueprint->weights(), options.seed);
   }
+  if (options.bfloat16) RETURN_IF_ERROR(WithContext(AddRoundedCopies(*blueprint), folder.string()));
   return std::unique_ptr<Model>(new Model(std::move(blueprint), device, packed));
 }
 
@@ -175,6 +192,12 @@ std::vector<const Parameter*> Model::TrainableParameters() const {
   return trainable;
 }
 
+void Model::RefreshRoundedCopies() {
+  for (const Parameter& parameter : weights().parameters()) {
+    if (parameter.rounded.defined()) parameter.rounded.copy_(parameter.value.detach());
+  }
+}
+
 std::unique_ptr<Model> Model::Snapshot() const {
   std::unique_ptr<Blueprint> copy = blueprint_->Redeclare();
   Weights& copies = copy->weights();
@@ -184,6 +207,8 @@ std::unique_ptr<Model> Model::Snapshot() const {
     parameter.value = FrozenValue(original);
     parameter.packed = original.packed;
     parameter.mapped = original.mapped;
+    if (!original.rounded.defined()) continue;
+    parameter.rounded = original.value.requires_grad() ? original.rounded.clone() : original.rounded;
   }
   for (size_t i = 0; i < copies.linears().size(); ++i) {
     const Linear& original = weights().linears()[i];
@@ -199,7 +224,9 @@ std::unique_ptr<Model> Model::Snapshot() const {
 absl::Status Model::Reload(const fs::path& folder) {
   ASSIGN_OR_RETURN(const WeightFiles files,
                    packed_ ? WeightFiles::OpenToPack(folder, *blueprint_) : WeightFiles::Open(folder, *blueprint_));
-  return packed_ ? files.ReadPacked(blueprint_->weights()) : files.Read();
+  RETURN_IF_ERROR(packed_ ? files.ReadPacked(blueprint_->weights()) : files.Read());
+  RefreshRoundedCopies();
+  return absl::OkStatus();
 }
 
 absl::Status Model::Save(const fs::path& folder) const {

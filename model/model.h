@@ -24,6 +24,9 @@ struct ModelOptions {
   // For serving only: matrices stay in the checkpoint's format, and Engram's tables in its files, which must then not
   // change. Results have the same bits. It has no effect on random weights, or off the CPU.
   bool packed = false;
+  // Linear layers other than routers, indexers and adapters multiply in bfloat16, from copies of their weights. All
+  // else stays float32. It overrides `packed`.
+  bool bfloat16 = false;
 };
 
 struct ForwardResult {
@@ -70,6 +73,9 @@ class Model {
 
   // In the order of Weights::parameters(). One that a batch does not reach, such as an idle expert, gets no gradient.
   std::vector<const Parameter*> TrainableParameters() const;
+
+  // Call this after changing parameters in place. It brings the copies in bfloat16, if any, up to date.
+  void RefreshRoundedCopies();
 
   // A frozen model with the present weights and adapters. It copies the trainable tensors and shares the others.
   std::unique_ptr<Model> Snapshot() const;

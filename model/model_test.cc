@@ -53,6 +53,24 @@ TEST(Model, GivesTheGoldenLogProbabilities) {
   }
 }
 
+TEST(Model, KeepsItsBfloat16CopiesInStepWithItsWeights) {
+  const std::unique_ptr<Model> model = Golden({.bfloat16 = true});
+  const auto output = [](const Model& of) { return of.head()(Forward(of, {9, 8, 7, 6}).hidden).detach(); };
+  const at::Tensor before = output(*model);
+  EXPECT_FALSE(before.equal(output(*Golden())));
+  model->TrainAllWeights();
+  const std::unique_ptr<Model> snapshot = model->Snapshot();
+  Descend(*model);
+  model->RefreshRoundedCopies();
+  EXPECT_TRUE(output(*snapshot).equal(before));
+
+  const fs::path saved = fs::path(::testing::TempDir()) / "bfloat16";
+  ASSERT_OK(model->Save(saved));
+  EXPECT_TRUE(output(*model).equal(output(*Model::Load(saved, {.bfloat16 = true}).value())));
+  ASSERT_OK(model->Reload(kGolden));
+  EXPECT_TRUE(output(*model).equal(before));
+}
+
 TEST(Model, ReplaysRoutingWhereItIsGivenAndChoosesElsewhere) {
   const std::unique_ptr<Model> model = Golden();
   const std::vector<int32_t> tokens = {9, 8, 7, 6};

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "model/kernels/bfloat16_linear.h"
 #include "model/kernels/matmul/linear.h"
 
 namespace baton {
@@ -36,6 +37,8 @@ struct Parameter {
   // through Linear, Lookup or Multiply. A mapped one is a table that is only looked up.
   std::shared_ptr<const PackedMatrix> packed;
   std::shared_ptr<const StoredMatrix> mapped;
+  // Under ModelOptions::bfloat16, a rounded copy of the value of the head and of each adaptable Linear's weight.
+  at::Tensor rounded;
 
   int64_t size() const { return c10::multiply_integers(shape); }
 };
@@ -53,6 +56,8 @@ struct Linear {
 
   // [N, in] -> [N, out]
   at::Tensor operator()(const at::Tensor& input) const {
+    if (weight->rounded.defined())
+      return AddBiasAndAdapter(input, Bfloat16Linear(input, weight->value, weight->rounded));
     return AddBiasAndAdapter(input,
                              weight->packed ? ApplyLinear(input, *weight->packed) : ApplyLinear(input, weight->value));
   }

@@ -99,6 +99,7 @@ absl::StatusOr<Metrics> Trainer::Apply(PreparedStep step) {
   if (!step.expert_loads.empty()) {
     step.metrics["expert_load_max"] = BalanceRouters(model_, step.expert_loads, spec_.router_bias_rate());
   }
+  model_.RefreshRoundedCopies();
   return std::move(step.metrics);
 }
 
@@ -132,7 +133,9 @@ absl::Status Trainer::LoadCheckpoint(const fs::path& folder) {
     return absl::OkStatus();
   }
   reference_ = model_.Snapshot();
-  return ReadSafetensors(state / kReferenceFile, ReferenceTensors());
+  RETURN_IF_ERROR(ReadSafetensors(state / kReferenceFile, ReferenceTensors()));
+  reference_->RefreshRoundedCopies();
+  return absl::OkStatus();
 }
 
 std::vector<NamedTensor> Trainer::ReferenceTensors() const {

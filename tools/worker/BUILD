@@ -41,6 +41,7 @@ cc_library(
         "//model",
         "//model:trained_weights",
         "//proto:worker_grpc",
+        "//tools/gpu:prepare",
         "//trainer:trainer_role",
     ],
 )

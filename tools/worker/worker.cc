@@ -14,6 +14,7 @@
 #include "inference/threads.h"
 #include "model/model.h"
 #include "model/trained_weights.h"
+#include "tools/gpu/prepare.h"
 
 namespace baton {
 
@@ -76,6 +77,8 @@ absl::Status Worker::LoadModel() {
   ModelOptions options{.random_init = spec.random_init(), .seed = spec.seed(), .exact_kv = spec.exact_kv()};
   options.packed = !lease_.spec().has_trainer();
   if (!spec.device().empty()) options.device = spec.device();
+  options.bfloat16 = options.device.starts_with("cuda");
+  if (options.bfloat16) RETURN_IF_ERROR(PrepareGpu(lease_.spec(), options_.inference, trains()));
   ASSIGN_OR_RETURN(model_, Model::Load(spec.folder(), options));
   serving_threads_ = asked > 0 ? asked : ServingThreads(*model_, training_threads_);
   return absl::OkStatus();

@@ -15,6 +15,7 @@ cc_library(
     ],
     hdrs = ["paged_attention.h"],
     deps = [
+        "//model/kernels:device_kernels",
         "//model/kernels:highway_targets",
         "//model/kernels:parallel_tasks",
     ],

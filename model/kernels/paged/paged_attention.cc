@@ -9,6 +9,7 @@
 #include <limits>
 #include <vector>
 
+#include "model/kernels/device_kernels.h"
 #include "model/kernels/paged/attention_tile.h"
 #include "model/kernels/parallel_tasks.h"
 
@@ -59,6 +60,7 @@ at::Tensor PlainPagedAttention(const at::Tensor& queries, const PagedKv& kv, std
 }
 
 at::Tensor PagedAttention(const at::Tensor& queries, const PagedKv& kv, std::span<const PagedSegment> segments) {
+  if (const auto& kernel = KernelsFor(queries).paged_attention) return kernel(queries, kv, segments);
   if (!queries.is_cpu() || queries.scalar_type() != at::kFloat) return PlainPagedAttention(queries, kv, segments);
 
   const int heads = queries.size(1);

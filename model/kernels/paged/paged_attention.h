@@ -27,7 +27,7 @@ struct PagedKv {
 // h / (heads / KV heads). Not differentiable.
 at::Tensor PagedAttention(const at::Tensor& queries, const PagedKv& kv, std::span<const PagedSegment> segments);
 
-// The same in plain ATen: the kernel's oracle, and its stand-in for all but float32 on the CPU.
+// The same in plain ATen: the kernel's oracle, and its stand-in where there is no kernel.
 at::Tensor PlainPagedAttention(const at::Tensor& queries, const PagedKv& kv, std::span<const PagedSegment> segments);
 
 }  // namespace baton
