@@ -51,6 +51,7 @@ cc_library(
         "cache_shape.cc",
         "engine.cc",
         "forward_pass.cc",
+        "image_cache.cc",
         "kv_cache.cc",
         "offload.cc",
         "offload.h",
@@ -62,6 +63,7 @@ cc_library(
         "cache_shape.h",
         "engine.h",
         "forward_pass.h",
+        "image_cache.h",
         "kv_cache.h",
         "paged_batch.h",
     ],
@@ -72,6 +74,7 @@ cc_library(
         "//base:random",
         "//base:status",
         "//model",
+        "//model/image:spans",
         "//model/kernels:parallel_tasks",
         "//model/kernels/paged:paged_attention",
         "//proto:kv_block",
@@ -124,6 +127,7 @@ cc_library(
         "//base:testing",
         "//model",
         "//model:packed_batch",
+        "//model/image:spans",
         "//proto:worker",
     ],
 )
@@ -131,11 +135,15 @@ cc_library(
 cc_test(
     name = "engine_test",
     srcs = ["engine_test.cc"],
-    data = ["//model:testdata"],
+    data = [
+        "//model:testdata",
+        "//model/image:testdata",
+    ],
     env = {"OMP_WAIT_POLICY": "passive"},  # Its threads may share a core with other tests.
     deps = [
         ":engine",
         ":test_support",
         "//base:json",
+        "//model/image",
     ],
 )

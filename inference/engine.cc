@@ -41,12 +41,17 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Model& model, const
 }
 
 Engine::Engine(const Model& model, const EngineLimits& limits)
-    : model_(model), limits_(limits), scheduler_(limits.scheduler) {}
+    : model_(model),
+      limits_(limits),
+      scheduler_(limits.scheduler),
+      images_(std::make_unique<ImageCache>(model.facts().vision.get())) {}
 
 Engine::~Engine() = default;
 
 void Engine::Add(const proto::GenerateRequest& request) {
-  const absl::Status usable = CheckRequest(request);
+  std::vector<int32_t> tokens(request.tokens().begin(), request.tokens().end());
+  absl::Status usable = CheckRequest(request);
+  if (usable.ok()) usable = AddImages(request, tokens);
   const int length = request.tokens_size();
   const int max_length = std::min<int64_t>(limits_.max_context, int64_t{length} + request.max_new_tokens());
   if (!usable.ok() || length == max_length) {
@@ -55,9 +60,10 @@ void Engine::Add(const proto::GenerateRequest& request) {
     chunk.mutable_sampled()->set_weight_version(weight_version_);
     chunk.set_finish(proto::GenerateChunk::LENGTH);
     if (!usable.ok()) Fail(usable, chunk);
+    images_->Forget(request.id());
     return;
   }
-  scheduler_.Add(request.id(), {request.tokens().begin(), request.tokens().end()});
+  scheduler_.Add(request.id(), std::move(tokens));
   requests_[request.id()] = {.rule = RuleOf(request),
                              .seed = request.seed(),
                              .stop_tokens = {request.stop_tokens().begin(), request.stop_tokens().end()},
@@ -69,12 +75,14 @@ void Engine::Add(const proto::GenerateRequest& request) {
 void Engine::Cancel(uint64_t id) {
   if (requests_.erase(id) == 0) return;
   scheduler_.Remove(id);
+  images_->Forget(id);
   if (offload_) offload_->Forget(id);
 }
 
 void Engine::DropCache() {
   scheduler_.DropCache();
   cache_.reset();
+  images_->DropEmbeddings();
 }
 
 void Engine::AdoptWeights(uint64_t version, std::optional<uint64_t> checksum) {
@@ -96,6 +104,7 @@ absl::StatusOr<proto::InferenceReport> Engine::Step() {
 
 EngineCounts Engine::counts() const {
   EngineCounts counts = counts_;
+  counts.embedded_images = images_->embedded_spans();
   if (offload_) counts.restored_tokens = offload_->restored_tokens();
   return counts;
 }
@@ -120,6 +129,15 @@ absl::Status Engine::CheckRequest(const proto::GenerateRequest& request) const {
   if (request.max_new_tokens() < 0) return BadInput("max_new_tokens cannot be negative");
   if (request.routing_from() < 0) return BadInput("routing_from cannot be negative");
   return CheckFits(request.tokens_size());
+}
+
+absl::Status Engine::AddImages(const proto::GenerateRequest& request, std::span<int32_t> tokens) {
+  for (int i = 0; i < request.images_size(); ++i) {
+    const proto::RequestImage& image = request.images(i);
+    RETURN_IF_ERROR(
+        WithContext(images_->Add(request.id(), image.file(), image.position(), tokens), absl::StrCat("image ", i + 1)));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Engine::CheckFits(int64_t tokens) const {
@@ -162,7 +180,7 @@ void Engine::Iterate(proto::InferenceReport& report) {
 
 // Runs the forward pass, and samples a token from each row of each draw.
 Engine::Samples Engine::Compute(const BatchPlan& plan) {
-  const at::Tensor hidden = RunPlan(model_, plan, *cache_, scheduler_);
+  const at::Tensor hidden = RunPlan(model_, plan, *cache_, scheduler_, images_.get());
   counts_.computed_tokens += plan.rows;
   counts_.decoder_tokens += plan.decoder_rows;
   if (plan.draws.empty()) return {};

@@ -16,6 +16,7 @@
 
 namespace baton {
 
+class ImageCache;
 class KvCache;
 class Model;
 class Offload;
@@ -25,6 +26,7 @@ struct EngineCounts {
   int64_t computed_tokens = 0;  // Rows of all forward passes, replays and proposals included.
   int64_t decoder_tokens = 0;   // Those of them that went through every layer.
   int64_t restored_tokens = 0;  // From host memory or disk.
+  int64_t embedded_images = 0;  // Runs of the vision tower.
   int64_t proposals = 0;
   int64_t accepted_proposals = 0;
 };
@@ -83,6 +85,7 @@ class Engine {
   Engine(const Model& model, const EngineLimits& limits);
 
   absl::Status CheckRequest(const proto::GenerateRequest& request) const;
+  absl::Status AddImages(const proto::GenerateRequest& request, std::span<int32_t> tokens);
   absl::Status CheckFits(int64_t tokens) const;
   absl::Status ReserveCache();
   void Iterate(proto::InferenceReport& report);
@@ -98,6 +101,7 @@ class Engine {
   Scheduler scheduler_;
   std::unique_ptr<KvCache> cache_;    // Null from DropCache until the next forward pass.
   std::unique_ptr<Offload> offload_;  // Null without tiers.
+  std::unique_ptr<ImageCache> images_;
   std::optional<uint64_t> checksum_;
   absl::flat_hash_map<uint64_t, Request> requests_;
   proto::InferenceReport ended_;  // Requests that ended as they were added.

@@ -6,11 +6,14 @@
 #include <fstream>
 #include <map>
 #include <random>
+#include <set>
 
 #include "base/files.h"
 #include "base/json.h"
 #include "base/testing.h"
+#include "inference/image_cache.h"
 #include "inference/test_support.h"
+#include "model/image/patches.h"
 #include "model/model.h"
 #include "model/packed_batch.h"
 
@@ -320,6 +323,121 @@ TEST(Engine, KeepsTheDistributionWhileItSpeculates) {
       chi_squared += std::pow(seen[token] - expected[token], 2) / expected[token];
     EXPECT_LT(chi_squared, 105) << "at " << position;  // With 49 degrees of freedom, p is under 1e-5.
   }
+}
+
+class ImageTest : public ::testing::Test {
+ protected:
+  static std::string File(const std::string& name) { return ReadFile("model/image/testdata/" + name).value(); }
+
+  const VisionConfig& vision() const { return *model_->facts().vision; }
+
+  // Each image comes after `gap` tokens of text, and the last ends the prompt. They all have the same size.
+  proto::GenerateRequest Illustrated(uint64_t id, const std::vector<std::string>& names, int gap = 3) const {
+    proto::GenerateRequest request = MakeRequest(id, {}, 4);
+    request.set_seed(0);
+    for (const std::string& name : names) {
+      for (const int32_t token : RandomTokens(gap, 0)) request.add_tokens(token);
+      proto::RequestImage& image = *request.add_images();
+      image.set_position(request.tokens_size());
+      image.set_file(File(name));
+      const int length = SpanTokens(vision(), ReadPatchGrid(vision(), image.file()).value());
+      request.mutable_tokens()->Resize(request.tokens_size() + length, vision().image_token);
+    }
+    return request;
+  }
+
+  const std::unique_ptr<Model> model_ = Model::Load(kGoldenFolder).value();
+};
+
+TEST_F(ImageTest, TellsImagesApartAndGivesTheSameBitsUnderAnyChunkingAndBatching) {
+  std::vector requests = {Illustrated(0, {"rgb.png", "grey.png"}), Illustrated(1, {"rgb.png", "rgb.png"}),
+                          Illustrated(2, {"grey.png", "baseline.jpg"}), Illustrated(3, {"rgb.png", "grey.png"}),
+                          Illustrated(4, {"rgb.png", "grey.png"}, /*gap=*/0)};
+  requests[3].mutable_images()->RemoveLast();  // Its tokens are then text.
+  std::vector<Chunk> alone;
+  std::set<float> logprobs;
+  at::set_num_threads(1);
+  for (const proto::GenerateRequest& request : requests) {
+    ASSERT_EQ(request.tokens_size(), requests[0].tokens_size() - (request.id() == 4 ? 6 : 0));
+    ExpectMatchesWholePass(*model_, request, alone.emplace_back(Generate(*MakeEngine(*model_), request)));
+    logprobs.insert(alone.back().sampled().logprobs(0));
+  }
+  EXPECT_EQ(logprobs.size(), requests.size());
+
+  const std::unique_ptr<Model> packed = Model::Load(kGoldenFolder, {.packed = true}).value();
+  for (const auto [chunk, pages, drafts, threads] : {std::tuple(1, 100, 0, 1), {7, 8, 3, 1}, {512, 100, 0, 3}}) {
+    at::set_num_threads(threads);
+    const std::unique_ptr<Engine> engine = MakeEngine(*packed, chunk, pages, WithDrafts(drafts));
+    for (int round = 0; round < 2; ++round) {
+      ASSERT_OK_AND_ASSIGN(const std::vector<Chunk> results, GenerateAll(*engine, requests));
+      for (size_t i = 0; i < results.size(); ++i) ExpectSameBits(results[i], alone[i]);
+    }
+    EXPECT_EQ(engine->counts().embedded_images, 3);
+  }
+  at::set_num_threads(1);
+}
+
+TEST_F(ImageTest, RestoresOnlyTheBlocksOfTheSameImage) {
+  const ScratchFolder scratch;
+  proto::EngineSpec spec;
+  spec.set_disk_cache_bytes(1 << 30);
+  spec.set_disk_cache_folder(scratch.path());
+  for (const auto& [name, restored] : {std::pair("rgb.png", 0), {"grey.png", 0}, {"rgb.png", 256}}) {
+    proto::GenerateRequest request = Illustrated(1, {name});
+    for (const int32_t token : RandomTokens(400, 1)) request.add_tokens(token);
+    const std::unique_ptr<Engine> engine = MakeEngine(*model_, 0, 100, spec);
+    ExpectMatchesWholePass(*model_, request, Generate(*engine, request));
+    EXPECT_EQ(engine->counts().restored_tokens, restored);
+    EXPECT_EQ(engine->counts().embedded_images, restored == 0 ? 1 : 0);
+  }
+}
+
+TEST_F(ImageTest, EmbedsAgainUnderNewWeights) {
+  const std::unique_ptr<Engine> engine = MakeEngine(*model_);
+  const proto::GenerateRequest request = Illustrated(1, {"rgb.png"});
+  Generate(*engine, request);
+  for (const Parameter& parameter : model_->weights().parameters()) {
+    if (parameter.name.starts_with("aligner.")) parameter.value.mul_(2);
+  }
+  engine->AdoptWeights(2);
+  ExpectMatchesWholePass(*model_, request, Generate(*engine, request));
+}
+
+TEST_F(ImageTest, KeepsTheMostRecentEmbeddingsWithinItsBudget) {
+  constexpr int64_t kValues = 1 << 16;
+  ImageCache cache(&vision(), /*max_bytes=*/kValues * sizeof(float) * 5 / 2);
+  const proto::GenerateRequest request = Illustrated(1, {"rgb.png", "grey.png", "baseline.jpg"});
+  Tokens tokens(request.tokens().begin(), request.tokens().end());
+  for (const proto::RequestImage& image : request.images())
+    ASSERT_OK(cache.Add(1, image.file(), image.position(), tokens));
+  const auto embed = [&](const ImagePatches&) { return model_->head().weight->value.new_zeros({kValues}); };
+  for (const auto [index, embedded] : {std::pair(0, 1), {1, 2}, {0, 2}, {2, 3}, {0, 3}, {1, 4}}) {
+    EXPECT_EQ(cache.At(1, request.images(index).position() + 2, embed).position, request.images(index).position());
+    EXPECT_EQ(cache.embedded_spans(), embedded);
+  }
+}
+
+TEST_F(ImageTest, FailsARequestWithABadImageAlone) {
+  std::vector<proto::GenerateRequest> requests(7);
+  for (int id = 0; id < 7; ++id) requests[id] = Illustrated(id, {"rgb.png", "grey.png"});
+  requests[0].mutable_images(1)->set_file("GIF89a");
+  requests[1].mutable_images(0)->mutable_file()->resize(File("rgb.png").size() / 2);
+  requests[2].mutable_tokens()->RemoveLast();
+  requests[3].mutable_images(0)->set_position(-1);
+  requests[4].mutable_images(1)->set_position(INT32_MAX);
+  requests[5].mutable_images()->SwapElements(0, 1);
+  const char* causes[] = {"image 2: the image must be PNG or JPEG",
+                          "truncated",
+                          "tokens of its own",
+                          "position -1",
+                          "tokens of its own",
+                          "must follow"};
+  ASSERT_OK_AND_ASSIGN(const std::vector<Chunk> results, GenerateAll(*MakeEngine(*model_), requests));
+  for (int id = 0; id < 6; ++id) EXPECT_THAT(results[id].error(), HasSubstr(causes[id]));
+  ExpectMatchesWholePass(*model_, requests[6], results[6]);
+
+  requests[6].mutable_tokens()->Truncate(2);
+  EXPECT_THAT(Generate(*MakeEngine(*LoadTestModel("llama")), requests[6]).error(), HasSubstr("no vision tower"));
 }
 
 class RequestTest : public ::testing::Test {

@@ -22,9 +22,11 @@ void BlankWarmUpRouting(const ModelFacts& facts, const BatchPlan& plan, int64_t 
 
 }  // namespace
 
-at::Tensor RunPlan(const Model& model, const BatchPlan& plan, KvCache& cache, Scheduler& scheduler) {
+at::Tensor RunPlan(const Model& model, const BatchPlan& plan, KvCache& cache, Scheduler& scheduler,
+                   ImageCache* images) {
   cache.Prepare(plan);
   PagedBatch batch(cache, plan.segments);
+  batch.set_images(images);
   const ForwardResult result = model.Forward(batch);
   batch.KeepWindows();
   BlankWarmUpRouting(model.facts(), plan, scheduler.options().reach.decoder, result.routing);

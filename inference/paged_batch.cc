@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "inference/image_cache.h"
+
 namespace baton {
 
 PagedBatch::PagedBatch(KvCache& cache, std::span<const Segment> segments, Kind kind, int draft_block)
@@ -44,6 +46,23 @@ TokenBatch::Tail PagedBatch::Decoder() {
 
 int32_t PagedBatch::TokenBefore(int64_t row, int distance) const {
   return segments_[layout_.sequences[row]].tokens[layout_.positions[row] - distance];
+}
+
+SpanInputs PagedBatch::EmbedImages(const SpanEmbedder& embed) {
+  SpanInputs inputs;
+  int32_t before = 0;  // Rows of the spans so far.
+  for (int64_t row = 0; row < layout_.size(); ++row) {
+    if (!IsInImage(layout_.tokens[row])) continue;
+    const Segment& segment = segments_[layout_.sequences[row]];
+    const int first = layout_.positions[row];
+    const ImageCache::Span span = images_->At(segment.sequence, first, embed);
+    const int length = static_cast<int>(span.embedding.size(0)), end = std::min(span.position + length, segment.end());
+    for (int position = first; position < end; ++position) inputs.rows.push_back(before + position - span.position);
+    inputs.spans.push_back(span.embedding);
+    before += length;
+    row += end - first - 1;
+  }
+  return inputs;
 }
 
 PagedRows PagedBatch::Append(int stream, const at::Tensor& entries) {

@@ -16,6 +16,8 @@
 
 namespace baton {
 
+class ImageCache;
+
 // The cache and the segments' spans must outlive it.
 class PagedBatch final : public TokenBatch {
  public:
@@ -27,6 +29,9 @@ class PagedBatch final : public TokenBatch {
 
   PagedBatch(KvCache& cache, std::span<const Segment> segments, Kind kind = Kind::kWhole, int draft_block = 0);
 
+  // Needed if some token is in an image.
+  void set_images(ImageCache* images) { images_ = images; }
+
   // After the forward pass, moves what the windows keep from the scratch rows into their rings.
   void KeepWindows();
 
@@ -34,6 +39,7 @@ class PagedBatch final : public TokenBatch {
   Tail Decoder() override;
   bool keeps_drafts() const override { return cache_.shape().drafts; }
   int32_t TokenBefore(int64_t row, int distance) const override;
+  SpanInputs EmbedImages(const SpanEmbedder& embed) override;
   PagedRows Append(int stream, const at::Tensor& entries) override;
   SelectedRows AppendToWindow(int stream, const at::Tensor& entries) override;
   at::Tensor CausalAttention(int key_stream, int value_stream, const at::Tensor& queries, const at::Tensor& keys,
@@ -66,6 +72,7 @@ class PagedBatch final : public TokenBatch {
   std::span<const Segment> segments_;
   Kind kind_;
   int draft_block_;
+  ImageCache* images_ = nullptr;
   BatchLayout layout_;
   std::vector<PagedSegment> attention_segments_;
   std::vector<int32_t> decoder_rows_;

@@ -2,11 +2,14 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <deque>
 #include <map>
 #include <span>
 
 #include "base/files.h"
 #include "base/testing.h"
+#include "model/image/patches.h"
+#include "model/image/spans.h"
 #include "model/model.h"
 #include "model/packed_batch.h"
 
@@ -73,7 +76,14 @@ void ExpectMatchesWholePass(const Model& model, const proto::GenerateRequest& re
   const proto::SampledTokens& sampled = result.sampled();
   std::vector<int32_t> inputs = WholeSequence(request, result);
   inputs.pop_back();
-  const PackedSequence sequence{.tokens = inputs};
+  std::deque<ImagePatches> patches;
+  std::vector<PackedImage> images;
+  for (const proto::RequestImage& image : request.images()) {
+    ASSERT_OK(MarkSpan(model.facts().vision.get(), image.file(), image.position(), inputs));
+    images.push_back(
+        {image.position(), &patches.emplace_back(ReadPatches(*model.facts().vision, image.file()).value())});
+  }
+  const PackedSequence sequence{.tokens = inputs, .images = images};
   PackedBatch batch(model.facts(), {&sequence, 1});
   const ForwardResult whole = model.Forward(batch);
 

@@ -34,10 +34,9 @@ void AddEosIds(ConfigReader reader, ModelFacts& facts) {
   }
 }
 
-// Makes a configuration describe what Model::Save writes: float32, and no vision tower.
+// Makes a configuration describe what Model::Save writes: float32.
 void DescribeSavedWeights(Json& config) {
   config.erase("quantization_config");
-  config.erase("vision_config");
   config["dtype"] = "float32";
   if (config.contains("torch_dtype")) config["torch_dtype"] = "float32";
   if (config.contains("text_config") && config["text_config"].is_object()) DescribeSavedWeights(config["text_config"]);

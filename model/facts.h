@@ -2,12 +2,15 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "model/kernels/minifloat.h"
 
 namespace baton {
+
+struct VisionConfig;
 
 // One kind of state that a model keeps for each sequence: a growing list of vectors, called entries. Entry j covers
 // the positions [j * tokens_per_entry, (j + 1) * tokens_per_entry) and is written by the last of them. It never changes
@@ -47,7 +50,7 @@ struct ModelFacts {
   int experts = 0;
   int experts_per_token = 0;
   int64_t engram_parameters = 0;  // Those in lookup tables, which published sizes leave out.
-  int64_t side_parameters = 0;    // Those beside the backbone, which they leave out too: draft stages.
+  int64_t side_parameters = 0;    // Those beside the backbone, which they leave out too: drafts and vision.
   // Those that a token of a long prompt, and a sampled token, are multiplied by. 0 if the architecture does not say.
   int64_t active_prefill_parameters = 0;
   int64_t active_decode_parameters = 0;
@@ -58,6 +61,8 @@ struct ModelFacts {
   int draft_block = 0;              // The most tokens that its Drafter proposes. 0: it has none.
   std::vector<int32_t> eos_ids;     // From config.json and generation_config.json.
   std::vector<StreamSpec> streams;  // A stream is named by its index here.
+  // Null if it takes no images.
+  std::shared_ptr<const VisionConfig> vision;
 };
 
 }  // namespace baton

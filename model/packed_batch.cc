@@ -18,6 +18,12 @@ std::span<const int32_t> RoutingAt(const PackedSequence& sequence, size_t positi
   return sequence.routing.subspan(position * width, width);
 }
 
+const PackedImage& ImageAt(const PackedSequence& sequence, int32_t position) {
+  const auto after = std::ranges::upper_bound(sequence.images, position, {}, &PackedImage::position);
+  CHECK(after != sequence.images.begin()) << "position " << position << " is marked, but in no image";
+  return *std::prev(after);
+}
+
 size_t CommonPrefix(const PackedSequence& a, const PackedSequence& b, size_t routing_width) {
   size_t length = 0;
   while (length < std::min(a.tokens.size(), b.tokens.size()) && a.tokens[length] == b.tokens[length] &&
@@ -75,6 +81,9 @@ PackedBatch::PackedBatch(const ModelFacts& facts, std::span<const PackedSequence
       layout_.tokens.push_back(sequence.tokens[position]);
       layout_.positions.push_back(position);
       layout_.sequences.push_back(index);
+      if (!IsInImage(sequence.tokens[position])) continue;
+      const PackedImage& image = ImageAt(sequence, layout_.positions.back());
+      image_rows_.push_back({image.patches, layout_.positions.back() - image.position});
     }
     previous = index;
   }
@@ -83,6 +92,18 @@ PackedBatch::PackedBatch(const ModelFacts& facts, std::span<const PackedSequence
 
 int32_t PackedBatch::TokenBefore(int64_t row, int distance) const {
   return layout_.tokens[rows_[layout_.sequences[row]][layout_.positions[row] - distance]];
+}
+
+SpanInputs PackedBatch::EmbedImages(const SpanEmbedder& embed) {
+  SpanInputs inputs;
+  std::map<const ImagePatches*, int32_t> first_rows;
+  int32_t rows = 0;
+  for (const ImageRow& row : image_rows_) {
+    const auto [first, is_new] = first_rows.try_emplace(row.patches, rows);
+    if (is_new) rows += inputs.spans.emplace_back(embed(*row.patches)).size(0);
+    inputs.rows.push_back(first->second + row.offset);
+  }
+  return inputs;
 }
 
 PagedRows PackedBatch::Append(int stream, const at::Tensor& entries) {

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -11,9 +12,23 @@
 
 namespace baton {
 
+struct ImagePatches;
+
+// Each position of an image's span holds a negative token that stands for the image; see model/image/spans.h.
+inline bool IsInImage(int32_t token) { return token < 0; }
+
+// Gives [length of the span, hidden size].
+using SpanEmbedder = std::function<at::Tensor(const ImagePatches&)>;
+
+// The inputs of a batch's tokens that are in images.
+struct SpanInputs {
+  std::vector<at::Tensor> spans;  // Whole, even if the batch has only a part of one.
+  std::vector<int32_t> rows;      // For each such token in order, its row in the spans laid end to end.
+};
+
 // The tokens of one forward pass, a row each. All lists have the same, positive length T.
 struct BatchLayout {
-  std::vector<int32_t> tokens;     // Each below the vocabulary size.
+  std::vector<int32_t> tokens;     // Each below the vocabulary size, or in an image.
   std::vector<int32_t> positions;  // From 0 in the token's sequence.
   std::vector<int32_t> sequences;  // Which row of PagedRows::pages describes the token's sequence.
 
@@ -53,6 +68,9 @@ class TokenBatch {
 
   // The token `distance` places before the one in `row`, for 1 <= distance <= its position.
   virtual int32_t TokenBefore(int64_t row, int distance) const = 0;
+
+  // Gets from `embed` the spans that it does not have already. Called only if some token is in an image.
+  virtual SpanInputs EmbedImages(const SpanEmbedder& /*embed*/) { return {}; }
 
   // For a stream without a window. Stores `entries` [N, width]: one for each token with
   // (position + 1) % tokens_per_entry == 0, in the order of the rows. N may be 0. An entry that is cached already stays

@@ -6,6 +6,7 @@ package(default_visibility = [
     "//inference:__subpackages__",
     "//model:__subpackages__",
     "//rollout:__subpackages__",
+    "//tests/model:__pkg__",
     "//tools:__subpackages__",
     "//trainer:__subpackages__",
 ])
@@ -53,6 +54,16 @@ cc_library(
     srcs = IMAGE_SOURCES,
     hdrs = IMAGE_HEADERS,
     deps = IMAGE_DEPS,
+)
+
+cc_library(
+    name = "spans",
+    srcs = ["spans.cc"],
+    hdrs = ["spans.h"],
+    deps = [
+        ":image",
+        "//base:sha256",
+    ],
 )
 
 filegroup(

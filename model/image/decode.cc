@@ -31,8 +31,8 @@ absl::StatusOr<std::unique_ptr<FormatReader>> ChooseReader(std::string_view file
   if (file.size() > kMaxImageBytes) {
     return BadInput("the image has ", file.size(), " bytes; the limit is ", kMaxImageBytes >> 20, " MiB");
   }
-  if (file.starts_with("\x89PNG")) return NewPngReader(file);
-  if (file.starts_with("\xff\xd8")) return NewJpegReader(file);
+  if (ImageMediaType(file) == "image/png") return NewPngReader(file);
+  if (ImageMediaType(file) == "image/jpeg") return NewJpegReader(file);
   const std::string_view format = OtherFormat(file);
   return BadInput("the image must be PNG or JPEG", format.empty() ? "" : ", but it is ", format);
 }
@@ -59,6 +59,11 @@ absl::StatusOr<OpenImage> OpenImageFile(std::string_view file) {
 }
 
 }  // namespace
+
+std::string_view ImageMediaType(std::string_view bytes) {
+  if (bytes.starts_with("\x89PNG")) return "image/png";
+  return bytes.starts_with("\xff\xd8") ? "image/jpeg" : "";
+}
 
 absl::StatusOr<ImageSize> ReadImageSize(std::string_view file) {
   ASSIGN_OR_RETURN(const OpenImage image, OpenImageFile(file));

@@ -10,6 +10,9 @@
 
 namespace baton {
 
+// "image/png" or "image/jpeg" if `bytes` start as such a file does, and otherwise empty.
+std::string_view ImageMediaType(std::string_view bytes);
+
 // The size that DecodeImage gives, from the header alone. Refuses other formats, JPEGs that are arithmetic-coded or not
 // 8-bit, and files beyond the limits on bytes, sides and pixels. Damage after the header shows only in DecodeImage.
 absl::StatusOr<ImageSize> ReadImageSize(std::string_view file);

@@ -16,7 +16,7 @@ constexpr int kMostSpanTokens = 1 << 14;
 }  // namespace
 
 std::optional<VisionConfig> ReadVisionConfig(ConfigReader& root) {
-  if (!root.Has("vision_config")) return std::nullopt;
+  if (!root.Has("vision_config") || root.String("model_type") != "deepseek_v41") return std::nullopt;
   ConfigReader text = root.Has("text_config") ? root.Section("text_config") : root;
   ConfigReader vision = root.Section("vision_config");
   VisionConfig config;

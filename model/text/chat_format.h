@@ -20,6 +20,9 @@ struct ChatOptions {
   bool thinking = false;        // Matters only to formats that have the switch: qwen3 and v41.
 };
 
+// Stands for each of a message's images among its tokens. The caller puts the image's span in its place.
+inline constexpr int32_t kImagePlaceholder = -1;
+
 struct ParsedReply {
   Message message;             // The assistant's. All of its text is valid UTF-8.
   bool unparsed_call = false;  // It began a tool call that could not be read; that text stays in the content.

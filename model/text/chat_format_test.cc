@@ -54,6 +54,22 @@ TEST_F(ChatFormatTest, DetectsByTemplateThenByTokens) {
   EXPECT_EQ(Load("auto")->name(), "plain");
 }
 
+TEST_F(ChatFormatTest, PutsAPlaceholderForEachImageBeforeItsMessagesText) {
+  const std::vector<Tool> tools = {{.name = "bash", .parameters_json = "{}"}};
+  for (const std::string& name : names_) {
+    SCOPED_TRACE(name);
+    const auto format = Load(name);
+    const auto expect_two_before_text = [&](const std::vector<int32_t>& ids) {
+      ASSERT_EQ(std::ranges::count(ids, kImagePlaceholder), 2);
+      const std::vector<int32_t> after(std::ranges::find(ids, kImagePlaceholder) + 2, ids.end());
+      EXPECT_THAT(format->tokenizer().Decode(after), testing::ContainsRegex("^\"?Look"));
+    };
+    expect_two_before_text(format->Prompt({{.content = "Look", .images = 2}}, {}));
+    expect_two_before_text(format->Prompt({{.content = "Look", .images = 2}}, tools));
+    expect_two_before_text(format->AfterReply(0, {{.role = Role::kTool, .content = "Look", .images = 2}}));
+  }
+}
+
 TEST_F(ChatFormatTest, RefusesWhatCannotWork) {
   EXPECT_THAT(ChatFormat::Load(folder_.path(), {.format = "qwen"}),
               IsBadInput("auto, chatml, qwen3, llama3, v41, plain"));

@@ -80,10 +80,11 @@ class ChatMlFormat final : public TurnFormat {
       if (role == Role::kTool) {
         out.Markup("<|im_start|>user");
         while (const Message* result = Take(role, messages)) {
-          out.Markup("\n<tool_response>\n").Text(result->content).Markup("\n</tool_response>");
+          out.Markup("\n<tool_response>\n").Images(*result).Text(result->content).Markup("\n</tool_response>");
         }
       } else {
-        out.Markup("<|im_start|>").Markup(RoleName(role)).Markup("\n").Text(Take(role, messages)->content);
+        const Message& message = *Take(role, messages);
+        out.Markup("<|im_start|>").Markup(RoleName(role)).Markup("\n").Images(message).Text(message.content);
       }
       out.Markup(kEndTurn);
     }

@@ -41,16 +41,16 @@ class Llama3Format final : public TurnFormat {
             R"(Respond in the format {"name": function name, "parameters": dictionary of argument name and its value}.)"
             "Do not use variables.\n\n");
     for (const Tool& tool : tools) out.Text(DumpJson(ToolJson(tool), 4)).Markup("\n\n");
-    if (const Message* user = Take(Role::kUser, messages)) out.Text(Trim(user->content));
+    if (const Message* user = Take(Role::kUser, messages)) out.Images(*user).Text(Trim(user->content));
     out.Markup(kEndOfTurn);
   }
 
   void WriteInputs(absl::Span<const Message> messages, Transcript& out) const override {
     for (const Message& message : messages) {
       if (message.role == Role::kTool) {
-        Header("ipython", out).Text(DumpJson(message.content));
+        Header("ipython", out).Images(message).Text(DumpJson(message.content));
       } else {
-        Header(RoleName(message.role), out).Text(Trim(message.content));
+        Header(RoleName(message.role), out).Images(message).Text(Trim(message.content));
       }
       out.Markup(kEndOfTurn);
     }

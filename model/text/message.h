@@ -26,6 +26,7 @@ struct Message {
   std::string content;
   std::string reasoning;             // Assistant only.
   std::vector<ToolCall> tool_calls;  // Assistant only.
+  int images = 0;                    // That come before the content. User and tool only.
 
   bool operator==(const Message&) const = default;
 };

@@ -32,7 +32,8 @@ class PlainFormat final : public TurnFormat {
   }
 
   void WriteInputs(absl::Span<const Message> messages, Transcript& out) const override {
-    for (const Message& message : messages) out.Markup(Label(message.role)).Text(message.content).Markup("\n\n");
+    for (const Message& message : messages)
+      out.Markup(Label(message.role)).Images(message).Text(message.content).Markup("\n\n");
     out.Markup(Label(Role::kAssistant));
   }
 

@@ -8,9 +8,24 @@
 namespace baton {
 
 Transcript& Transcript::Add(std::string_view text, bool markup) {
-  if (parts_.empty() || parts_.back().markup != markup) parts_.push_back({.markup = markup});
-  parts_.back().text.append(text);
+  std::vector<TextPart>& parts = runs_.back();
+  if (parts.empty() || parts.back().markup != markup) parts.push_back({.markup = markup});
+  parts.back().text.append(text);
   return *this;
+}
+
+Transcript& Transcript::Images(const Message& message) {
+  runs_.resize(runs_.size() + message.images);
+  return *this;
+}
+
+std::vector<int32_t> Transcript::Encode(const Tokenizer& tokenizer) const {
+  std::vector<int32_t> ids = tokenizer.EncodeParts(runs_.front());
+  for (size_t i = 1; i < runs_.size(); ++i) {
+    ids.push_back(kImagePlaceholder);
+    absl::c_copy(tokenizer.EncodeParts(runs_[i]), std::back_inserter(ids));
+  }
+  return ids;
 }
 
 std::string_view RoleName(Role role) {

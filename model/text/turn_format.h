@@ -27,13 +27,14 @@ class Transcript {
   Transcript& Markup(std::string_view text) { return Add(text, true); }
   // Anyone else's text.
   Transcript& Text(std::string_view text) { return Add(text, false); }
+  Transcript& Images(const Message& message);
 
-  std::vector<int32_t> Encode(const Tokenizer& tokenizer) const { return tokenizer.EncodeParts(parts_); }
+  std::vector<int32_t> Encode(const Tokenizer& tokenizer) const;
 
  private:
   Transcript& Add(std::string_view text, bool markup);
 
-  std::vector<TextPart> parts_;
+  std::vector<std::vector<TextPart>> runs_ = std::vector<std::vector<TextPart>>(1);  // An image lies between each two.
 };
 
 // A conversation is an opening, then in turns: inputs, the generation prompt, a reply and a stop token. A prompt that

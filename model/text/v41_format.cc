@@ -117,7 +117,10 @@ class V41Format final : public TurnFormat {
       const bool result = message.role == Role::kTool;
       const std::string_view before_user = in_user_turn ? "\n\n" : "<｜User｜>";
       out.Markup(system ? "<｜System｜>" : before_user);
-      out.Markup(result ? "<tool_result>" : "").Text(message.content).Markup(result ? "</tool_result>" : "");
+      out.Markup(result ? "<tool_result>" : "")
+          .Images(message)
+          .Text(message.content)
+          .Markup(result ? "</tool_result>" : "");
       in_user_turn = !system;
     }
     out.Markup("<｜Assistant｜>").Markup(setup().thinking ? "<think>" : "</think>");

@@ -43,6 +43,7 @@ cc_library(
         "//base:status",
         "//model:architecture",
         "//model:config",
+        "//model/vision",
     ],
 )
 

@@ -1,5 +1,7 @@
 #include "model/v41/backbone.h"
 
+#include <ATen/ops/cat.h>
+
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -12,9 +14,15 @@
 #include "model/v41/ngram_hash.h"
 #include "model/v41/projection.h"
 #include "model/v41/reach.h"
+#include "model/vision/image_encoder.h"
 
 namespace baton::v41 {
 namespace {
+
+at::Tensor InImageMask(const BatchLayout& layout, at::Device device) {
+  if (std::ranges::none_of(layout.tokens, IsInImage)) return {};
+  return IndexTensor(layout.tokens, device).lt(0).unsqueeze(1);
+}
 
 class Backbone final : public Architecture {
  public:
@@ -40,20 +48,25 @@ class Backbone final : public Architecture {
     const size_t in_backbone = weights.parameters().size();
     DescribeReach(config_, weights, facts);
     if (config_.draft.stages > 0) draft_.emplace(config_, exact_kv, *embedding_, *head_, root);
+    // Last, so that a seed gives the same weights for text with and without it.
+    if (config_.vision) {
+      encoder_.emplace(*config_.vision, config_.hidden_size, root);
+      for (int i = 0; i < std::ssize(layers_); ++i) layers_[i].AddImageBias(root.Child("layers", i));
+    }
     for (size_t i = in_backbone; i < weights.parameters().size(); ++i) {
       facts.side_parameters += weights.parameters()[i].size();
     }
   }
 
   at::Tensor Forward(TokenBatch& batch, Routing& routing) const override {
-    Residual residual = Residual::Start(Lookup(*embedding_, batch.layout().tokens), config_.streams);
+    Residual residual = Residual::Start(Embed(batch), config_.streams);
     const at::Device device = residual.streams.device();
     Pass pass = StartPass(batch, routing, device);
     const bool drafts = draft_ && batch.keeps_drafts();
     std::vector<at::Tensor> draft_targets;
     GlobalState state;
     for (int i = 0; i < std::ssize(layers_); ++i) {
-      if (engrams_[i]) residual.streams = (*engrams_[i])(residual.streams, *pass.batch, vocabulary_);
+      if (engrams_[i]) residual.streams = (*engrams_[i])(residual.streams, *pass.batch, pass.in_image, vocabulary_);
       if (drafts && std::ranges::count(config_.draft.target_layers, i) > 0) {
         draft_targets.push_back(residual.streams.mean(1));
       }
@@ -74,10 +87,11 @@ class Backbone final : public Architecture {
   const Linear& head() const override { return *head_; }
   const Drafter* drafter() const override { return draft_ ? &*draft_ : nullptr; }
 
-  // Draft stages that the configuration leaves out, the vision tower, and what the backbone holds for images.
+  // What the configuration leaves out, and the draft stages' bias for images, which they never see.
   bool Ignores(std::string_view tensor) const override {
-    return (tensor.starts_with("mtp.") && !draft_) || tensor.starts_with("vision.") || tensor.starts_with("aligner.") ||
-           tensor.starts_with("image_") || tensor.ends_with(".bias_vl");
+    if (tensor.starts_with("mtp.")) return !draft_ || tensor.ends_with(".bias_vl");
+    return !encoder_ && (tensor.starts_with("vision.") || tensor.starts_with("aligner.") ||
+                         tensor.starts_with("image_") || tensor.ends_with(".bias_vl"));
   }
 
   bool NeedsTokenizer() const override { return !config_.engram.layers.empty(); }
@@ -98,6 +112,22 @@ class Backbone final : public Architecture {
   }
 
  private:
+  at::Tensor Embed(TokenBatch& batch) const {
+    std::vector<int32_t> tokens = batch.layout().tokens;
+    if (std::ranges::none_of(tokens, IsInImage)) return Lookup(*embedding_, tokens);
+    SpanInputs images = batch.EmbedImages([&](const ImagePatches& image) {
+      return encoder_.value().EmbedSpan(image, batch.training().recompute_layers);
+    });
+    const int32_t count = static_cast<int32_t>(tokens.size());
+    std::vector<int32_t> rows(count);  // In the tokens' embeddings, and then the spans.
+    for (int32_t row = 0, next = 0; row < count; ++row) {
+      rows[row] = IsInImage(tokens[row]) ? count + images.rows[next++] : row;
+    }
+    std::ranges::replace_if(tokens, IsInImage, 0);
+    images.spans.insert(images.spans.begin(), Lookup(*embedding_, tokens));
+    return GatherRows(at::cat(images.spans), rows);
+  }
+
   Pass StartPass(TokenBatch& batch, const Routing& routing, at::Device device) const {
     const auto rotation_by = [&](const std::vector<float>& frequencies) {
       return MakeRotation(batch.layout().positions, frequencies, /*adjacent_pairs=*/true, 1, device);
@@ -105,7 +135,8 @@ class Backbone final : public Architecture {
     return {.batch = &batch,
             .routing = routing,
             .window_rotation = rotation_by(window_frequencies_),
-            .global_rotation = rotation_by(global_frequencies_)};
+            .global_rotation = rotation_by(global_frequencies_),
+            .in_image = InImageMask(batch.layout(), device)};
   }
 
   const Config config_;
@@ -117,6 +148,7 @@ class Backbone final : public Architecture {
   Norm norm_;
   Linear* head_;
   std::optional<DraftStages> draft_;
+  std::optional<ImageEncoder> encoder_;
 };
 
 }  // namespace
@@ -129,6 +161,7 @@ std::unique_ptr<Architecture> DeclareBackbone(Config config, bool exact_kv, Weig
   facts.experts = config.experts.count;
   facts.experts_per_token = config.experts.per_token;
   facts.draft_block = config.draft.block;
+  if (config.vision) facts.vision = std::make_shared<const VisionConfig>(*config.vision);
   return std::make_unique<Backbone>(std::move(config), exact_kv, weights, facts);
 }
 

@@ -1,4 +1,4 @@
-// The text backbone of DeepSeek-V4.1-Flash.
+// The backbone of DeepSeek-V4.1-Flash.
 #pragma once
 
 #include <memory>

@@ -199,6 +199,7 @@ absl::StatusOr<Config> ReadConfig(ConfigReader& root) {
   ReadExperts(reader, config);
   ReadEngram(reader, config);
   ReadDraft(reader, config);
+  config.vision = ReadVisionConfig(root);
   RETURN_IF_ERROR(reader.status());
   return config;
 }

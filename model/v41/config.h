@@ -1,4 +1,4 @@
-// The configuration of DeepSeek-V4.1's text backbone and draft stages.
+// The configuration of DeepSeek-V4.1's backbone, draft stages and vision tower.
 #pragma once
 
 #include <optional>
@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "model/config_reader.h"
+#include "model/image/vision_config.h"
 #include "model/rope.h"
 
 namespace baton::v41 {
@@ -88,9 +89,10 @@ struct Config {
 
   EngramConfig engram;
   DraftConfig draft;
+  std::optional<VisionConfig> vision;
 };
 
-// Reads `text_config`, or the top level if there is none.
+// Reads `text_config`, or the top level if there is none, and `vision_config`.
 absl::StatusOr<Config> ReadConfig(ConfigReader& root);
 
 }  // namespace baton::v41

@@ -2,6 +2,7 @@
 
 #include <ATen/TensorOperators.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -21,7 +22,7 @@ Engram::Engram(const Config& config, const EngramConfig::Layer& layer, const Sco
   key_weight_ = scope.AddParameter("k_weight", {n, hidden}, {.mean = 1});
 }
 
-at::Tensor Engram::operator()(const at::Tensor& streams, const TokenBatch& batch,
+at::Tensor Engram::operator()(const at::Tensor& streams, const TokenBatch& batch, const at::Tensor& in_image,
                               const EngramVocabulary& vocabulary) const {
   const int64_t tokens = streams.size(0), n = streams.size(1), hidden = streams.size(2);
   const at::Tensor memory = Lookup(*table_, TableRows(batch, vocabulary)).view({tokens, -1});
@@ -32,7 +33,8 @@ at::Tensor Engram::operator()(const at::Tensor& streams, const TokenBatch& batch
   const float epsilon = config_->norm_epsilon;
   const at::Tensor weight = query_weight_->value * key_weight_->value / std::sqrt(hidden);
   const at::Tensor agreement = SumAlong(RmsNorm(streams, {}, epsilon) * RmsNorm(keys, {}, epsilon) * weight, 2);
-  return streams + Pointwise(agreement, Curve::kSigmoidOfRoot) * value;
+  const at::Tensor gate = Pointwise(agreement, Curve::kSigmoidOfRoot);
+  return streams + (in_image.defined() ? gate.masked_fill(in_image.unsqueeze(2), 0) : gate) * value;
 }
 
 std::vector<int32_t> Engram::TableRows(const TokenBatch& batch, const EngramVocabulary& vocabulary) const {
@@ -42,10 +44,12 @@ std::vector<int32_t> Engram::TableRows(const TokenBatch& batch, const EngramVoca
   std::vector<int32_t> history(engram.max_ngram), rows;
   rows.reserve(layout.size() * layer_->primes.size());
   for (int64_t row = 0; row < layout.size(); ++row) {
-    history[0] = vocabulary.ids[layout.tokens[row]];
-    for (int distance = 1; distance < engram.max_ngram; ++distance) {
-      history[distance] =
-          vocabulary.ids[distance <= layout.positions[row] ? batch.TokenBefore(row, distance) : engram.pad_token];
+    // The history ends at the sequence's start, or at an image.
+    std::ranges::fill(history, vocabulary.ids[engram.pad_token]);
+    for (int distance = 0; distance < std::min(engram.max_ngram, layout.positions[row] + 1); ++distance) {
+      const int32_t token = distance == 0 ? layout.tokens[row] : batch.TokenBefore(row, distance);
+      if (IsInImage(token)) break;
+      history[distance] = vocabulary.ids[token];
     }
     AppendTableRows(history, multipliers, layer_->primes, rows);
   }

@@ -22,8 +22,9 @@ class Engram {
   // `config` must outlive it.
   Engram(const Config& config, const EngramConfig::Layer& layer, const Scope& scope);
 
-  // `streams` and the result are [T, n, d].
-  at::Tensor operator()(const at::Tensor& streams, const TokenBatch& batch, const EngramVocabulary& vocabulary) const;
+  // `streams` and the result are [T, n, d]. It leaves alone the tokens of `in_image`, which is as in Pass.
+  at::Tensor operator()(const at::Tensor& streams, const TokenBatch& batch, const at::Tensor& in_image,
+                        const EngramVocabulary& vocabulary) const;
 
   int64_t table_size() const { return table_->size(); }
 

@@ -72,7 +72,7 @@ Residual Layer::Compute(const Residual& in, const Pass& pass, GlobalState& state
   const Rotation& rotation = global_ ? pass.global_rotation : pass.window_rotation;
   const Residual middle =
       around_attention_.Output(in, attention_(around_attention_.Input(in), rotation, *pass.batch, state, selecting));
-  return around_moe_.Output(middle, moe_(around_moe_.Input(middle), pass.routing));
+  return around_moe_.Output(middle, moe_(around_moe_.Input(middle), pass.routing, pass.in_image));
 }
 
 }  // namespace baton::v41

@@ -49,6 +49,7 @@ struct Pass {
   Routing routing;
   Rotation window_rotation;  // For layers without a ratio.
   Rotation global_rotation;
+  at::Tensor in_image;  // [T, 1], bool. Undefined if no token is in an image.
 };
 
 class Layer {
@@ -56,6 +57,8 @@ class Layer {
   // `config` must outlive it.
   Layer(const Config& config, const LayerConfig& layer, const ExpertsConfig& experts, int moe_layer, bool exact_kv,
         const Scope& scope);
+
+  void AddImageBias(const Scope& scope) { moe_.AddImageBias(scope.Child("ffn")); }
 
   // For a KV source: stores the global entries that the batch completes. It comes before Run, which may then be for
   // fewer tokens.

@@ -18,9 +18,14 @@ Moe::Moe(const Config& config, const ExpertsConfig& experts, int moe_layer, cons
   shared_ = AddExpert(scope.Child("shared_experts"));
 }
 
-at::Tensor Moe::operator()(const at::Tensor& input, const Routing& routing) const {
+void Moe::AddImageBias(const Scope& scope) {
+  image_bias_ = scope.Steering().AddParameter("gate.bias_vl", bias_->shape, {});
+}
+
+at::Tensor Moe::operator()(const at::Tensor& input, const Routing& routing, const at::Tensor& in_image) const {
   const at::Tensor scores = Pointwise((*router_)(input), Curve::kRootOfSoftplus);
-  const at::Tensor chosen = routing.Choose(moe_layer_, scores.detach() + bias_->value);
+  const at::Tensor bias = in_image.defined() ? image_bias_->value.where(in_image, bias_->value) : bias_->value;
+  const at::Tensor chosen = routing.Choose(moe_layer_, scores.detach() + bias);
   at::Tensor weights = scores.gather(1, chosen.to(input.device()));
   if (config_->normalize_expert_weights && chosen.size(1) > 1) weights = weights / (SumAlong(weights, 1) + 1e-20);
   return shared_(input) + RunExperts(experts_, input, chosen, weights * config_->expert_weight_scale);

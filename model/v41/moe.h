@@ -16,8 +16,11 @@ class Moe {
   // `config` must outlive it. `moe_layer` is its place in the Routing that it will be given.
   Moe(const Config& config, const ExpertsConfig& experts, int moe_layer, const Scope& scope);
 
-  // `input` and the result are [T, d].
-  at::Tensor operator()(const at::Tensor& input, const Routing& routing) const;
+  // Declares the bias that routes tokens in images. `scope` is the constructor's.
+  void AddImageBias(const Scope& scope);
+
+  // `input` and the result are [T, d]. `in_image` is as in Pass.
+  at::Tensor operator()(const at::Tensor& input, const Routing& routing, const at::Tensor& in_image) const;
 
  private:
   GatedMlp AddExpert(const Scope& scope) const;
@@ -26,6 +29,7 @@ class Moe {
   int moe_layer_;
   const Linear* router_;
   const Parameter* bias_;
+  const Parameter* image_bias_ = nullptr;
   std::vector<GatedMlp> experts_;
   GatedMlp shared_;
 };

@@ -1,15 +1,17 @@
 #include "model/vision/image_encoder.h"
 
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
-#include <ATen/ops/gelu.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <ATen/ops/tensor.h>
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "absl/log/check.h"
+#include "model/kernels/custom_gradient.h"
 
 namespace baton {
 namespace {
@@ -34,6 +36,9 @@ Rotation GridRotation(const VisionConfig& config, ImageGrid grid, at::Device dev
   return {.cos = by_axis.cos.view({grid.size(), -1}), .sin = by_axis.sin.view({grid.size(), -1})};
 }
 
+// Not at::gelu, whose last bits depend on where its threads' shares end.
+at::Tensor Gelu(const at::Tensor& input) { return input.mul(0.5).mul(input.div(std::numbers::sqrt2).erf().add(1)); }
+
 }  // namespace
 
 ImageEncoder::ImageEncoder(const VisionConfig& config, int width, const Scope& root) : config_(config) {
@@ -57,25 +62,37 @@ ImageEncoder::ImageEncoder(const VisionConfig& config, int width, const Scope& r
   end_ = root.AddParameter("image_end", {width}, {.deviation = 1});
 }
 
-at::Tensor ImageEncoder::EmbedSpan(const ImagePatches& image) const {
+at::Tensor ImageEncoder::EmbedSpan(const ImagePatches& image, bool recompute) const {
   const ImageGrid cells = CellGrid(config_, image.grid);
-  const at::Tensor rows = Align(RunTower(image), image.grid).view({cells.rows, cells.columns, -1});
+  const at::Tensor rows = Align(RunTower(image, recompute), image.grid).view({cells.rows, cells.columns, -1});
   const at::Tensor lines = at::cat({rows, newline_->value.expand({cells.rows, 1, -1})}, 1);
   return at::cat({start_->value.unsqueeze(0), lines.flatten(0, 1), end_->value.unsqueeze(0)});
 }
 
-at::Tensor ImageEncoder::RunTower(const ImagePatches& image) const {
+at::Tensor ImageEncoder::RunTower(const ImagePatches& image, bool recompute) const {
   CHECK(image.grid.rows > 0 && image.grid.columns > 0);
   CHECK_EQ(std::ssize(image.values), int64_t{image.grid.size()} * config_.patch_values());
   const at::Tensor patches = at::tensor(image.values).view({image.grid.size(), -1}).to(start_->value.options());
   const Rotation rotation = GridRotation(config_, image.grid, patches.device());
   at::Tensor state = (*patch_embedding_)(patches);
   for (const Block& block : blocks_) {
-    state = state.add(Attend(block, block.attention_norm(state), rotation));
-    const std::vector<at::Tensor> halves = (*block.gate_and_up)(block.mlp_norm(state)).chunk(2, 1);
-    state = state.add((*block.down)(SwiGlu(halves[0], halves[1], std::numeric_limits<float>::infinity())));
+    const at::Tensor input = state;
+    {
+      const at::AutoGradMode mode(at::GradMode::is_enabled() && !recompute);
+      state = RunBlock(block, input, rotation);
+    }
+    if (!recompute) continue;
+    AttachRecomputation({input}, {state}, [this, &block, rotation](const Tensors& inputs) {
+      return Tensors{RunBlock(block, inputs[0], rotation)};
+    });
   }
   return final_norm_(state);
+}
+
+at::Tensor ImageEncoder::RunBlock(const Block& block, const at::Tensor& input, const Rotation& rotation) const {
+  const at::Tensor middle = input.add(Attend(block, block.attention_norm(input), rotation));
+  const std::vector<at::Tensor> halves = (*block.gate_and_up)(block.mlp_norm(middle)).chunk(2, 1);
+  return middle.add((*block.down)(SwiGlu(halves[0], halves[1], std::numeric_limits<float>::infinity())));
 }
 
 at::Tensor ImageEncoder::Attend(const Block& block, const at::Tensor& input, const Rotation& rotation) const {
@@ -97,7 +114,7 @@ at::Tensor ImageEncoder::Align(const at::Tensor& features, ImageGrid grid) const
   // A cell's vector is ordered by channel, then y, then x.
   const at::Tensor by_cell =
       padded.view({cells.rows, side, cells.columns, side, -1}).permute({0, 2, 4, 1, 3}).reshape({cells.size(), -1});
-  return (*aligner_out_)(at::gelu((*aligner_in_)(by_cell)));
+  return (*aligner_out_)(Gelu((*aligner_in_)(by_cell)));
 }
 
 }  // namespace baton

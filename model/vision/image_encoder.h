@@ -22,14 +22,9 @@ class ImageEncoder {
   ImageEncoder(const VisionConfig& config, int width, const Scope& root);
 
   // [SpanTokens(config, image.grid), width], on the parameters' device: the start, each row of cells followed by a
-  // newline, and the end. The rows take the place of the token embeddings of the span.
-  at::Tensor EmbedSpan(const ImagePatches& image) const;
-
-  // Its first step: [patches, config.hidden_size]. `image` must have at least one patch, of this configuration's size.
-  at::Tensor RunTower(const ImagePatches& image) const;
-
-  // Its second, from the tower's output for a grid of patches: [cells, width], row by row.
-  at::Tensor Align(const at::Tensor& features, ImageGrid grid) const;
+  // newline, and the end. The rows take the place of the token embeddings of the span. `recompute` is
+  // TrainingOptions::recompute_layers.
+  at::Tensor EmbedSpan(const ImagePatches& image, bool recompute) const;
 
  private:
   struct Block {
@@ -41,7 +36,13 @@ class ImageEncoder {
     const Linear* down;
   };
 
+  // [patches, config.hidden_size]. `image` must have at least one patch, of this configuration's size.
+  at::Tensor RunTower(const ImagePatches& image, bool recompute) const;
+  at::Tensor RunBlock(const Block& block, const at::Tensor& input, const Rotation& rotation) const;
   at::Tensor Attend(const Block& block, const at::Tensor& input, const Rotation& rotation) const;
+
+  // From the tower's output for a grid of patches: [cells, width], row by row.
+  at::Tensor Align(const at::Tensor& features, ImageGrid grid) const;
 
   VisionConfig config_;
   const Linear* patch_embedding_;

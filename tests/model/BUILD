@@ -6,10 +6,12 @@ cc_binary(
     srcs = ["probe.cc"],
     copts = ["-O0"],
     deps = [
+        "//base:files",
         "//base:json",
         "//inference:engine",
         "//model",
         "//model:packed_batch",
         "//model:safetensors",
+        "//model/image:spans",
     ],
 )

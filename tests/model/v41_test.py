@@ -8,8 +8,11 @@ import torch
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
+from tests.model import png
 from tests.model.comparison import assert_same_gradients, assert_same_logits, random_forest
 from tests.model.v41_reference import Reference, compress_vocabulary
+
+PICTURES = ["aa", "ab", "ba", ""]
 
 
 @pytest.mark.parametrize("mode", ["kv", "exact"])
@@ -49,6 +52,71 @@ def test_golden_draft(probe, reference_data, mode):
     assert chosen.tolist() == expected[f"{mode}.draft.ids"].tolist()
     for name in ["draft.logits", "draft.confidence"]:
         torch.testing.assert_close(ours[name], expected[f"{mode}.{name}"], atol=2e-4, rtol=0)
+
+
+def test_golden_image(probe, reference_data, tmp_path):
+    folder = reference_data / "tiny-v41"
+    expected = load_file(folder / "expected.safetensors")
+    rows, columns = expected["image.grid"].tolist()
+    pixels = expected["image.patches"].view(rows, columns, 3, 4, 4).permute(0, 3, 1, 4, 2).add(1).mul(127.5).round()
+    (tmp_path / "a.png").write_bytes(png.encode(4 * columns, 4 * rows, bytes(pixels.int().flatten().tolist())))
+    ids, images = expected["image.input_ids"].tolist(), [[0, 9, tmp_path / "a.png"]]
+    packed = probe(folder, [ids], images=images)["logits.0"]
+    torch.testing.assert_close(packed, expected["exact.image.logits"], atol=2e-4, rtol=0)
+    for chunk in [3, 512]:
+        served = probe(folder, [ids], images=images, serve={"chunk": chunk})["logits"]
+        assert len(served) > 30, "the decoder's rows should include the span"
+        assert served[-1].equal(packed[-1])
+    # Sequences short enough that the decoder sees all of them: every row is exact.
+    served = probe(folder, [ids[:30]], images=images, serve={"chunk": 4})["logits"]
+    torch.testing.assert_close(served, expected["exact.image.logits"][:30], atol=2e-4, rtol=0)
+
+
+@pytest.fixture
+def illustrated(tmp_path):
+    """Sequences with equal tokens, and the images of each: a twice, a then b, b then a, and none."""
+    for seed, name in enumerate("ab"):
+        (tmp_path / f"{name}.png").write_bytes(png.encode(28, 20, random.Random(seed).randbytes(28 * 20 * 3)))
+    ids = [5, 6, 7, *[299] * 10, 8, *[299] * 10, 9, 10, 11, 12]
+    images = [[[at, tmp_path / f"{name}.png"] for at, name in zip((3, 14), names, strict=False)] for names in PICTURES]
+    return [ids] * len(PICTURES), images
+
+
+def numbered(images):
+    return [[sequence, *image] for sequence, own in enumerate(images) for image in own]
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_a_forest_with_images_equals_separate_sequences(probe, golden, illustrated, recompute):
+    sequences, images = illustrated
+    forest = probe(golden, sequences, images=numbered(images), recompute=recompute)
+    alone = [probe(golden, [ids], images=numbered([own])) for ids, own in zip(sequences, images, strict=True)]
+    assert all(forest[f"logits.{i}"].equal(one["logits.0"]) for i, one in enumerate(alone))
+    assert len({one["logits.0"][-1, 0].item() for one in alone}) == len(PICTURES)
+    for name in filter(lambda name: name.startswith("grad."), forest):
+        expected = sum(one.get(name, 0) for one in alone)
+        assert (forest[name] - expected).abs().max() <= 1e-3 * expected.abs().max(), name
+
+
+def test_the_vision_towers_gradients_are_the_losss_slopes(probe, golden, illustrated):
+    (ids, *_), (_, own, *_) = illustrated
+    config = json.loads((golden / "config.json").read_text())
+    # With every expert and entry chosen, no step flips a selection.
+    config["text_config"] |= {"num_experts_per_tok": 6, "index_topk": 32, "candidate_source_layer_id": -1}
+    (golden / "config.json").write_text(json.dumps(config))
+    ours = probe(golden, [ids], images=numbered([own]), save=golden)
+    weights = {name: value.clone() for name, value in load_file(golden / "model.safetensors").items()}
+    tower = [name for name in weights if name.startswith(("vision.", "aligner.", "image_"))]
+    assert len(tower) == 26 and all(ours[f"grad.{name}"].any() for name in tower)
+    slope, step = sum(ours[f"grad.{name}"].square().sum() for name in tower).sqrt().item(), 2e-4
+
+    def loss(distance):
+        moved = {name: weights[name] + distance / slope * ours[f"grad.{name}"] for name in tower}
+        save_file(weights | moved, golden / "model.safetensors")
+        logits = probe(golden, [ids], images=numbered([own]), gradients=False)["logits.0"]
+        return torch.nn.functional.cross_entropy(logits[:-1].double(), torch.tensor(ids[1:])).item()
+
+    assert (loss(step) - loss(-step)) / (2 * step) == pytest.approx(slope, rel=0.05)
 
 
 def test_the_indexers_loss_trains_the_indexers_alone(probe, golden):
@@ -169,6 +237,7 @@ def test_a_forest_equals_separate_sequences_in_any_shape(probe, golden, seed):
     rng = random.Random(seed)
     torch.manual_seed(seed)
     config = json.loads((golden / "config.json").read_text())
+    del config["vision_config"]
     config["text_config"] |= random_shape(rng) | ({"rope_scaling": None} if seed % 3 == 0 else {})
     (golden / "config.json").write_text(json.dumps(config))
     reference = Reference(config["text_config"], Tokenizer.from_file(str(golden / "tokenizer.json")), {})
