@@ -20,6 +20,7 @@ cc_library(
     deps = [
         "//model",
         "//model:packed_batch",
+        "//model/image:spans",
         "//proto:worker",
     ],
 )

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/status.h"
+#include "model/image/spans.h"
 
 namespace baton {
 namespace {
@@ -68,6 +69,24 @@ absl::StatusOr<Example> ToExample(const proto::TrainingSequence& sequence, bool 
   return example;
 }
 
+absl::Status MarkImages(const proto::Batch& batch, const ModelFacts& facts, Example& example) {
+  const proto::TrainingSequence& sequence = *example.sequence;
+  if (sequence.images().empty()) return absl::OkStatus();
+  const auto tokens = std::make_shared<std::vector<int32_t>>(sequence.tokens().begin(), sequence.tokens().end());
+  int end = 0;
+  for (const proto::TrainingSequence::Image& image : sequence.images()) {
+    RETURN_IF_ERROR(Require(image.file() >= 0 && image.file() < batch.image_files_size(), "an image has no file"));
+    RETURN_IF_ERROR(Require(image.position() >= end, "its images are out of order"));
+    const absl::StatusOr<ImageSpan> span =
+        MarkSpan(facts.vision.get(), batch.image_files(image.file()), image.position(), *tokens);
+    if (!span.ok()) return absl::InternalError(absl::StrCat("an image does not fit: ", span.status().message()));
+    end = span->end();
+  }
+  example.marked = tokens;
+  example.inputs = std::span(*tokens).first(example.inputs.size());
+  return absl::OkStatus();
+}
+
 double TotalWeight(const Example& example) {
   return std::accumulate(example.sequence->loss_weights().begin(), example.sequence->loss_weights().end(), 0.0);
 }
@@ -126,9 +145,11 @@ absl::StatusOr<std::vector<Example>> CollectExamples(const proto::Batch& batch, 
   const bool replay = policy && spec.routing_replay() && facts.moe_layers > 0;
   std::vector<Example> examples;
   for (int i = 0; i < batch.sequences_size(); ++i) {
-    ASSIGN_OR_RETURN(const Example example,
-                     WithContext(ToExample(batch.sequences(i), policy, replay, facts), absl::StrCat("sequence ", i)));
-    if (!example.inputs.empty()) examples.push_back(example);
+    const std::string name = absl::StrCat("sequence ", i);
+    ASSIGN_OR_RETURN(Example example, WithContext(ToExample(batch.sequences(i), policy, replay, facts), name));
+    if (example.inputs.empty()) continue;
+    RETURN_IF_ERROR(WithContext(MarkImages(batch, facts, example), name));
+    examples.push_back(std::move(example));
   }
   SetScales(examples, batch, spec);
   return examples;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Example {
   std::span<const int32_t> inputs;   // The tokens before the last one that has a loss. Not empty.
   std::span<const int32_t> routing;  // The experts to replay for `inputs`, or empty.
   double scale = 0;                  // The batch's loss sums scale x loss weight x token loss.
+  // With images, `inputs` lies in this copy of the tokens, in which their spans are marked.
+  std::shared_ptr<const std::vector<int32_t>> marked;
 };
 
 // The sequences of `batch` that have a loss. Internal, naming the sequence, if one breaks the protocol or does not fit

@@ -74,6 +74,7 @@ TEST(MicroBatchesTest, RefuseSequencesThatBreakTheProtocol) {
       {[](Sequence& s) { s.mutable_top_p_sizes()->Resize(s.tokens_size(), 41); }, "out of range"},
       {[](Sequence& s) { s.set_advantage(NAN); }, "advantage"},
       {[](Sequence& s) { s.clear_routing(); }, "does not cover"},
+      {[](Sequence& s) { s.add_images(); }, "an image has no file"},
       {[](Sequence& s) { s.mutable_routing()->set_experts(0, 4); }, "unknown expert"},
       {[](Sequence& s) { s.mutable_routing()->set_experts(0, -2); }, "unknown expert"},
       {[](Sequence& s) { s.mutable_routing()->set_experts(0, -1), s.mutable_routing()->set_experts(1, 0); },

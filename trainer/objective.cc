@@ -6,10 +6,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
+#include <map>
 #include <span>
 #include <vector>
 
 #include "base/status.h"
+#include "model/image/patches.h"
 #include "model/packed_batch.h"
 #include "trainer/micro_batches.h"
 #include "trainer/token_distributions.h"
@@ -35,12 +38,34 @@ struct TokenLoss {
   double slope;
 };
 
+// The images of a micro-batch. Each file is decoded once.
+class DecodedImages {
+ public:
+  absl::StatusOr<std::span<const PackedImage>> Of(const Example& example, const proto::Batch& batch,
+                                                  const ModelFacts& facts) {
+    std::vector<PackedImage>& images = lists_.emplace_back();
+    for (const proto::TrainingSequence::Image& image : example.sequence->images()) {
+      const auto [patches, is_new] = patches_.try_emplace(image.file());
+      if (is_new) {
+        ASSIGN_OR_RETURN(patches->second, ReadPatches(*facts.vision, batch.image_files(image.file())));
+      }
+      images.push_back({image.position(), &patches->second});
+    }
+    return images;
+  }
+
+ private:
+  std::map<int, ImagePatches> patches_;  // By file.
+  std::deque<std::vector<PackedImage>> lists_;
+};
+
 // Computes one batch's loss a micro-batch at a time, and sums its metrics.
 class Objective {
  public:
   Objective(const Model& model, const Model* reference, const proto::Batch& batch, const proto::TrainerSpec& spec,
             int64_t inputs)
       : model_(model),
+        batch_(batch),
         spec_(spec),
         policy_(batch.objective() == proto::Batch::POLICY),
         reference_(policy_ ? reference : nullptr),
@@ -53,9 +78,13 @@ class Objective {
   }
 
   // Runs the backward pass too if gradients are enabled.
-  void AddMicroBatch(std::span<const Example> examples) {
+  absl::Status AddMicroBatch(std::span<const Example> examples) {
     std::vector<PackedSequence> sequences;
-    for (const Example& example : examples) sequences.push_back({example.inputs, example.routing});
+    DecodedImages decoded;
+    for (const Example& example : examples) {
+      ASSIGN_OR_RETURN(const std::span<const PackedImage> images, decoded.Of(example, batch_, model_.facts()));
+      sequences.push_back({example.inputs, example.routing, images});
+    }
     PackedBatch packed(model_.facts(), sequences);
     const std::vector<Target> targets = Targets(examples, packed);
     const at::Tensor reference_hidden = reference_ != nullptr ? reference_->Forward(packed).hidden : at::Tensor();
@@ -66,7 +95,7 @@ class Objective {
       indexer_rows_ += packed.layout().size();
     }
     const auto [hidden, routing] = model_.Forward(packed, packed.routing());
-    if (!expert_loads_.empty()) CountExperts(routing);
+    if (!expert_loads_.empty()) CountExperts(routing, packed.layout());
 
     // The graph is cut at the hidden states, so that each chunk's logits are freed before the next are made.
     const at::Tensor hidden_gradient = hidden.requires_grad() ? at::zeros_like(hidden) : at::Tensor();
@@ -77,6 +106,7 @@ class Objective {
       AddChunk(std::span(targets).subspan(first, end - first), hidden.detach(), reference_hidden, hidden_gradient);
     }
     if (hidden_gradient.defined()) hidden.backward(hidden_gradient);
+    return absl::OkStatus();
   }
 
   Metrics metrics() const {
@@ -100,11 +130,14 @@ class Objective {
     return spec_.checkpoint_activations() == proto::TrainerSpec::ALWAYS;
   }
 
-  void CountExperts(const at::Tensor& routing) {
+  // Tokens in images are left out: another bias routes them.
+  void CountExperts(const at::Tensor& routing, const BatchLayout& layout) {
     const int64_t layers = routing.size(1), per_token = routing.size(2);
     const int32_t* chosen = routing.const_data_ptr<int32_t>();
-    for (int64_t i = 0; i < routing.numel(); ++i)
+    for (int64_t i = 0; i < routing.numel(); ++i) {
+      if (IsInImage(layout.tokens[i / per_token / layers])) continue;
       ++expert_loads_[i / per_token % layers * model_.facts().experts + chosen[i]];
+    }
   }
 
   std::vector<Target> Targets(std::span<const Example> examples, const PackedBatch& packed) const {
@@ -177,6 +210,7 @@ class Objective {
   }
 
   const Model& model_;
+  const proto::Batch& batch_;
   const proto::TrainerSpec& spec_;
   const bool policy_;
   const Model* const reference_;
@@ -211,7 +245,7 @@ absl::StatusOr<Metrics> AccumulateGradients(const Model& model, const Model* ref
                          [&](const Example& example) { return objective.HasGradient(example) == backward; });
     const at::AutoGradMode mode(backward);
     for (const std::vector<Example>& micro_batch : PackMicroBatches(std::move(chosen), spec.micro_batch_tokens())) {
-      objective.AddMicroBatch(micro_batch);
+      RETURN_IF_ERROR(objective.AddMicroBatch(micro_batch));
     }
   }
   Metrics metrics = objective.metrics();

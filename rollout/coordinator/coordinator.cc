@@ -48,13 +48,14 @@ absl::StatusOr<proto::Progress::State> Coordinator::Run(const Options& options) 
   ASSIGN_OR_RETURN(proto::Progress progress, ledger->ReadProgress());
   if (progress.state() == proto::Progress::FINISHED) return progress.state();
   ASSIGN_OR_RETURN(std::unique_ptr<ChatFormat> format, LoadChatFormat(run));
+  ASSIGN_OR_RETURN(const std::optional<VisionConfig> vision, LoadVision(run));
   progress.set_epoch(progress.epoch() + 1);
   progress.set_state(proto::Progress::STARTED);
   progress.clear_error();
   ledger->Put(progress);
   RETURN_IF_ERROR(ledger->Commit());
 
-  Coordinator coordinator(options, *ledger, std::move(run), std::move(progress), std::move(format));
+  Coordinator coordinator(options, *ledger, std::move(run), std::move(progress), std::move(format), vision);
   ASSIGN_OR_RETURN(const std::unique_ptr<WorkerService> service,
                    WorkerService::Start(options.address, coordinator.loop_, coordinator.workforce_));
   const absl::StatusOr<proto::Progress::State> outcome = coordinator.RunToEnd();
@@ -63,13 +64,13 @@ absl::StatusOr<proto::Progress::State> Coordinator::Run(const Options& options) 
 }
 
 Coordinator::Coordinator(const Options& options, Ledger& ledger, proto::Run run, proto::Progress progress,
-                         std::unique_ptr<ChatFormat> format)
+                         std::unique_ptr<ChatFormat> format, std::optional<VisionConfig> vision)
     : options_(options),
       ledger_(ledger),
       run_(std::move(run)),
       progress_(std::move(progress)),
       format_(std::move(format)),
-      agent_(MakeAgent(run_.job(), format_.get())),
+      agent_(MakeAgent(run_.job(), format_.get(), vision)),
       loop_(ledger),
       scheduler_(SchedulerConfigFor(run_), progress_.position()),
       sandboxes_(loop_, {.address = options.node_address,
@@ -101,6 +102,7 @@ Coordinator::Coordinator(const Options& options, Ledger& ledger, proto::Run run,
                 .sandboxes = sandboxes_,
                 .layers = layers_,
                 .reviews = reviews_,
+                .image_checks = image_checks_,
                 .on_verdict = std::bind_front(&Coordinator::OnVerdict, this)},
       last_staffed_(MonotonicNow()),
       evaluation_start_(MonotonicNow()) {}

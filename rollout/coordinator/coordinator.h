@@ -46,7 +46,7 @@ class Coordinator {
   };
 
   Coordinator(const Options& options, Ledger& ledger, proto::Run run, proto::Progress progress,
-              std::unique_ptr<ChatFormat> format);
+              std::unique_ptr<ChatFormat> format, std::optional<VisionConfig> vision);
 
   absl::Status Recover();
   absl::StatusOr<proto::Progress::State> RunToEnd();
@@ -76,6 +76,7 @@ class Coordinator {
   SandboxLink sandboxes_;
   SetupLayers layers_;
   ReviewDesk reviews_;
+  ThreadPool image_checks_{2};
   MetricsLog metrics_;
   ProgressDisplay display_;
   Workforce workforce_;

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/status.h"
 #include "rollout/episode/commands.h"
+#include "rollout/episode/image_output.h"
 #include "rollout/episode/sandbox_specs.h"
 #include "rollout/episode/verifier.h"
 
@@ -131,16 +132,25 @@ void Episode::FinishSetup(proto::ExecResult result, std::optional<proto::SetupLa
 }
 
 void Episode::RunCall(const proto::Call& call) {
-  auto record = [this](proto::ExecResult result) {
-    Event event;
-    *event.mutable_result() = std::move(result);
-    RecordAndAdvance(event);
-  };
   absl::StatusOr<proto::Command> command = CallCommand(services_.job, task_.task(), call, rollout_.CommandSeconds());
-  if (command.ok()) return Exec(absl::StrCat("call-", rollout_.Results().size()), *std::move(command), record);
+  if (command.ok()) {
+    AllowImageOutput(services_.job.agent(), *command);
+    return Exec(absl::StrCat("call-", rollout_.Results().size()), *std::move(command),
+                std::bind_front(&Episode::RecordResult, this));
+  }
   // Not a direct call: a reply may hold any number of malformed calls, and each would deepen the stack.
-  services_.loop.AfterCommit(
-      WhileAlive([record, refusal = MalformedCallResult(command.status())] { record(refusal); }));
+  Event refusal;
+  *refusal.mutable_result() = MalformedCallResult(command.status());
+  services_.loop.AfterCommit(WhileAlive([this, refusal] { RecordAndAdvance(refusal); }));
+}
+
+void Episode::RecordResult(proto::ExecResult result) {
+  const proto::Job::Agent& limits = services_.job.agent();
+  if (!PrintedImage(limits, result)) return RecordAndAdvance(ResultEvent(limits, std::move(result)));
+  auto record = WhileAlive([this](const Event& event) { RecordAndAdvance(event); });
+  services_.image_checks.Schedule([&loop = services_.loop, &limits, record, result = std::move(result)]() mutable {
+    loop.Post([record, event = ResultEvent(limits, std::move(result))]() mutable { record(std::move(event)); });
+  });
 }
 
 void Episode::Exec(std::string call_id, proto::Command command, std::function<void(proto::ExecResult)> done) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "base/thread_pool.h"
 #include "proto/ledger.pb.h"
 #include "rollout/coordinator/commit_loop.h"
 #include "rollout/coordinator/group_setup.h"
@@ -29,6 +30,7 @@ struct EpisodeServices {
   SandboxLink& sandboxes;
   SetupLayers& layers;
   ReviewDesk& reviews;
+  ThreadPool& image_checks;  // Decoding would hold up the loop.
   // Called once the verdict is durable. It may destroy the episode.
   std::function<void(const Rollout&, const proto::Task&)> on_verdict;
 };
@@ -74,6 +76,7 @@ class Episode : private TokenSink {
   void RunSetup();
   void FinishSetup(proto::ExecResult result, std::optional<proto::SetupLayer> layer);
   void RunCall(const proto::Call& call);
+  void RecordResult(proto::ExecResult result);
   void Exec(std::string call_id, proto::Command command, std::function<void(proto::ExecResult)> done);
   void RunApart(SpecMaker make_spec, proto::Command command, SandboxLink::OnResult done);
   void Verify();

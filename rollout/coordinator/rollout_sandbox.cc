@@ -129,7 +129,8 @@ void RolloutSandbox::Replay(std::vector<RecordedCommand> commands, size_t next) 
                     next](absl::StatusOr<proto::ExecResult> result) mutable {
     if (self->released_) return self->Settle(State::kAwake);
     if (!result.ok()) return self->OnError(result.status());
-    const std::optional<std::string> divergence = Divergence(commands[next], *result);
+    const std::optional<std::string> divergence =
+        Divergence(commands[next], AsRecorded(commands[next], *std::move(result)));
     if (!divergence) return self->Replay(std::move(commands), next + 1);
     self->OnError(absl::AbortedError("the sandbox was lost with processes or files that the record cannot hold, and " +
                                      *divergence));

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "base/text.h"
+#include "model/image/patches.h"
 #include "rollout/episode/commands.h"
 #include "rollout/episode/tools.h"
 #include "rollout/job/job.h"
@@ -13,16 +15,11 @@ namespace baton {
 namespace {
 
 using Event = proto::RolloutEvent;
+using Images = std::vector<proto::Context::Image>;
 
 Event CallEvent(proto::Call call) {
   Event event;
   *event.mutable_reply()->add_calls() = std::move(call);
-  return event;
-}
-
-Event ContextEvent(const std::vector<int32_t>& tokens) {
-  Event event;
-  event.mutable_context()->mutable_tokens()->Assign(tokens.begin(), tokens.end());
   return event;
 }
 
@@ -66,15 +63,17 @@ class ScriptAgent : public Agent {
 // Samples replies within the job's token limits. Subclasses say what a reply means.
 class ModelAgent : public Agent {
  public:
-  ModelAgent(const proto::Job& job, const ChatFormat& format) : job_(job), format_(format) {}
+  ModelAgent(const proto::Job& job, const ChatFormat& format, std::optional<VisionConfig> vision)
+      : job_(job), format_(format), vision_(vision) {}
 
   AgentMove Next(const Rollout& rollout, const proto::RunTask& task) const final {
     const TokenSequence& sequence = rollout.sequence;
-    if (sequence.tokens.empty()) return Open(task.task());
+    if (sequence.tokens.empty()) return Open(rollout, task.task());
     if (!rollout.reply_start) {
-      return EndsWithStopToken(sequence) ? AfterWholeReply(rollout) : StopEvent(rollout, LimitReached(sequence));
+      return EndsWithStopToken(sequence) ? AfterWholeReply(rollout, task.task())
+                                         : StopEvent(rollout, LimitReached(sequence));
     }
-    if (!EndsWithStopToken(sequence) && Room(sequence) > 0) return Request(rollout);
+    if (!EndsWithStopToken(sequence) && Room(sequence) > 0) return Request(rollout, task.task());
     const ParsedReply parsed = format_.ParseReply(absl::MakeSpan(sequence.tokens).subspan(*rollout.reply_start));
     Event event;
     event.mutable_reply()->set_text(parsed.message.content);
@@ -85,26 +84,53 @@ class ModelAgent : public Agent {
 
  protected:
   virtual void AddCalls(const ParsedReply& parsed, bool whole, const proto::Task& task, proto::Reply& reply) const = 0;
-  virtual Event AfterWholeReply(const Rollout& rollout) const = 0;
+  virtual Event AfterWholeReply(const Rollout& rollout, const proto::Task& task) const = 0;
 
-  // Gives the model `messages` and another turn, if its limits allow.
-  Event Continue(const Rollout& rollout, const std::vector<Message>& messages) const {
+  const proto::Job::Agent& limits() const { return job_.agent(); }
+
+  // Gives the model `messages` and another turn, if its limits allow. `images` are theirs, without positions.
+  Event Continue(const Rollout& rollout, const proto::Task& task, const std::vector<Message>& messages,
+                 const Images& images) const {
     const TokenSequence& sequence = rollout.sequence;
     if (std::ssize(rollout.turns) >= job_.agent().max_turns()) return StopEvent(rollout, proto::TURN_LIMIT);
-    const std::vector<int32_t> tokens = format_.AfterReply(sequence.tokens.back(), messages);
-    if (Room(sequence) <= 0 || sequence.size() + std::ssize(tokens) >= job_.agent().max_context()) {
+    Event event = Give(rollout, task, format_.AfterReply(sequence.tokens.back(), messages), images);
+    if (Room(sequence) <= 0 || sequence.size() + event.context().tokens_size() >= job_.agent().max_context()) {
       return StopEvent(rollout, LimitReached(sequence));
     }
-    return ContextEvent(tokens);
+    return event;
   }
 
  private:
-  Event Open(const proto::Task& task) const {
-    const std::vector<int32_t> tokens = PromptTokens(format_, job_.agent(), {{.content = task.prompt()}});
-    if (std::ssize(tokens) < job_.agent().max_context()) return ContextEvent(tokens);
-    return FailureEvent(proto::TASK_ERROR,
-                        absl::StrCat("the prompt has ", tokens.size(), " tokens, but agent.max_context is ",
-                                     job_.agent().max_context()));
+  // Puts the span of each of `images` in the place of its placeholder.
+  Event Give(const Rollout& rollout, const proto::Task& task, const std::vector<int32_t>& tokens,
+             const Images& images) const {
+    Event event;
+    proto::Context& context = *event.mutable_context();
+    for (const int32_t token : tokens) {
+      if (token != kImagePlaceholder) {
+        context.add_tokens(token);
+        continue;
+      }
+      proto::Context::Image image = images.at(context.images_size());
+      if (!vision_) return FailureEvent(proto::TASK_ERROR, "the model has no vision tower");
+      const absl::StatusOr<ImageGrid> grid = ReadPatchGrid(*vision_, ImageFile(rollout, task, image).value());
+      if (!grid.ok()) return FailureEvent(proto::TASK_ERROR, grid.status().message());
+      image.set_position(rollout.sequence.size() + context.tokens_size());
+      *context.add_images() = std::move(image);
+      context.mutable_tokens()->Resize(context.tokens_size() + SpanTokens(*vision_, *grid), vision_->image_token);
+    }
+    return event;
+  }
+
+  Event Open(const Rollout& rollout, const proto::Task& task) const {
+    Images images(task.images_size());
+    for (int i = 0; i < task.images_size(); ++i) images[i].set_index(i);
+    const Message prompt = {.content = task.prompt(), .images = task.images_size()};
+    Event event = Give(rollout, task, PromptTokens(format_, job_.agent(), {prompt}), images);
+    const int tokens = event.context().tokens_size();
+    if (tokens < job_.agent().max_context()) return event;
+    return FailureEvent(proto::TASK_ERROR, absl::StrCat("the prompt has ", tokens, " tokens, but agent.max_context is ",
+                                                        job_.agent().max_context()));
   }
 
   bool EndsWithStopToken(const TokenSequence& sequence) const {
@@ -120,7 +146,7 @@ class ModelAgent : public Agent {
     return sequence.sampled >= job_.agent().max_tokens() ? proto::TOKEN_LIMIT : proto::CONTEXT_LIMIT;
   }
 
-  proto::GenerateRequest Request(const Rollout& rollout) const {
+  AgentMove Request(const Rollout& rollout, const proto::Task& task) const {
     proto::GenerateRequest request;
     request.mutable_tokens()->Assign(rollout.sequence.tokens.begin(), rollout.sequence.tokens.end());
     request.mutable_stop_tokens()->Assign(format_.stop_tokens().begin(), format_.stop_tokens().end());
@@ -128,11 +154,19 @@ class ModelAgent : public Agent {
     request.set_seed(rollout.dispatched.seed());
     request.set_max_new_tokens(Room(rollout.sequence));
     request.set_routing_from(rollout.sequence.routing.positions());
+    for (const proto::Context::Image& image : rollout.sequence.images) {
+      const absl::StatusOr<std::string_view> file = ImageFile(rollout, task, image);
+      if (!file.ok()) return FailureEvent(proto::INFRA_FAILURE, file.status().message());
+      proto::RequestImage& sent = *request.add_images();
+      sent.set_position(image.position());
+      sent.set_file(*file);
+    }
     return request;
   }
 
   const proto::Job& job_;
   const ChatFormat& format_;
+  const std::optional<VisionConfig> vision_;
 };
 
 class ShellAgent : public ModelAgent {
@@ -151,12 +185,38 @@ class ShellAgent : public ModelAgent {
     }
   }
 
-  Event AfterWholeReply(const Rollout& rollout) const override {
+  // How many more bytes of images its commands may show the model.
+  int64_t ImageAllowance(const Rollout& rollout) const {
+    int64_t bytes = limits().max_image_bytes();
+    for (const proto::Context::Image& image : rollout.sequence.images) {
+      if (image.has_turn())
+        bytes -= std::ssize(ImageFile(rollout, proto::Task::default_instance(), image).value_or(""));
+    }
+    return bytes;
+  }
+
+  Event AfterWholeReply(const Rollout& rollout, const proto::Task& task) const override {
     const Turn& turn = rollout.turns.back();
     std::vector<Message> messages(turn.results.size(), {.role = Role::kTool});
     for (size_t i = 0; i < messages.size(); ++i) messages[i].content = DescribeResult(turn.results[i]);
+    Images images;
+    int64_t allowance = ImageAllowance(rollout);
+    for (const auto& [call, file] : turn.images) {
+      proto::ExecResult shown = turn.results[call];
+      shown.clear_output();
+      if (std::ssize(file) <= allowance) {
+        allowance -= std::ssize(file);
+        messages[call].images = 1;
+        images.emplace_back().set_turn(static_cast<int>(rollout.turns.size()) - 1);
+        images.back().set_index(call);
+      } else {
+        shown.set_output(absl::StrCat("[image not shown: it has ", file.size(), " bytes, and only ", allowance,
+                                      " more can be shown]"));
+      }
+      messages[call].content = DescribeResult(shown);
+    }
     if (messages.empty() && turn.reply.unparsed_call()) messages.push_back({.content = "The tool call is malformed."});
-    return messages.empty() ? StopEvent(rollout, proto::FINISHED) : Continue(rollout, messages);
+    return messages.empty() ? StopEvent(rollout, proto::FINISHED) : Continue(rollout, task, messages, images);
   }
 };
 
@@ -169,15 +229,17 @@ class CodeAgent : public ModelAgent {
     *reply.add_calls() = WriteFileCall(task.program_path(), ExtractProgram(parsed.message.content));
   }
 
-  Event AfterWholeReply(const Rollout& rollout) const override { return StopEvent(rollout, proto::FINISHED); }
+  Event AfterWholeReply(const Rollout& rollout, const proto::Task&) const override {
+    return StopEvent(rollout, proto::FINISHED);
+  }
 };
 
 }  // namespace
 
-std::unique_ptr<Agent> MakeAgent(const proto::Job& job, const ChatFormat* format) {
+std::unique_ptr<Agent> MakeAgent(const proto::Job& job, const ChatFormat* format, std::optional<VisionConfig> vision) {
   const std::string& kind = job.agent().kind();
-  if (kind == "shell") return std::make_unique<ShellAgent>(job, *format);
-  if (kind == "code") return std::make_unique<CodeAgent>(job, *format);
+  if (kind == "shell") return std::make_unique<ShellAgent>(job, *format, vision);
+  if (kind == "code") return std::make_unique<CodeAgent>(job, *format, vision);
   if (kind == "oracle") return std::make_unique<OracleAgent>();
   if (kind == "script") return std::make_unique<ScriptAgent>(job.agent().max_turns());
   return std::make_unique<NoopAgent>();

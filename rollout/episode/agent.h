@@ -5,6 +5,7 @@
 #include <optional>
 #include <variant>
 
+#include "model/image/vision_config.h"
 #include "model/text/chat_format.h"
 #include "proto/ledger.pb.h"
 #include "rollout/record/rollout.h"
@@ -23,8 +24,10 @@ class Agent {
   virtual AgentMove Next(const Rollout& rollout, const proto::RunTask& task) const = 0;
 };
 
-// `job` and `format` must outlive the agent. `format` may be null if the job's agent needs no model.
-std::unique_ptr<Agent> MakeAgent(const proto::Job& job, const ChatFormat* format);
+// `job` and `format` must outlive the agent. `format` may be null if the job's agent needs no model. Without `vision`,
+// a rollout that has an image for the model ends with a task error.
+std::unique_ptr<Agent> MakeAgent(const proto::Job& job, const ChatFormat* format,
+                                 std::optional<VisionConfig> vision = {});
 
 // Stops with the text of the last reply as the answer.
 proto::RolloutEvent StopEvent(const Rollout& rollout, proto::EndReason reason);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "rollout/episode/image_output.h"
 #include "rollout/episode/tools.h"
 
 namespace baton {
@@ -63,12 +64,20 @@ std::vector<RecordedCommand> RecordedCommands(const proto::Job& job, const proto
   for (const Turn& turn : rollout.turns) {
     for (int i = 0; i < std::ssize(turn.results); ++i) {
       absl::StatusOr<proto::Command> command = CallCommand(job, task, turn.reply.calls(i), seconds);
-      if (command.ok()) commands.push_back({first_entry + i, *std::move(command), &turn.results[i]});
+      if (command.ok()) {
+        AllowImageOutput(job.agent(), *command);
+        commands.push_back({first_entry + i, *std::move(command), &turn.results[i], &job.agent()});
+      }
       seconds += turn.results[i].seconds();
     }
     first_entry += std::max(1, turn.reply.calls_size());
   }
   return commands;
+}
+
+proto::ExecResult AsRecorded(const RecordedCommand& recorded, proto::ExecResult replayed) {
+  if (recorded.limits == nullptr) return replayed;
+  return ResultEvent(*recorded.limits, std::move(replayed)).result();
 }
 
 std::optional<std::string> Divergence(const RecordedCommand& recorded, const proto::ExecResult& replayed) {

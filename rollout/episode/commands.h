@@ -32,13 +32,17 @@ struct RecordedCommand {
   int turn = 0;  // Its index in an exported rollout's `turns`; -1 for the task's setup.
   proto::Command command;
   const proto::ExecResult* result = nullptr;  // Points into the rollout.
+  const proto::Job::Agent* limits = nullptr;  // Points into the job. Null for the setup.
 };
 
 // Those that reached the sandbox and have a result, in order.
 std::vector<RecordedCommand> RecordedCommands(const proto::Job& job, const proto::Task& task, const Rollout& rollout);
 
+// What the record would have held, had the command given `replayed` the first time.
+proto::ExecResult AsRecorded(const RecordedCommand& recorded, proto::ExecResult replayed);
+
 // How running a command again differed from its record in what the agent could see, if it did: "when turn 2 ran again,
-// it timed out".
+// it timed out". `replayed` comes from AsRecorded.
 std::optional<std::string> Divergence(const RecordedCommand& recorded, const proto::ExecResult& replayed);
 
 }  // namespace baton

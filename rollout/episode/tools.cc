@@ -23,12 +23,14 @@ std::optional<std::string> StringArgument(const proto::Call& call, const char* n
   return (*arguments)[name].get<std::string>();
 }
 
-Tool ShellTool() {
+Tool ShellTool(bool shows_images) {
   const Json command = {{"type", "string"}, {"description", "The command to run."}};
   const Json parameters = {
       {"type", "object"}, {"properties", {{kShellArgument, command}}}, {"required", Json::array({kShellArgument})}};
   return {.name = kShellTool,
-          .description = "Runs a command in a bash shell, which keeps its directory and variables between calls.",
+          .description = absl::StrCat(
+              "Runs a command in a bash shell, which keeps its directory and variables between calls.",
+              shows_images ? " To look at a PNG or JPEG file, print it and nothing else: cat plot.png" : ""),
           .parameters_json = DumpJson(parameters)};
 }
 
@@ -80,7 +82,7 @@ std::vector<int32_t> PromptTokens(const ChatFormat& format, const proto::Job::Ag
     messages.insert(messages.begin(), {.role = Role::kSystem, .content = agent.system_prompt()});
   }
   std::vector<Tool> tools;
-  if (agent.kind() == "shell" && agent.declare_tools()) tools.push_back(ShellTool());
+  if (agent.kind() == "shell" && agent.declare_tools()) tools.push_back(ShellTool(agent.max_image_bytes() > 0));
   return format.Prompt(messages, tools);
 }
 

@@ -15,6 +15,7 @@ cc_library(
         "//base:files",
         "//base:status",
         "//base:subprocess",
+        "//model/image:vision_config",
         "//model/text:chat_format",
         "//proto:ledger",
         "//rollout/episode",

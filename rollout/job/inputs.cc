@@ -167,4 +167,22 @@ absl::StatusOr<std::unique_ptr<ChatFormat>> LoadChatFormat(const proto::Run& run
   return ChatFormat::Load(run.model_folder(), {.format = model.chat_format(), .thinking = model.thinking()});
 }
 
+absl::StatusOr<std::optional<VisionConfig>> LoadVision(const proto::Run& run) {
+  if (!NeedsModel(run.job())) return std::nullopt;
+  return LoadVisionConfig(fs::path(run.model_folder()) / "config.json");
+}
+
+absl::Status CheckImagesAreTaken(const RunInputs& inputs) {
+  const proto::Job& job = inputs.run.job();
+  ASSIGN_OR_RETURN(const std::optional<VisionConfig> vision, LoadVision(inputs.run));
+  if (vision || !NeedsModel(job)) return absl::OkStatus();
+  const std::string cause = absl::StrCat(", but the model ", job.model().path(), " has no vision tower");
+  if (job.agent().max_image_bytes() > 0) return BadInput("agent.max_image_bytes is set", cause);
+  for (const proto::RunTask& task : inputs.tasks) {
+    if (task.task().images().empty()) continue;
+    return BadInput("the task \"", task.task().id(), "\" of ", task.data_set(), " has images", cause);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace baton

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "model/image/vision_config.h"
 #include "model/text/chat_format.h"
 #include "proto/ledger.pb.h"
 #include "storage/ledger.h"
@@ -19,5 +21,11 @@ absl::StatusOr<std::vector<proto::TrainingSequence>> LoadWarmStart(const proto::
 
 // Null when the job's agent needs no model.
 absl::StatusOr<std::unique_ptr<ChatFormat>> LoadChatFormat(const proto::Run& run);
+
+// None when the agent needs no model, or the model takes no images.
+absl::StatusOr<std::optional<VisionConfig>> LoadVision(const proto::Run& run);
+
+// BadInput if the job or a task has images for a model that takes none.
+absl::Status CheckImagesAreTaken(const RunInputs& inputs);
 
 }  // namespace baton

@@ -65,6 +65,13 @@ absl::Status CheckTraining(const proto::Job& job) {
   if (job.train().lora().rank() > 0 && (job.train().indexer_loss_weight() > 0 || job.train().router_bias_rate() > 0)) {
     return BadInput("train.indexer_loss_weight and train.router_bias_rate change weights that train.lora keeps frozen");
   }
+  // A batch is one message, which holds at most 2 GiB. The tasks' own images need room too.
+  constexpr int64_t kBatchImageBytes = 1 << 30;
+  const int64_t rollouts = int64_t{job.train().prompts_per_step()} * job.train().group_size();
+  if (job.agent().max_image_bytes() > kBatchImageBytes / rollouts) {
+    return BadInput("agent.max_image_bytes can be at most ", kBatchImageBytes / rollouts, " with ", rollouts,
+                    " rollouts in a step: together they may show 1 GiB of images");
+  }
   if (job.eval().has_stop_at() && job.eval().holdout() == 0 && job.eval().tasks().empty()) {
     return BadInput("eval.stop_at needs held-out tasks: set eval.holdout or add [[eval.tasks]]");
   }

@@ -82,6 +82,7 @@ absl::Status Rollout::Apply(const Event& event) {
       break;
     case Event::kContext:
       AppendTokens(event.context().tokens(), 0, sequence);
+      sequence.images.insert(sequence.images.end(), event.context().images().begin(), event.context().images().end());
       reply_start = sequence.size();
       break;
     case Event::kSampled:
@@ -92,8 +93,9 @@ absl::Status Rollout::Apply(const Event& event) {
       reply_start.reset();
       break;
     case Event::kResult:
+      if (!event.image().empty()) turns.back().images[static_cast<int>(turns.back().results.size())] = event.image();
       turns.back().results.push_back(event.result());
-      result_bytes += event.result().ByteSizeLong();
+      result_bytes += event.result().ByteSizeLong() + event.image().size();
       break;
     case Event::kStopped:
       stopped = event.stopped();
@@ -143,6 +145,18 @@ proto::EndReason Rollout::end_reason() const {
 std::optional<double> Rollout::reward() const {
   if (!verdict || !verdict->has_reward()) return std::nullopt;
   return verdict->reward();
+}
+
+absl::StatusOr<std::string_view> ImageFile(const Rollout& rollout, const proto::Task& task,
+                                           const proto::Context::Image& image) {
+  if (!image.has_turn()) {
+    if (image.index() >= 0 && image.index() < task.images_size()) return task.images(image.index());
+  } else if (image.turn() >= 0 && image.turn() < std::ssize(rollout.turns)) {
+    const std::map<int, std::string>& files = rollout.turns[image.turn()].images;
+    if (const auto found = files.find(image.index()); found != files.end()) return found->second;
+  }
+  return absl::DataLossError(
+      absl::StrCat("rollout ", rollout.id, ": the image at position ", image.position(), " is missing"));
 }
 
 absl::StatusOr<Rollout> ReadRollout(const Ledger& ledger, uint64_t id) {

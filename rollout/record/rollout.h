@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -19,6 +21,7 @@ struct TokenSequence {
   std::vector<float> logprobs;
   std::vector<int32_t> top_p_sizes;  // 0 where it was not sampled, or top-p was off.
   proto::Routing routing;            // From position 0.
+  std::vector<proto::Context::Image> images;
   int32_t sampled = 0;
 
   int32_t size() const { return static_cast<int32_t>(tokens.size()); }
@@ -27,6 +30,7 @@ struct TokenSequence {
 struct Turn {
   proto::Reply reply;
   std::vector<proto::ExecResult> results;  // Of the reply's calls, so far.
+  std::map<int, std::string> images;       // The files that some of those calls printed, by the call's index.
 };
 
 struct Rollout {
@@ -59,6 +63,10 @@ struct Rollout {
   proto::EndReason end_reason() const;
   std::optional<double> reward() const;
 };
+
+// The file of an image in `rollout`, whose task is `task`. DataLoss if the record lacks it.
+absl::StatusOr<std::string_view> ImageFile(const Rollout& rollout, const proto::Task& task,
+                                           const proto::Context::Image& image);
 
 absl::StatusOr<Rollout> ReadRollout(const Ledger& ledger, uint64_t id);
 

@@ -34,6 +34,7 @@ cc_library(
         "//base:status",
         "//base:text",
         "//base:unique_fd",
+        "//model/image",
         "//proto:ledger",
         "//rollout/episode",
         "//rollout/job",

@@ -59,7 +59,7 @@ void AddCallsAndResults(const Turn& turn, int first_index, Json& step) {
     const std::string id = absl::StrCat("turn_", first_index + i);
     calls.push_back(ToolCallJson(id, turn.reply.calls(i)));
     if (i >= std::ssize(turn.results)) continue;
-    Json extra = CallResultJson(&turn.results[i]);
+    Json extra = CallResultJson(turn, i);
     extra.erase("output");
     results.push_back({{"source_call_id", id}, {"content", turn.results[i].output()}, {"extra", std::move(extra)}});
   }

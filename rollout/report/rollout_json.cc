@@ -4,7 +4,9 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "model/image/decode.h"
 #include "rollout/episode/tools.h"
 #include "rollout/episode/verifier.h"
 
@@ -25,6 +27,10 @@ Json ResultJson(const proto::ExecResult* result) {
                  {"out_of_memory", shown.out_of_memory()}};
   for (const std::string& path : shown.unrecorded_paths()) object["unrecorded_paths"].push_back(path);
   return object;
+}
+
+std::string DataUrl(std::string_view image) {
+  return absl::StrCat("data:", ImageMediaType(image), ";base64,", absl::Base64Escape(image));
 }
 
 Json TextsJson(const google::protobuf::RepeatedPtrField<std::string>& texts) {
@@ -77,7 +83,7 @@ Json TurnsJson(const Rollout& rollout) {
         entry["tool"] = call.name();
         entry["arguments"] = ParseJson(call.arguments_json()).value_or(call.arguments_json());
       }
-      entry.update(CallResultJson(i < std::ssize(turn.results) ? &turn.results[i] : nullptr));
+      entry.update(CallResultJson(turn, i));
       if (i == 0 && !turn.reply.reasoning().empty()) entry["reasoning"] = turn.reply.reasoning();
       entries.push_back(std::move(entry));
     }
@@ -113,8 +119,10 @@ void AddTokens(const TokenSequence& sequence, Json& object) {
 
 }  // namespace
 
-Json CallResultJson(const proto::ExecResult* result) {
+Json CallResultJson(const Turn& turn, int call) {
+  const proto::ExecResult* result = call < std::ssize(turn.results) ? &turn.results[call] : nullptr;
   Json object = ResultJson(result);
+  if (turn.images.contains(call)) object["image"] = DataUrl(turn.images.at(call));
   Json changed = Json::array();
   for (int i = 0; result != nullptr && i < result->changes_size(); ++i) {
     if (result->changes(i).kind() != proto::FileChange::FOLDER) changed.push_back(result->changes(i).path());
@@ -128,28 +136,32 @@ Json RolloutFactsJson(const ExportedRollout& exported) {
   const auto& [rollout, task, masked_tokens] = exported;
   const proto::Settled settled = rollout.settled.value_or(proto::Settled());
   const proto::Verdict verdict = rollout.verdict.value_or(proto::Verdict());
-  return {{"id", absl::StrCat(rollout.id)},
-          {"task", task.task().id()},
-          {"data_set", task.data_set()},
-          {"group", rollout.dispatched.group()},
-          {"sample", rollout.dispatched.sample()},
-          {"attempt", rollout.dispatched.attempt()},
-          {"held_out", rollout.dispatched.held_out()},
-          {"started_after_step", rollout.dispatched.step()},
-          {"state", rollout.verdict ? (verdict.has_reward() ? "finished" : "failed") : "running"},
-          {"end_reason", If(rollout.verdict.has_value(), EndReasonName(rollout.end_reason()))},
-          {"reward", If(verdict.has_reward(), verdict.reward())},
-          {"note", If(!verdict.note().empty(), verdict.note())},
-          {"trained_at_step", If(settled.has_trained_at_step(), settled.trained_at_step())},
-          {"drop_reason",
-           settled.has_evaluated_at_step() ? "evaluation" : If(settled.has_drop_reason(), settled.drop_reason())},
-          {"masked_tokens", masked_tokens},
-          {"sandbox_rebuilds", rollout.rebuilds},
-          {"answer", rollout.stopped ? Json(rollout.stopped->answer()) : Json()},
-          {"verifier", If(verdict.has_verifier(), ResultJson(&verdict.verifier()))},
-          {"verifier_paths_written", VerifierPathsWritten(rollout)},
-          {"shared_verifier", task.task().shared_verifier()},
-          {"audit", If(verdict.has_review(), ReviewJson(verdict.review()))}};
+  Json facts = {{"id", absl::StrCat(rollout.id)},
+                {"task", task.task().id()},
+                {"data_set", task.data_set()},
+                {"group", rollout.dispatched.group()},
+                {"sample", rollout.dispatched.sample()},
+                {"attempt", rollout.dispatched.attempt()},
+                {"held_out", rollout.dispatched.held_out()},
+                {"started_after_step", rollout.dispatched.step()},
+                {"state", rollout.verdict ? (verdict.has_reward() ? "finished" : "failed") : "running"},
+                {"end_reason", If(rollout.verdict.has_value(), EndReasonName(rollout.end_reason()))},
+                {"reward", If(verdict.has_reward(), verdict.reward())},
+                {"note", If(!verdict.note().empty(), verdict.note())},
+                {"trained_at_step", If(settled.has_trained_at_step(), settled.trained_at_step())},
+                {"drop_reason",
+                 settled.has_evaluated_at_step() ? "evaluation" : If(settled.has_drop_reason(), settled.drop_reason())},
+                {"masked_tokens", masked_tokens},
+                {"sandbox_rebuilds", rollout.rebuilds},
+                {"answer", rollout.stopped ? Json(rollout.stopped->answer()) : Json()},
+                {"verifier", If(verdict.has_verifier(), ResultJson(&verdict.verifier()))},
+                {"verifier_paths_written", VerifierPathsWritten(rollout)},
+                {"shared_verifier", task.task().shared_verifier()},
+                {"audit", If(verdict.has_review(), ReviewJson(verdict.review()))}};
+  for (const std::string& image : task.task().images()) facts["images"].push_back(DataUrl(image));
+  for (const proto::Context::Image& image : rollout.sequence.images)
+    facts["image_positions"].push_back(image.position());
+  return facts;
 }
 
 Json RolloutJson(const ExportedRollout& exported) {

@@ -20,7 +20,7 @@ Json RolloutJson(const ExportedRollout& exported);
 // All of RolloutJson but the prompt, the turns and the tokens.
 Json RolloutFactsJson(const ExportedRollout& exported);
 
-// A turn's fields from `output` on. `result` is null if nothing has run.
-Json CallResultJson(const proto::ExecResult* result);
+// The fields from `output` on of one of a turn's calls, which need not have run or exist.
+Json CallResultJson(const Turn& turn, int call);
 
 }  // namespace baton

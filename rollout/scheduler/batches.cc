@@ -7,6 +7,7 @@
 #include <ranges>
 #include <span>
 
+#include "absl/container/flat_hash_map.h"
 #include "base/random.h"
 #include "base/status.h"
 #include "rollout/job/job.h"
@@ -105,6 +106,39 @@ proto::TrainingSequence ToTraining(const TokenSequence& from, float advantage, i
   return sequence;
 }
 
+// Gives a batch's sequences their images, and the batch each distinct file once.
+class ImageCollector {
+ public:
+  ImageCollector(const Ledger& ledger, proto::Batch& batch) : ledger_(ledger), batch_(batch) {}
+
+  absl::Status Add(const Rollout& rollout, proto::TrainingSequence& sequence) {
+    constexpr size_t kMaxBytes = size_t{7} << 28;  // A message holds 2 GiB.
+    if (rollout.sequence.images.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const proto::RunTask task, ledger_.ReadTask(rollout.dispatched.task()));
+    for (const proto::Context::Image& image : rollout.sequence.images) {
+      if (image.position() >= sequence.tokens_size()) break;
+      ASSIGN_OR_RETURN(const std::string_view file, ImageFile(rollout, task.task(), image));
+      if (!indices_.contains(file)) {
+        bytes_ += file.size();
+        if (bytes_ > kMaxBytes)
+          return BadInput("a step's images exceed 1.75 GiB; use smaller ones, or lower train.prompts_per_step");
+        const int index = batch_.image_files_size();
+        indices_[batch_.add_image_files()->assign(file)] = index;
+      }
+      proto::TrainingSequence::Image& placed = *sequence.add_images();
+      placed.set_position(image.position());
+      placed.set_file(indices_.at(file));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  const Ledger& ledger_;
+  proto::Batch& batch_;
+  absl::flat_hash_map<std::string_view, int> indices_;  // The keys are the batch's own strings.
+  size_t bytes_ = 0;
+};
+
 // Unless some data set has a weight, each counts by its size, so that an epoch holds every task once.
 std::vector<DataSet> TrainSets(const proto::Run& run) {
   const bool weighted = std::ranges::any_of(run.job().tasks(), &proto::Job::DataSet::has_weight);
@@ -196,11 +230,13 @@ absl::StatusOr<proto::Batch> BuildBatch(const proto::Update& update, const Ledge
   for (const int64_t index : update.demonstrations()) {
     ASSIGN_OR_RETURN(*batch.add_sequences(), ledger.ReadDemonstration(index));
   }
+  ImageCollector images(ledger, batch);
   for (int i = 0; i < update.rollouts_size(); ++i) {
     ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, update.rollouts(i)));
     const int masked_prefix = IsMasked(rollout) ? rollout.sequence.size() : update.stale_prefixes(i);
     *batch.add_sequences() =
         ToTraining(rollout.sequence, update.advantages(i), masked_prefix, batch.sampling().top_p() < 1);
+    RETURN_IF_ERROR(images.Add(rollout, *batch.mutable_sequences()->rbegin()));
   }
   return batch;
 }

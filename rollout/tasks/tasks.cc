@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "rollout/tasks/benchmarks.h"
 #include "rollout/tasks/fields.h"
+#include "rollout/tasks/prompt_images.h"
 #include "rollout/tasks/records.h"
 #include "rollout/tasks/surroundings.h"
 
@@ -25,9 +26,9 @@ constexpr size_t kMaxNameBytes = 255;
 
 const std::vector<std::string>& KnownFields() {
   static const auto* const names = new std::vector<std::string>{
-      "id",        "prompt",   "files",        "setup",       "verify",          "verify_files",
-      "artifacts", "verifier", "protected",    "secret",      "solution",        "image",
-      "layers",    "network",  "program_path", "reward_file", "held_out_verify", "held_out_files"};
+      "id",           "prompt",      "files",           "setup",          "verify", "verify_files", "artifacts",
+      "verifier",     "protected",   "secret",          "solution",       "image",  "layers",       "network",
+      "program_path", "reward_file", "held_out_verify", "held_out_files", "images"};
   return *names;
 }
 
@@ -142,6 +143,7 @@ absl::StatusOr<proto::Task> ReadTask(const Json& record, const std::filesystem::
   RETURN_IF_ERROR(ReadVerifier(row, task));
   RETURN_IF_ERROR(ReadEnvironment(row, task));
   RETURN_IF_ERROR(ReadSurroundings(row, folder, task));
+  RETURN_IF_ERROR(ReadPromptImages(row, folder, task));
   task.set_metadata_json(Metadata(row));
   return task;
 }
@@ -157,10 +159,16 @@ absl::StatusOr<std::vector<proto::Task>> ParseTasks(std::string_view text, std::
                                                     const std::filesystem::path& folder) {
   std::vector<proto::Task> tasks;
   absl::flat_hash_map<std::string, size_t> lines_by_id;
+  uint64_t image_bytes = 0;
   RETURN_IF_ERROR(ForEachRecord(text, source_name, limit, [&](const Json& record, size_t line) -> absl::Status {
     ASSIGN_OR_RETURN(proto::Task task, ReadTask(record, folder));
     const auto [first, is_new] = lines_by_id.try_emplace(task.id(), line);
     if (!is_new) return BadInput("duplicate id \"", task.id(), "\"; it is also on line ", first->second);
+    for (const std::string& image : task.images()) image_bytes += image.size();
+    if (image_bytes > kMaxRecordFileBytes) {
+      return BadInput("the tasks' images exceed ", kMaxRecordFileBytes >> 30,
+                      " GiB together; make them smaller, or set a limit");
+    }
     tasks.push_back(std::move(task));
     return absl::OkStatus();
   }));

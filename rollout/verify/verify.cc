@@ -86,7 +86,9 @@ class Verifier {
     ++result_.rollouts;
     const proto::Dispatched& dispatched = rollout.dispatched;
     const proto::Settled settled = rollout.settled.value_or(proto::Settled());
-    RETURN_IF_ERROR(ledger_.ReadTask(dispatched.task()).status());
+    ASSIGN_OR_RETURN(const proto::RunTask task, ledger_.ReadTask(dispatched.task()));
+    for (const proto::Context::Image& image : rollout.sequence.images)
+      Note(ImageFile(rollout, task.task(), image).status());
     Expect(open != rollout.settled.has_value(), "rollout_lost", "rollout ", id, " is ",
            open ? "both open and settled" : "neither open nor settled");
     Expect(!rollout.settled || settled.has_trained_at_step() || settled.has_evaluated_at_step() ||

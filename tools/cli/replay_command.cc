@@ -49,6 +49,7 @@ absl::StatusOr<std::optional<Diverged>> Replay(proto::SandboxSpec spec, const st
     *request.mutable_command() = recorded.command;
     const absl::Duration patience = absl::Seconds(recorded.command.timeout_seconds()) + kNodeAllowance;
     ASSIGN_OR_RETURN(proto::ExecResult result, CallAndWait(*stub, &Stub::Exec, request, patience));
+    result = AsRecorded(recorded, std::move(result));
     if (std::optional<std::string> reason = Divergence(recorded, result)) {
       return Diverged{&recorded, std::move(result), *std::move(reason)};
     }

@@ -59,6 +59,7 @@ absl::StatusOr<RunInputs> PrepareRun(proto::Job job, proto::Run::Kind kind) {
   ASSIGN_OR_RETURN(const fs::path folder, ResolveModel(model.path(), needed));
   inputs.run.set_model_folder(fs::weakly_canonical(folder));
   ASSIGN_OR_RETURN(const int64_t positions, CheckModel(inputs.run));
+  RETURN_IF_ERROR(CheckImagesAreTaken(inputs));
   if (proto::Job::Agent& agent = *inputs.run.mutable_job()->mutable_agent(); agent.max_context() > positions) {
     std::fprintf(stderr, "agent.max_context is lowered to the model's %ld positions\n", positions);
     agent.set_max_context(positions);
