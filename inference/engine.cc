@@ -13,6 +13,7 @@
 #include "inference/kv_cache.h"
 #include "inference/offload.h"
 #include "inference/speculation.h"
+#include "model/kernels/device_kernels.h"
 #include "model/kernels/parallel_tasks.h"
 #include "model/model.h"
 
@@ -23,6 +24,26 @@ constexpr int64_t kLogitsWorthThreads = 1 << 16;
 
 SamplingRule RuleOf(const proto::GenerateRequest& request) {
   return {.temperature = request.sampling().temperature(), .top_p = request.sampling().top_p()};
+}
+
+// `logits` is [rows, vocabulary]. They stay on a device that has a kernel, unless the host must say what is wrong.
+std::vector<absl::StatusOr<SampledToken>> SampleRows(const at::Tensor& logits, std::span<const TokenDraw> draws) {
+  std::vector<absl::StatusOr<SampledToken>> samples(draws.size());
+  if (const auto& kernel = KernelsFor(logits).draw_tokens) {
+    const std::vector<DrawnToken> drawn = kernel(logits, draws);
+    std::ranges::transform(drawn, samples.begin(),
+                           [](DrawnToken own) { return SampledToken{own.token, own.logprob, own.top_p_size}; });
+    if (std::ranges::all_of(drawn, [](DrawnToken own) { return own.token >= 0; })) return samples;
+  }
+  const at::Tensor host = logits.to(at::kCPU, at::kFloat).contiguous();
+  const int64_t vocab_size = host.size(1);
+  const std::span<const float> all_logits(host.const_data_ptr<float>(), host.numel());
+  ParallelTasks(std::ssize(draws), std::ssize(draws) * vocab_size >= kLogitsWorthThreads, [&](int64_t i) {
+    const TokenDraw& draw = draws[i];
+    samples[i] = SampleToken(all_logits.subspan(draw.row * vocab_size, vocab_size),
+                             {.temperature = draw.temperature, .top_p = draw.top_p}, draw.unit);
+  });
+  return samples;
 }
 
 void Fail(const absl::Status& cause, proto::GenerateChunk& chunk) {
@@ -185,34 +206,19 @@ Engine::Samples Engine::Compute(const BatchPlan& plan) {
   counts_.decoder_tokens += plan.decoder_rows;
   if (plan.draws.empty()) return {};
 
-  struct Job {
-    const Request* request;
-    int32_t row;
-    int position;
-  };
-  std::vector<Job> jobs;
+  std::vector<TokenDraw> draws;
   std::vector<int32_t> rows;
   for (const BatchPlan::Draw& draw : plan.draws) {
     const Request& request = requests_.at(draw.sequence);
     for (int i = 0; i <= std::ssize(draw.proposals); ++i) {
-      jobs.push_back({&request, rows.emplace_back(draw.row + i), request.length + i});
+      draws.push_back({rows.emplace_back(draw.row + i), request.rule.temperature, request.rule.top_p,
+                       RandomUnit(request.seed, request.length + i)});
     }
   }
   std::ranges::sort(rows);
   rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
-  const at::Tensor logits =  // [rows, vocabulary]
-      model_.head()(hidden.index_select(0, LongTensor(rows, model_.device()))).to(at::kCPU, at::kFloat).contiguous();
-
-  const int64_t vocab_size = logits.size(1);
-  const std::span<const float> all_logits(logits.const_data_ptr<float>(), logits.numel());
-  Samples samples(jobs.size());
-  ParallelTasks(std::ssize(jobs), std::ssize(jobs) * vocab_size >= kLogitsWorthThreads, [&](int64_t i) {
-    const Job& job = jobs[i];
-    const int64_t row = std::ranges::lower_bound(rows, job.row) - rows.begin();
-    samples[i] = SampleToken(all_logits.subspan(row * vocab_size, vocab_size), job.request->rule,
-                             RandomUnit(job.request->seed, job.position));
-  });
-  return samples;
+  for (TokenDraw& draw : draws) draw.row = std::ranges::lower_bound(rows, draw.row) - rows.begin();
+  return SampleRows(model_.head()(hidden.index_select(0, LongTensor(rows, model_.device()))), draws);
 }
 
 // Takes the samples for as long as each was the proposal that the next one assumed.

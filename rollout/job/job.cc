@@ -91,6 +91,9 @@ absl::Status CheckJob(const proto::Job& job, proto::Run::Kind kind) {
   if (job.agent().kind() == "script" && job.agent().script().empty()) {
     return BadInput("agent.kind \"script\" needs agent.script, the file of commands");
   }
+  if (job.deterministic() && job.model().device() != "cpu") {
+    return BadInput("deterministic = true needs model.device = \"cpu\": a GPU's results depend on the batch");
+  }
   if (job.deterministic() && job.worker().replay() == "bounded") {
     return BadInput("deterministic = true needs worker.replay = \"exact\": a bounded replay changes what is sampled");
   }

@@ -113,6 +113,8 @@ TEST_F(JobTest, TheCacheAndTrainerKeysReachTheWorkers) {
   EXPECT_EQ(spec.engine().draft_tokens(), 4);
   EXPECT_EQ(spec.trainer().checkpoint_activations(), proto::TrainerSpec::NEVER);
   EXPECT_THAT(Load(kTasks, {"deterministic=true", "worker.replay=bounded"}), IsBadInput("needs worker.replay"));
+  EXPECT_OK(Load(kTasks, {"model.device=cuda"}));
+  EXPECT_THAT(Load(kTasks, {"deterministic=true", "model.device=cuda"}), IsBadInput("needs model.device"));
 }
 
 TEST_F(JobTest, ADeterministicJobIsSynchronousAndReplaysNoRouting) {
