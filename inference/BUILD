@@ -75,6 +75,7 @@ cc_library(
         "//base:status",
         "//model",
         "//model/image:spans",
+        "//model/kernels:device_kernels",
         "//model/kernels:parallel_tasks",
         "//model/kernels/paged:paged_attention",
         "//proto:kv_block",
