@@ -273,7 +273,7 @@ TEST(Engine, RunsTheDecoderOnlyOverThePromptsTail) {
 TEST(Engine, AllocatesWhatThePapersFormulaSays) {
   ASSERT_OK_AND_ASSIGN(const auto model, Model::Load(kGoldenFolder));
   // Entries of 96 and keys of 32 values in FP4. Two layers store one for 2 tokens, and one for each token.
-  constexpr int64_t kPerToken = (96 / 2 + 96 / 16 + 32 / 2 + 32 / 32) * (2 / 2 + 1);
+  constexpr int64_t kPerToken = (96 / 2 + 96 / 16 + 32 / 2 + 1) * 2;
   // Ten windows of 8 in FP8, and two compressors' open groups.
   constexpr int64_t kPerPosition = 10 * (96 + 96 / 32), kOpenGroup = 2 * 96 * 4;
   constexpr int64_t kWindows = 8 * kPerPosition + 2 * 2 * kOpenGroup;

@@ -149,7 +149,7 @@ void Episode::RecordResult(proto::ExecResult result) {
   if (!PrintedImage(limits, result)) return RecordAndAdvance(ResultEvent(limits, std::move(result)));
   auto record = WhileAlive([this](const Event& event) { RecordAndAdvance(event); });
   services_.image_checks.Schedule([&loop = services_.loop, &limits, record, result = std::move(result)]() mutable {
-    loop.Post([record, event = ResultEvent(limits, std::move(result))]() mutable { record(std::move(event)); });
+    loop.Post([record, event = ResultEvent(limits, std::move(result))]() mutable { record(event); });
   });
 }
 

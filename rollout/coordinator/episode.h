@@ -63,8 +63,8 @@ class Episode : private TokenSink {
   // Makes `callback` do nothing once this episode is gone.
   template <typename Callback>
   auto WhileAlive(Callback callback) const {
-    return [alive = std::weak_ptr(alive_), callback = std::move(callback)](auto... arguments) mutable {
-      if (!alive.expired()) callback(std::move(arguments)...);
+    return [alive = std::weak_ptr(alive_), callback = std::move(callback)](auto&&... arguments) mutable {
+      if (!alive.expired()) callback(std::forward<decltype(arguments)>(arguments)...);
     };
   }
 
