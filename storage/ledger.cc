@@ -6,6 +6,7 @@
 #include <rocksdb/write_batch.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <ctime>
 #include <optional>
 #include <tuple>
@@ -24,6 +25,7 @@ constexpr char kFormatKey[] = "format";
 constexpr char kRunKey[] = "run";
 constexpr char kProgressKey[] = "progress";
 constexpr char kLostCommitsKey[] = "lost_commits";
+constexpr char kLastActiveKey[] = "last_active";
 constexpr char kTaskPrefix[] = "task/";
 constexpr char kDemonstrationPrefix[] = "demonstration/";
 constexpr char kEventPrefix[] = "event/";
@@ -32,6 +34,7 @@ constexpr char kUpdatePrefix[] = "update/";
 constexpr char kEvaluationPrefix[] = "evaluation/";
 constexpr char kWeightsPrefix[] = "weights/";
 constexpr char kBlobPrefix[] = "blob/";
+constexpr char kMomentPrefix[] = "moment/";
 
 // The sequence number of the last commit. It is written after the commit and never synced, so it can only lag.
 constexpr char kCommittedFile[] = "COMMITTED";
@@ -66,12 +69,6 @@ rocksdb::Options Options() {
   return options;
 }
 
-std::optional<uint64_t> ReadCommittedMark(const fs::path& folder) {
-  uint64_t sequence = 0;
-  if (absl::SimpleAtoi(ReadFile(folder / kCommittedFile).value_or(""), &sequence)) return sequence;
-  return std::nullopt;
-}
-
 absl::Duration ThreadCpuTime() {
   timespec time{};
   ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
@@ -84,6 +81,12 @@ Ledger::Ledger(fs::path folder, std::unique_ptr<rocksdb::DB> db)
     : folder_(std::move(folder)), db_(std::move(db)), staged_(std::make_unique<rocksdb::WriteBatch>()) {}
 
 Ledger::~Ledger() = default;
+
+std::optional<uint64_t> Ledger::ReadCommitMark(const fs::path& folder) {
+  uint64_t sequence = 0;
+  if (absl::SimpleAtoi(ReadFile(folder / kCommittedFile).value_or(""), &sequence)) return sequence;
+  return std::nullopt;
+}
 
 absl::Status Ledger::Create(const fs::path& folder, const RunInputs& inputs, const proto::Progress& progress) {
   const fs::path partial = folder.string() + ".partial";
@@ -111,7 +114,7 @@ absl::Status Ledger::Create(const fs::path& folder, const RunInputs& inputs, con
 }
 
 absl::StatusOr<std::unique_ptr<Ledger>> Ledger::Open(const fs::path& folder, bool to_write) {
-  const std::optional<uint64_t> committed = ReadCommittedMark(folder);
+  const std::optional<uint64_t> committed = ReadCommitMark(folder);
   rocksdb::Options options = Options();
   std::unique_ptr<rocksdb::DB> db;
   const auto open = [&](bool write) {
@@ -179,9 +182,10 @@ absl::StatusOr<std::unique_ptr<Ledger>> Ledger::OpenToRead(const fs::path& folde
   }
 }
 
-void Ledger::Stage(std::string_view kind, std::string_view key, const google::protobuf::MessageLite& message) {
-  std::string value;
-  if (!message.SerializeToString(&value)) {
+void Ledger::Stage(std::string_view kind, std::string_view key, const google::protobuf::MessageLite& message,
+                   std::string defaults) {
+  std::string value = std::move(defaults);
+  if (!message.AppendToString(&value)) {
     staging_error_.Update(absl::ResourceExhaustedError(absl::StrCat("ledger record ", key, " exceeds 2 GiB")));
   }
   staging_error_.Update(FromRocks(staged_->Put(key, value), folder_));
@@ -190,9 +194,35 @@ void Ledger::Stage(std::string_view kind, std::string_view key, const google::pr
 
 void Ledger::StageMark(std::string_view key) { staging_error_.Update(FromRocks(staged_->Put(key, ""), folder_)); }
 
+// Returns the present time.
+int64_t Ledger::StageLastActive() {
+  const int64_t now = absl::ToUnixMillis(absl::Now());
+  if (std::abs(now - last_active_) >= 1000) {
+    last_active_ = now;
+    staging_error_.Update(FromRocks(staged_->Put(kLastActiveKey, absl::StrCat(now)), folder_));
+  }
+  return now;
+}
+
+void Ledger::Append(proto::Moment moment) {
+  if (!next_moment_) {
+    next_moment_ = 0;
+    staging_error_.Update(Scan(kMomentPrefix, [this](std::string_view, std::string_view) {
+      ++*next_moment_;
+      return absl::OkStatus();
+    }));
+  }
+  const int64_t now = StageLastActive();
+  if (moment.unix_millis() == 0) moment.set_unix_millis(now);
+  Stage("moment", Key(kMomentPrefix, (*next_moment_)++), moment);
+}
+
 void Ledger::Append(uint64_t rollout, uint32_t position, const proto::RolloutEvent& event) {
   const auto* field = proto::RolloutEvent::descriptor()->FindFieldByNumber(event.event_case());
-  Stage(field == nullptr ? "" : field->name(), Key(EventsOf(rollout), position), event);
+  const int64_t now = StageLastActive();
+  proto::RolloutEvent time;
+  if (!event.has_sampled()) time.set_unix_millis(now);
+  Stage(field == nullptr ? "" : field->name(), Key(EventsOf(rollout), position), event, time.SerializeAsString());
   if (position == 0) StageMark(Key(kOpenPrefix, rollout));
   // Unlike Delete, it leaves no tombstone for ReadOpenRollouts to step over.
   if (event.has_settled()) staging_error_.Update(FromRocks(staged_->SingleDelete(Key(kOpenPrefix, rollout)), folder_));
@@ -329,6 +359,14 @@ absl::StatusOr<std::vector<uint64_t>> Ledger::ReadOpenRollouts() const {
     return absl::SimpleAtoi(number, &rollouts.emplace_back()) ? absl::OkStatus() : Damaged(key);
   }));
   return rollouts;
+}
+
+absl::StatusOr<std::vector<proto::Moment>> Ledger::ReadMoments() const { return GetAll<proto::Moment>(kMomentPrefix); }
+
+int64_t Ledger::ReadLastActive() const {
+  std::string text;
+  int64_t millis = 0;
+  return db_->Get({}, kLastActiveKey, &text).ok() && absl::SimpleAtoi(text, &millis) ? millis : 0;
 }
 
 absl::StatusOr<absl::flat_hash_set<std::string>> Ledger::ReadBlobIds(uint64_t first_rollout) const {

@@ -39,7 +39,7 @@ struct CommitTimes {
 };
 
 // Writes are staged in memory, and Commit makes all that is staged durable at once. Reads see only what is committed.
-// Not thread-safe. Damage is DataLoss.
+// Not thread-safe, except that threads may share one that was opened to read. Damage is DataLoss.
 class Ledger {
  public:
   // The folder appears whole or not at all.
@@ -53,6 +53,9 @@ class Ledger {
   // A snapshot of the commits so far, whether or not a writer is alive.
   static absl::StatusOr<std::unique_ptr<Ledger>> OpenToRead(const std::filesystem::path& folder);
 
+  // Differs after each commit, and costs far less than an open. Empty before a writer's first.
+  static std::optional<uint64_t> ReadCommitMark(const std::filesystem::path& folder);
+
   ~Ledger();
 
   // The log is whole, but ends before the last commit that was made to it: it was cut short, or copied while in use.
@@ -60,8 +63,10 @@ class Ledger {
   bool lost_commits() const { return lost_commits_; }
   void ForgetLostCommits();
 
-  // A rollout is open from its first event until a Settled event.
+  // A rollout is open from its first event until a Settled event. An event or a moment that has no time gets the
+  // present one.
   void Append(uint64_t rollout, uint32_t position, const proto::RolloutEvent& event);
+  void Append(proto::Moment moment);
   void Put(const proto::Run& run);
   void Put(const proto::Progress& progress);
   void Put(const proto::Update& update);
@@ -84,6 +89,10 @@ class Ledger {
   absl::StatusOr<std::optional<proto::Evaluation>> FindEvaluation(int64_t step) const;
   absl::StatusOr<std::vector<proto::Evaluation>> ReadEvaluations() const;
   absl::StatusOr<std::vector<uint64_t>> ReadOpenRollouts() const;
+  absl::StatusOr<std::vector<proto::Moment>> ReadMoments() const;
+
+  // When the latest event or moment was appended, to within a second, in milliseconds since 1970. 0 if none was.
+  int64_t ReadLastActive() const;
 
   // The ids of the blobs that are named by rollouts from `first_rollout` on.
   absl::StatusOr<absl::flat_hash_set<std::string>> ReadBlobIds(uint64_t first_rollout) const;
@@ -99,7 +108,10 @@ class Ledger {
   Ledger(std::filesystem::path folder, std::unique_ptr<rocksdb::DB> db);
 
   static absl::StatusOr<std::unique_ptr<Ledger>> Open(const std::filesystem::path& folder, bool to_write);
-  void Stage(std::string_view kind, std::string_view key, const google::protobuf::MessageLite& message);
+  // `defaults` holds serialised fields, which those of `message` override.
+  void Stage(std::string_view kind, std::string_view key, const google::protobuf::MessageLite& message,
+             std::string defaults = "");
+  int64_t StageLastActive();
   void StageMark(std::string_view key);
   void PassFaultPoints(std::string_view prefix) const;
   absl::Status Damaged(std::string_view key) const;
@@ -118,6 +130,8 @@ class Ledger {
   absl::Status staging_error_;
   UniqueFd committed_mark_;
   CommitTimes commit_times_;
+  std::optional<uint64_t> next_moment_;
+  int64_t last_active_ = 0;
   bool lost_commits_ = false;
 };
 

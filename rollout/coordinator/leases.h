@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -48,7 +49,12 @@ class Leases {
 
   const proto::JoinRequest& worker(uint64_t epoch) const { return leases_.at(epoch).worker; }
   bool Any(absl::FunctionRef<bool(const proto::JoinRequest&)> matches) const;
+  bool Holds(uint64_t epoch) const { return leases_.contains(epoch); }
   bool empty() const { return leases_.empty(); }
+  int Count(absl::FunctionRef<bool(const proto::JoinRequest&)> matches) const {
+    return static_cast<int>(
+        std::ranges::count_if(leases_, [&](const auto& lease) { return matches(lease.second.worker); }));
+  }
 
  private:
   struct Lease {

@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "rollout/job/job.h"
 #include "rollout/record/checkpoints.h"
+#include "rollout/record/moments.h"
 
 namespace baton {
 
@@ -87,6 +88,7 @@ absl::StatusOr<proto::Lease> Workforce::Join(const proto::JoinRequest& request) 
   services_.progress.set_epoch(services_.progress.epoch() + 1);
   services_.save_progress();
   leases_.Grant(services_.progress.epoch(), request, MonotonicNow());
+  services_.ledger.Append(JoinMoment(services_.progress.epoch(), request));
   proto::Lease lease;
   lease.set_epoch(services_.progress.epoch());
   lease.set_ttl_seconds(services_.run.job().worker().lease_seconds());
@@ -95,6 +97,7 @@ absl::StatusOr<proto::Lease> Workforce::Join(const proto::JoinRequest& request) 
 }
 
 void Workforce::EndLease(uint64_t epoch) {
+  if (leases_.Holds(epoch)) services_.ledger.Append(MomentOf(proto::Moment::WORKER_LEFT, epoch));
   leases_.End(epoch);
   inference_.RemoveWorker(epoch);
   trainer_.OnLeaseEnded(epoch);
@@ -152,6 +155,7 @@ absl::StatusOr<proto::RewindReply> Workforce::Rewind(const proto::RewindRequest&
   const int64_t to_redo = services_.scheduler.position().updates() - reply.checkpoint().updates();
   trainer_.Rewind(request.epoch(), reply.checkpoint().updates(), MonotonicNow());
   services_.display.OnRewind(to_redo);
+  if (to_redo > 0) services_.ledger.Append(RewindMoment(request.epoch(), reply.checkpoint().updates(), to_redo));
   *reply.mutable_kept() = SaveCheckpoints();
   reply.set_write_weights(to_redo == 0 && WantsWrittenWeights());
   return reply;
@@ -177,6 +181,7 @@ absl::StatusOr<proto::WeightVersion> Workforce::PublishWeights(const proto::Publ
 absl::StatusOr<proto::KeptCheckpoints> Workforce::ReportCheckpoint(const proto::ReportCheckpointRequest& request) {
   RETURN_IF_ERROR(trainer_.CheckHolds(request.epoch(), request.checkpoint().updates()));
   KeepCheckpoint(request.checkpoint(), services_.run.job(), services_.progress);
+  services_.ledger.Append(CheckpointMoment(request.epoch(), request.checkpoint().updates()));
   return SaveCheckpoints();
 }
 

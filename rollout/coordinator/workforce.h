@@ -47,6 +47,8 @@ class Workforce : public WorkerCalls {
 
   InferencePool& inference() { return inference_; }
   bool empty() const { return leases_.empty(); }
+  int inference_workers() const { return leases_.Count(&proto::JoinRequest::inference); }
+  int trainers() const { return leases_.Count(&proto::JoinRequest::trainer); }
   bool trainer_dismissed() const { return trainer_.dismissed(); }
 
   // The roles that the job needs and that no worker has, as `baton worker --roles` takes them. Empty if there are none.

@@ -16,6 +16,8 @@ cc_library(
     ],
     hdrs = [
         "checkpoints.h",
+        "moments.h",
+        "phase_times.h",
         "rollout.h",
         "staleness.h",
         "statistics.h",

@@ -72,6 +72,7 @@ absl::Status Rollout::Apply(const Event& event) {
                                                       " cannot stand at position ", events));
   }
   ++events;
+  times.Add(event);
   switch (event.event_case()) {
     case Event::kDispatched:
       dispatched = event.dispatched();

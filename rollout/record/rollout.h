@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "proto/ledger.pb.h"
+#include "rollout/record/phase_times.h"
 #include "storage/ledger.h"
 
 namespace baton {
@@ -47,6 +48,7 @@ struct Rollout {
   std::optional<proto::Stopped> stopped;
   std::optional<proto::Verdict> verdict;
   std::optional<proto::Settled> settled;
+  PhaseTimes times;  // Only of a rollout that was read from the ledger, which gives events their times.
 
   // FailedPrecondition, changing nothing, for an event that cannot come next.
   absl::Status Apply(const proto::RolloutEvent& event);

@@ -18,6 +18,7 @@ struct RunFolder {
   std::filesystem::path job() const { return root / "job.toml"; }
   std::filesystem::path metrics() const { return root / "metrics.jsonl"; }
   std::filesystem::path warm_start_metrics() const { return root / "warm_start.jsonl"; }
+  std::filesystem::path tensorboard() const { return root / "tensorboard"; }
   std::filesystem::path lock() const { return root / "lock"; }
   std::filesystem::path processes() const { return root / "processes.json"; }
   std::filesystem::path worker_log(int index) const {

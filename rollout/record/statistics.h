@@ -48,6 +48,7 @@ class RolloutStatistics {
   int64_t sampled_tokens_ = 0;
   double tool_seconds_ = 0;
   double verifier_seconds_ = 0;
+  std::vector<PhaseTimes> times_;
 };
 
 }  // namespace baton
