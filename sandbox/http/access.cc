@@ -1,55 +1,25 @@
 #include "sandbox/http/access.h"
 
-#include <arpa/inet.h>
-#include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <openssl/rand.h>
 
 #include <algorithm>
-#include <array>
 
 #include "absl/log/check.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "base/host_name.h"
+#include "base/http/guard.h"
 #include "base/sha256.h"
 
 namespace baton::sandbox::http {
-namespace {
 
-bool SecretsAreEqual(std::string_view a, std::string_view b) {
-  return a.size() == b.size() && ::CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
-}
-
-std::string Authorization(const Request& request, std::string_view scheme) {
-  const std::string header = request.Header("authorization");
-  if (!absl::StartsWithIgnoreCase(header, scheme)) return "";
-  return std::string(absl::StripAsciiWhitespace(std::string_view(header).substr(scheme.size())));
-}
-
-// Whether nobody else's DNS can have led a browser here by this Host.
-bool IsOurHost(const std::string& header, const std::string& listening_on) {
-  const bool is_v6 = header.starts_with('[');
-  const std::string name = is_v6 ? header.substr(1, header.find(']') - 1) : header.substr(0, header.find(':'));
-  if (in6_addr address; ::inet_pton(is_v6 ? AF_INET6 : AF_INET, name.c_str(), &address) == 1) return true;
-  return std::ranges::any_of(std::array<std::string, 3>{"localhost", listening_on, HostName()},
-                             [&](const std::string& ours) { return absl::EqualsIgnoreCase(name, ours); });
-}
-
-}  // namespace
+using baton::http::Authorization;
+using baton::http::SecretsAreEqual;
 
 absl::Status Access::CheckOrigin(const Request& request) const {
-  if (!is_open_) return absl::OkStatus();
-  const std::string site = request.Header("sec-fetch-site");
-  if (request.headers.contains("origin") || (!site.empty() && site != "none")) {
-    return absl::PermissionDeniedError("a service without keys takes no requests from web pages; give it --api-key");
-  }
-  if (!request.headers.contains("host") || IsOurHost(request.Header("host"), options_.host)) return absl::OkStatus();
-  return absl::PermissionDeniedError(
-      "a service without keys must be called by an IP address, localhost or its machine's name; or give it --api-key");
+  return is_open_ ? baton::http::RefuseWebPages(request, options_.host) : absl::OkStatus();
 }
 
 absl::StatusOr<std::string> Access::FindKey(const Request& request, const std::string& from_path) const {

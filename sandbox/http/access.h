@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "sandbox/http/message.h"
 #include "sandbox/http/server.h"
-#include "sandbox/http/transport/message.h"
 
 namespace baton::sandbox::http {
 

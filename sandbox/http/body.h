@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/json.h"
-#include "sandbox/http/transport/message.h"
+#include "sandbox/http/message.h"
 
 namespace baton::sandbox::http {
 

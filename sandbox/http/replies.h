@@ -4,7 +4,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/json.h"
-#include "sandbox/http/transport/message.h"
+#include "sandbox/http/message.h"
 
 namespace baton::sandbox::http {
 

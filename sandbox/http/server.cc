@@ -4,13 +4,13 @@
 #include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "base/http/listener.h"
 #include "sandbox/http/access.h"
 #include "sandbox/http/control_routes.h"
 #include "sandbox/http/file_transfer.h"
 #include "sandbox/http/filesystem_routes.h"
 #include "sandbox/http/process_routes.h"
 #include "sandbox/http/run_code.h"
-#include "sandbox/http/transport/listener.h"
 
 namespace baton::sandbox {
 namespace http {
@@ -30,7 +30,8 @@ class Router final : public HttpServer {
   explicit Router(HttpOptions options) : options_(std::move(options)) {}
 
   absl::Status Listen() {
-    ASSIGN_OR_RETURN(listener_, Listener::Start(options_.host, options_.port, [this](const Request& request) {
+    ASSIGN_OR_RETURN(listener_,
+                     baton::http::Listener::Start(options_.host, options_.port, [this](const Request& request) {
                        Reply reply = Route(request);
                        return reply.ok() ? *std::move(reply) : ErrorResponse(reply.status());
                      }));
@@ -102,7 +103,7 @@ class Router final : public HttpServer {
   Backend backend_{options_.channel};
   Watchers watchers_;
   absl::Mutex signer_mutex_;
-  std::unique_ptr<Listener> listener_;  // Last, so that its threads end first.
+  std::unique_ptr<baton::http::Listener> listener_;  // Last, so that its threads end first.
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 
 #include "sandbox/http/backend.h"
 #include "sandbox/http/e2b_sandbox.h"
-#include "sandbox/http/transport/message.h"
+#include "sandbox/http/message.h"
 
 namespace baton::sandbox::http {
 

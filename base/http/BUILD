@@ -1,6 +1,6 @@
 load("//tools/bazel_rules:cc.bzl", "cc_library")
 
-package(default_visibility = ["//sandbox/http:__pkg__"])
+package(default_visibility = ["//visibility:public"])
 
 cc_library(
     name = "message",
@@ -28,5 +28,16 @@ cc_library(
     deps = [
         ":conversation",
         "//base:status",
+    ],
+)
+
+cc_library(
+    name = "guard",
+    srcs = ["guard.cc"],
+    hdrs = ["guard.h"],
+    deps = [
+        ":message",
+        "//base:host_name",
+        "@deps//:crypto",
     ],
 )

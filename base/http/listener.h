@@ -5,9 +5,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "sandbox/http/transport/message.h"
+#include "base/http/message.h"
 
-namespace baton::sandbox::http {
+namespace baton::http {
 
 // It holds at most 8,192 connections, or half as many as the process may have descriptors. Beyond that, the oldest
 // that is waiting for a request makes room; if there is none, the new one gets 503.
@@ -21,4 +21,4 @@ class Listener {
   virtual int port() const = 0;
 };
 
-}  // namespace baton::sandbox::http
+}  // namespace baton::http

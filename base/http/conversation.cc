@@ -1,4 +1,4 @@
-#include "sandbox/http/transport/conversation.h"
+#include "base/http/conversation.h"
 
 #include <httplib.h>
 #include <poll.h>
@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/clock.h"
 
-namespace baton::sandbox::http {
+namespace baton::http {
 namespace {
 
 // Longer than the 300 s for which E2B's SDK keeps a connection, so that the client is the one to close it.
@@ -227,4 +227,4 @@ Converse NewConverse(Handler handler) {
   return [parser = std::make_shared<Parser>(std::move(handler))](Connection& connection) { parser->Serve(connection); };
 }
 
-}  // namespace baton::sandbox::http
+}  // namespace baton::http

@@ -1,4 +1,4 @@
-#include "sandbox/http/transport/listener.h"
+#include "base/http/listener.h"
 
 #include <netdb.h>
 #include <netinet/in.h>
@@ -17,10 +17,10 @@
 
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "base/http/conversation.h"
 #include "base/status.h"
-#include "sandbox/http/transport/conversation.h"
 
-namespace baton::sandbox::http {
+namespace baton::http {
 namespace {
 
 void SetOption(const UniqueFd& socket, int level, int name, int value) {
@@ -209,4 +209,4 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const std::string& hos
   return listener;
 }
 
-}  // namespace baton::sandbox::http
+}  // namespace baton::http

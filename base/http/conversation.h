@@ -5,10 +5,10 @@
 #include <memory>
 #include <stop_token>
 
+#include "base/http/message.h"
 #include "base/unique_fd.h"
-#include "sandbox/http/transport/message.h"
 
-namespace baton::sandbox::http {
+namespace baton::http {
 
 struct Connection {
   UniqueFd socket;  // Non-blocking. Shutting it down ends every wait for it.
@@ -22,4 +22,4 @@ using Converse = std::function<void(Connection&)>;
 
 Converse NewConverse(Handler handler);
 
-}  // namespace baton::sandbox::http
+}  // namespace baton::http

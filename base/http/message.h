@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 
-namespace baton::sandbox::http {
+namespace baton::http {
 
 // Takes the next piece of a body. An error ends the transfer, and is what the transfer returns.
 using Sink = std::function<absl::Status(std::string_view piece)>;
@@ -49,4 +49,4 @@ struct Response {
 // Called from many threads at once. It may block.
 using Handler = std::function<Response(const Request&)>;
 
-}  // namespace baton::sandbox::http
+}  // namespace baton::http
