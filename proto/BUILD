@@ -39,6 +39,8 @@ baton_proto(
 
 baton_proto(name = "task")
 
+baton_proto(name = "tensorboard")
+
 baton_proto(name = "job")
 
 baton_proto(

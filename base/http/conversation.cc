@@ -163,6 +163,7 @@ class Parser final : public httplib::Server {
     stream.LimitReading(kHeadTime, kHeadBytes);
     stream.LimitWriting(kReplyTime);
     Exchange exchange{stream, {.stopping = connection.stopping, .abandoned = connection.abandoned.get_token()}};
+    exchange.request.socket = stream.socket();
     current_exchange = &exchange;
     bool closed = false;
     const bool written = process_request(stream, "", 0, "", 0, false, closed, [&](httplib::Request& in) {

@@ -11,9 +11,7 @@
 #include "base/host_name.h"
 
 namespace baton::http {
-namespace {
 
-// Whether nobody else's DNS can have led a browser here by this Host.
 bool IsOurHost(const std::string& header, const std::string& listening_on) {
   const bool is_v6 = header.starts_with('[');
   const std::string name = is_v6 ? header.substr(1, header.find(']') - 1) : header.substr(0, header.find(':'));
@@ -21,8 +19,6 @@ bool IsOurHost(const std::string& header, const std::string& listening_on) {
   return std::ranges::any_of(std::array<std::string, 3>{"localhost", listening_on, HostName()},
                              [&](const std::string& ours) { return absl::EqualsIgnoreCase(name, ours); });
 }
-
-}  // namespace
 
 bool SecretsAreEqual(std::string_view a, std::string_view b) {
   return a.size() == b.size() && ::CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;

@@ -26,6 +26,7 @@ struct Request {
   Values query;
   // Call it at most once, before returning the response. Until then nothing of the body has been read.
   std::function<absl::Status(const Sink&)> read_body;
+  int socket = -1;            // Only for asking who the client is.
   std::stop_token stopping;   // The server is.
   std::stop_token abandoned;  // The server is stopping, or the client has closed its side of the connection.
 
