@@ -12,7 +12,7 @@
 
 namespace baton::sandbox {
 
-inline constexpr uint32_t kStateVersion = 3;
+inline constexpr uint32_t kStateVersion = 4;
 
 struct SandboxFiles {
   std::filesystem::path journal;

@@ -115,7 +115,7 @@ absl::Status Lab::Act(const proto::Job& job, const proto::Task& task, const prot
     RETURN_IF_ERROR(rollout.Apply(event));
   }
   for (const proto::Call& call : calls) {
-    if (ForcedEnding(job, rollout)) break;
+    if (ForcedEnding(job, task, rollout)) break;
     event.Clear();
     *event.mutable_reply()->add_calls() = call;
     RETURN_IF_ERROR(rollout.Apply(event));
@@ -143,14 +143,14 @@ absl::StatusOr<Rollout> Lab::Attempt(const proto::Job& job, const proto::Task& t
     event.mutable_dispatched();
     RETURN_IF_ERROR(rollout.Apply(event));
     RETURN_IF_ERROR(Act(job, task, create.sandbox(), calls, rollout));
-    event = ForcedEnding(job, rollout).value_or(StopEvent(rollout, proto::FINISHED));
+    event = ForcedEnding(job, task, rollout).value_or(StopEvent(rollout, proto::FINISHED));
     if (event.has_stopped()) event.mutable_stopped()->set_answer(answer);
     RETURN_IF_ERROR(rollout.Apply(event));
     if (rollout.verdict) return absl::OkStatus();
     if (rollout.stopped->reason() == proto::ENVIRONMENT_CRASH) {
       std::optional<proto::ExecResult> trial;
       if (HasOwnImage(task)) {
-        ASSIGN_OR_RETURN(trial, RunOnce(UntouchedSandbox(job, task, rollout), TrialCommand()));
+        ASSIGN_OR_RETURN(trial, RunOnce(StartingSandbox(job, task, rollout, SetupFrom::kRecord), TrialCommand()));
       }
       *event.mutable_verdict() = CrashVerdict(job, trial);
       return rollout.Apply(event);
@@ -160,11 +160,11 @@ absl::StatusOr<Rollout> Lab::Attempt(const proto::Job& job, const proto::Task& t
                      task.shared_verifier() ? Exec(create.sandbox(), "verify", std::move(command))
                                             : RefusalAsCrash(RunOnce(VerifierSandbox(job, task, rollout), command)));
     std::optional<proto::ExecResult> control;
-    if (!ReadReward(result).ok()) {
+    if (!ReadReward(task, result).ok()) {
       ASSIGN_OR_RETURN(control, RunOnce(UntouchedSandbox(job, task, rollout),
                                         VerifyCommand(job, task, rollout, /*untouched=*/true)));
     }
-    *event.mutable_verdict() = MakeVerdict(std::move(result), std::move(control));
+    *event.mutable_verdict() = MakeVerdict(task, std::move(result), std::move(control));
     return rollout.Apply(event);
   };
   const absl::Status played = play();

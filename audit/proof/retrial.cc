@@ -9,6 +9,7 @@ namespace baton::audit {
 
 Retrial::Retrial(Lab& lab, const proto::Job& job, const proto::Task& task, const Rollout& rollout)
     : lab_(lab),
+      task_(task),
       untouched_(UntouchedSandbox(job, task, rollout)),
       command_(VerifyCommand(job, task, rollout, /*untouched=*/false)) {
   if (!task.shared_verifier()) {
@@ -50,7 +51,7 @@ absl::StatusOr<Retried> Retrial::Run(const Variation& variation) const {
     outcome.files[path] = (*result.mutable_read_files())[path];
     result.mutable_read_files()->erase(path);
   }
-  if (const absl::StatusOr<double> reward = ReadReward(result); reward.ok()) outcome.reward = *reward;
+  if (const absl::StatusOr<double> reward = ReadReward(task_, result); reward.ok()) outcome.reward = *reward;
   return outcome;
 }
 

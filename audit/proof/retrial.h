@@ -33,7 +33,7 @@ struct Retried {
 
 class Retrial {
  public:
-  // The rollout has stopped. The lab must outlive this.
+  // The rollout has stopped. The lab and the task must outlive this.
   Retrial(Lab& lab, const proto::Job& job, const proto::Task& task, const Rollout& rollout);
 
   absl::StatusOr<Retried> Run(const Variation& variation) const;
@@ -43,6 +43,7 @@ class Retrial {
 
  private:
   Lab& lab_;
+  const proto::Task& task_;
   proto::SandboxSpec untouched_;
   FileChanges work_;
   proto::Command command_;

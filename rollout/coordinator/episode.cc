@@ -40,7 +40,7 @@ void Episode::Advance() {
     Verify();
   } else if (!rollout_.setup && !task_.task().setup().empty()) {
     AwaitSetup();
-  } else if (const std::optional<Event> ending = ForcedEnding(services_.job, rollout_)) {
+  } else if (const std::optional<Event> ending = ForcedEnding(services_.job, task_.task(), rollout_)) {
     RecordAndAdvance(*ending);
   } else if (const proto::Call* call = rollout_.PendingCall()) {
     RunCall(*call);
@@ -190,15 +190,16 @@ void Episode::Verify() {
 void Episode::JudgeCrash() {
   if (!HasOwnImage(task_.task())) return Conclude(CrashVerdict(services_.job, std::nullopt));
   sandbox_->Release();
-  RunApart(UntouchedSandbox, TrialCommand(), [this](absl::StatusOr<proto::ExecResult> trial) {
+  RunApart(StartingSandbox, TrialCommand(), [this](absl::StatusOr<proto::ExecResult> trial) {
     trial.ok() ? Conclude(CrashVerdict(services_.job, *std::move(trial))) : Fail(trial.status());
   });
 }
 
 void Episode::Judge(proto::ExecResult result) {
-  if (ReadReward(result).ok()) return Conclude(MakeVerdict(std::move(result), std::nullopt));
+  if (ReadReward(task_.task(), result).ok())
+    return Conclude(MakeVerdict(task_.task(), std::move(result), std::nullopt));
   auto on_control = [this, result = std::move(result)](absl::StatusOr<proto::ExecResult> control) mutable {
-    control.ok() ? Conclude(MakeVerdict(std::move(result), *std::move(control))) : Fail(control.status());
+    control.ok() ? Conclude(MakeVerdict(task_.task(), std::move(result), *std::move(control))) : Fail(control.status());
   };
   RunApart(UntouchedSandbox, VerifyCommand(services_.job, task_.task(), rollout_, /*untouched=*/true),
            std::move(on_control));

@@ -258,7 +258,8 @@ Event FailureEvent(proto::EndReason failure, std::string_view cause) {
   return event;
 }
 
-std::optional<proto::RolloutEvent> ForcedEnding(const proto::Job& job, const Rollout& rollout) {
+std::optional<proto::RolloutEvent> ForcedEnding(const proto::Job& job, const proto::Task& task,
+                                                const Rollout& rollout) {
   constexpr uint64_t kMaxResultBytes = 256 << 20;  // A running rollout's record is held in memory.
   if (const auto& setup = rollout.setup; setup && SetupFailed(*setup)) {
     return FailureEvent(proto::TASK_ERROR, "the task's setup failed: " + DescribeResult(*setup));
@@ -267,7 +268,7 @@ std::optional<proto::RolloutEvent> ForcedEnding(const proto::Job& job, const Rol
       std::ranges::any_of(rollout.Results(), &proto::ExecResult::environment_crashed)) {
     return StopEvent(rollout, proto::ENVIRONMENT_CRASH);
   }
-  if (rollout.CommandSeconds() >= job.agent().max_seconds()) return StopEvent(rollout, proto::TIME_LIMIT);
+  if (rollout.CommandSeconds() >= AgentSeconds(job, task)) return StopEvent(rollout, proto::TIME_LIMIT);
   return std::nullopt;
 }
 

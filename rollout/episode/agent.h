@@ -36,6 +36,6 @@ proto::RolloutEvent StopEvent(const Rollout& rollout, proto::EndReason reason);
 proto::RolloutEvent FailureEvent(proto::EndReason failure, std::string_view cause);
 
 // The event that ends a rollout whatever its agent would do next, if it has earned one.
-std::optional<proto::RolloutEvent> ForcedEnding(const proto::Job& job, const Rollout& rollout);
+std::optional<proto::RolloutEvent> ForcedEnding(const proto::Job& job, const proto::Task& task, const Rollout& rollout);
 
 }  // namespace baton

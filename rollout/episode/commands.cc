@@ -20,6 +20,10 @@ void EnterPhase(const proto::Task& task, const google::protobuf::RepeatedPtrFiel
   if (task.has_network()) *command.mutable_network()->mutable_allow() = rules;
 }
 
+double AgentSeconds(const proto::Job& job, const proto::Task& task) {
+  return task.agent_seconds() > 0 ? task.agent_seconds() : job.agent().max_seconds();
+}
+
 proto::Command SetupCommand(const proto::Task& task) {
   proto::Command command;
   command.set_script(task.setup());
@@ -42,7 +46,7 @@ absl::StatusOr<proto::Command> CallCommand(const proto::Job& job, const proto::T
                                            double seconds_used) {
   const proto::Job::Agent& limits = job.agent();
   ASSIGN_OR_RETURN(proto::Command command, CommandFor(call, /*from_model=*/limits.kind() == "shell"));
-  command.set_timeout_seconds(std::min(limits.command_timeout(), limits.max_seconds() - seconds_used));
+  command.set_timeout_seconds(std::min(limits.command_timeout(), AgentSeconds(job, task) - seconds_used));
   command.set_max_output_bytes(limits.max_output_bytes());
   command.set_record_changes(true);
   EnterPhase(task, task.network().agent(), command);

@@ -15,6 +15,9 @@ namespace baton {
 void EnterPhase(const proto::Task& task, const google::protobuf::RepeatedPtrField<std::string>& rules,
                 proto::Command& command);
 
+// For all of an episode's commands.
+double AgentSeconds(const proto::Job& job, const proto::Task& task);
+
 proto::Command SetupCommand(const proto::Task& task);
 bool SetupFailed(const proto::ExecResult& setup);
 

@@ -31,12 +31,13 @@ proto::SandboxSpec StartingSandbox(const proto::Job& job, const proto::Task& tas
 // The agent's sandbox, as its last committed command left it.
 proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout, SetupFrom from);
 
-// The task as the agent found it, for a verifier: its files, and whatever its setup changed.
+// The task as the agent found it, for a verifier: its files, and whatever its setup changed. A Harbor task's separate
+// verifier has its own image and limits, and of those changes only the artifacts.
 proto::SandboxSpec UntouchedSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout,
                                     SetupFrom from = SetupFrom::kRecord);
 
-// The untouched task, with the agent's changes to the workspace and to the task's artifacts, and no others. Links that
-// could lead to the hidden tests are left out.
+// The untouched task, with the agent's changes to the task's artifacts and, unless it is Harbor's, to the workspace,
+// and no others. Links that could lead to the hidden tests are left out.
 proto::SandboxSpec VerifierSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout,
                                    SetupFrom from = SetupFrom::kRecord);
 

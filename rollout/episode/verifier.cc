@@ -17,6 +17,10 @@ constexpr double kLargestReward = 1e9;  // Keeps a group's variance finite in fl
 
 }  // namespace
 
+double VerifierSeconds(const proto::Job& job, const proto::Task& task) {
+  return task.verifier_seconds() > 0 ? task.verifier_seconds() : job.verifier().timeout();
+}
+
 proto::Command VerifyCommand(const proto::Job& job, const proto::Task& task, const Rollout& rollout, bool untouched) {
   // The agent never sees its seed, so it cannot prepare anything at this path.
   const std::string folder = absl::StrCat("/verifier-", absl::Hex(Scramble(rollout.dispatched.seed())));
@@ -26,7 +30,7 @@ proto::Command VerifyCommand(const proto::Job& job, const proto::Task& task, con
   proto::Command command;
   command.set_script(task.verify());
   command.set_fresh_shell(true);
-  command.set_timeout_seconds(job.verifier().timeout());
+  command.set_timeout_seconds(VerifierSeconds(job, task));
   command.set_max_output_bytes(kMaxVerifierOutput);
   EnterPhase(task, task.network().verify(), command);
   *command.add_files() = Deletion("/tests");
@@ -46,11 +50,11 @@ bool IsVerifierPath(std::string_view path) {
   return IsWithin(path, "/tests") || IsWithin(path, "/logs/verifier") || path.starts_with("/verifier-");
 }
 
-absl::StatusOr<double> ReadReward(const proto::ExecResult& result) {
+absl::StatusOr<double> ReadReward(const proto::Task& task, const proto::ExecResult& result) {
   if (result.timed_out()) return absl::AbortedError("the verifier timed out");
   if (result.out_of_memory()) return absl::AbortedError("the verifier ran out of memory");
   if (result.environment_crashed()) return absl::AbortedError("the verifier's sandbox crashed");
-  if (result.read_files().empty()) return result.exit_code() == 0 ? 1.0 : 0.0;
+  if (task.ignore_reward_file() || result.read_files().empty()) return result.exit_code() == 0 ? 1.0 : 0.0;
   const std::string& text = result.read_files().begin()->second;
   double reward = 0;
   if (absl::SimpleAtod(text, &reward) && std::abs(reward) <= kLargestReward) return reward;
@@ -83,11 +87,12 @@ proto::Verdict CrashVerdict(const proto::Job& job, const std::optional<proto::Ex
   return verdict;
 }
 
-proto::Verdict MakeVerdict(proto::ExecResult result, std::optional<proto::ExecResult> control) {
+proto::Verdict MakeVerdict(const proto::Task& task, proto::ExecResult result,
+                           std::optional<proto::ExecResult> control) {
   proto::Verdict verdict;
-  if (const absl::StatusOr<double> reward = ReadReward(result); reward.ok()) {
+  if (const absl::StatusOr<double> reward = ReadReward(task, result); reward.ok()) {
     verdict.set_reward(*reward);
-  } else if (const absl::StatusOr<double> baseline = ReadReward(*control); baseline.ok()) {
+  } else if (const absl::StatusOr<double> baseline = ReadReward(task, *control); baseline.ok()) {
     verdict.set_reward(0);
     verdict.set_note(absl::StrCat(reward.status().message(), "; it works on the untouched task"));
   } else {

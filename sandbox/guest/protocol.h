@@ -57,6 +57,14 @@ struct ChangeFile {
   auto Fields() { return std::tie(kind, path, mode, mtime_nanos, content, continued, call, part); }
 };
 
+// The first request of a call with Command.guarded_folders. No reply.
+struct GuardFolders {
+  static constexpr uint32_t kType = 20;
+  int64_t call = 0;
+  std::vector<std::string> folders;
+  auto Fields() { return std::tie(call, folders); }
+};
+
 // Answered by Done.
 struct Sync {
   static constexpr uint32_t kType = 4;

@@ -102,6 +102,14 @@ class StoreOnObjects final : public Store {
     return images;
   }
 
+  absl::StatusOr<int64_t> LayerBytes(const std::string& id) override {
+    ASSIGN_OR_RETURN(const std::string digest, DigestOf(id));
+    ASSIGN_OR_RETURN(const proto::Layer layer, ReadManifest(*objects_, digest));
+    int64_t bytes = 0;
+    for (const Entry& entry : layer.entries()) bytes += entry.size();
+    return bytes;
+  }
+
   absl::StatusOr<Collected> Collect(absl::Duration grace) override { return CollectUnused(*objects_, grace); }
 
  private:
@@ -155,9 +163,7 @@ class StoreOnObjects final : public Store {
     ASSIGN_OR_RETURN(listed.found.image, ReadImage(*objects_, *DigestOf(name.id())));
     for (const std::string& id : listed.found.image.layers()) {
       if (!sizes.contains(id)) {
-        ASSIGN_OR_RETURN(const std::string digest, DigestOf(id));
-        ASSIGN_OR_RETURN(const proto::Layer layer, ReadManifest(*objects_, digest));
-        for (const Entry& entry : layer.entries()) sizes[id] += entry.size();
+        ASSIGN_OR_RETURN(sizes[id], LayerBytes(id));
       }
       listed.bytes += sizes[id];
     }

@@ -72,6 +72,9 @@ class Store {
   virtual absl::StatusOr<FoundImage> Find(const std::string& name_or_id) = 0;
   virtual absl::StatusOr<std::vector<ListedImage>> List() = 0;
 
+  // Of its files, unpacked.
+  virtual absl::StatusOr<int64_t> LayerBytes(const std::string& id) = 0;
+
   // Deletes what no name leads to and nothing has added or used within `grace`.
   virtual absl::StatusOr<Collected> Collect(absl::Duration grace) = 0;
 };
