@@ -65,6 +65,7 @@ cc_library(
 cc_library(
     name = "message",
     hdrs = ["message.h"],
+    visibility = ["//visibility:public"],
 )
 
 cc_library(

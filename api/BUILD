@@ -1,0 +1,32 @@
+load("//tools/bazel_rules:cc.bzl", "cc_library")
+
+package(default_visibility = [
+    "//api:__subpackages__",
+    "//audit:__subpackages__",
+    "//rollout:__subpackages__",
+    "//tools:__subpackages__",
+])
+
+cc_library(
+    name = "chat",
+    srcs = [
+        "anthropic_reply.cc",
+        "anthropic_request.cc",
+        "fields.cc",
+        "openai_reply.cc",
+        "openai_request.cc",
+        "request_parts.cc",
+    ],
+    hdrs = [
+        "anthropic.h",
+        "chat.h",
+        "fields.h",
+        "openai.h",
+        "request_parts.h",
+    ],
+    deps = [
+        "//base:json",
+        "//base:status",
+        "//model/text:message",
+    ],
+)
