@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "base/status.h"
@@ -41,21 +42,76 @@ void AppendSampled(const proto::SampledTokens& sampled, TokenSequence& sequence)
   sequence.routing.mutable_experts()->MergeFrom(sampled.routing().experts());
 }
 
+TokenSequence& OpenSequence(Rollout& rollout) {
+  return rollout.open_sequence == 0 ? rollout.sequence : rollout.later_sequences[rollout.open_sequence - 1];
+}
+
+void AddContext(const proto::Context& context, Rollout& rollout) {
+  if (context.sequence() == rollout.sequence_count()) rollout.later_sequences.emplace_back();
+  rollout.open_sequence = context.sequence();
+  TokenSequence& sequence = OpenSequence(rollout);
+  AppendTokens(context.tokens(), 0, sequence);
+  sequence.images.insert(sequence.images.end(), context.images().begin(), context.images().end());
+  rollout.reply_start = sequence.size();
+}
+
+// Nothing says which of a reply's calls the harness ran when, so each has a result from the start.
+void AddTurn(const proto::Reply& reply, Rollout& rollout) {
+  const int32_t end = OpenSequence(rollout).size();
+  rollout.turns.push_back({.reply = reply,
+                           .sequence = rollout.open_sequence,
+                           .begin = std::exchange(rollout.reply_start, std::nullopt).value_or(end),
+                           .end = end,
+                           .harness_step = static_cast<int>(rollout.harness_steps.size()) - 1});
+  if (!reply.has_harness()) return;
+  rollout.turns.back().results.resize(reply.calls_size());
+  rollout.turns.back().results.back() = std::exchange(rollout.harness_start, {});
+}
+
+void AddHarnessStep(const proto::HarnessStep& step, Rollout& rollout) {
+  rollout.result_bytes += step.ByteSizeLong();
+  proto::ExecResult& sum = rollout.turns.empty() ? rollout.harness_start : rollout.turns.back().results.back();
+  proto::ExecResult effects = step.result();
+  effects.clear_output();
+  effects.clear_omitted_bytes();
+  effects.clear_harness();
+  effects.set_seconds(sum.seconds() + effects.seconds());
+  sum.clear_background_processes();
+  sum.MergeFrom(effects);
+  for (int i = 0; i < step.outputs_size(); ++i) {
+    rollout.turns[step.continued_turn()].results[i].set_output(step.outputs(i));
+  }
+  proto::HarnessStep& kept = rollout.harness_steps.emplace_back(step);
+  kept.clear_outputs();
+  kept.mutable_result()->clear_changes();
+  kept.mutable_result()->clear_evidence();
+}
+
+bool CanTakeStep(const Rollout& rollout, const proto::HarnessStep& step) {
+  if (rollout.reply_start || (!rollout.turns.empty() && !rollout.turns.back().reply.has_harness())) return false;
+  const int turn = step.continued_turn();
+  return step.outputs().empty() || (turn >= 0 && turn < std::ssize(rollout.turns) &&
+                                    step.outputs_size() <= std::ssize(rollout.turns[turn].results));
+}
+
 bool CanComeNext(const Rollout& rollout, const Event& event) {
   if (event.has_dispatched() || rollout.events == 0) return event.has_dispatched() && rollout.events == 0;
   if (event.has_settled() || rollout.verdict) return event.has_settled() && rollout.verdict && !rollout.settled;
   if (event.has_verdict()) return rollout.stopped || !event.verdict().has_reward();
-  if (event.has_rebuilt()) return rollout.setup || !rollout.turns.empty();
+  if (event.has_rebuilt()) return rollout.setup || !rollout.turns.empty() || !rollout.harness_steps.empty();
   if (rollout.stopped) return false;
   switch (event.event_case()) {
     case Event::kSetup:
       return rollout.events == 1;
     case Event::kContext:
-      return !rollout.reply_start && rollout.PendingCall() == nullptr;
+      return !rollout.reply_start && rollout.PendingCall() == nullptr && event.context().sequence() >= 0 &&
+             event.context().sequence() <= rollout.sequence_count();
     case Event::kSampled:
-      return rollout.reply_start && Continues(event.sampled(), rollout.sequence);
+      return rollout.reply_start && Continues(event.sampled(), rollout.SequenceAt(rollout.open_sequence));
     case Event::kReply:
-      return rollout.PendingCall() == nullptr;
+      return rollout.PendingCall() == nullptr && (!event.reply().has_harness() || !event.reply().calls().empty());
+    case Event::kHarnessStep:
+      return CanTakeStep(rollout, event.harness_step());
     case Event::kResult:
       return rollout.PendingCall() != nullptr;
     default:
@@ -82,16 +138,16 @@ absl::Status Rollout::Apply(const Event& event) {
       setup_layer = event.setup_layer();
       break;
     case Event::kContext:
-      AppendTokens(event.context().tokens(), 0, sequence);
-      sequence.images.insert(sequence.images.end(), event.context().images().begin(), event.context().images().end());
-      reply_start = sequence.size();
+      AddContext(event.context(), *this);
       break;
     case Event::kSampled:
-      AppendSampled(event.sampled(), sequence);
+      AppendSampled(event.sampled(), OpenSequence(*this));
       break;
     case Event::kReply:
-      turns.push_back({.reply = event.reply()});
-      reply_start.reset();
+      AddTurn(event.reply(), *this);
+      break;
+    case Event::kHarnessStep:
+      AddHarnessStep(event.harness_step(), *this);
       break;
     case Event::kResult:
       if (!event.image().empty()) turns.back().images[static_cast<int>(turns.back().results.size())] = event.image();
@@ -116,6 +172,12 @@ absl::Status Rollout::Apply(const Event& event) {
   return absl::OkStatus();
 }
 
+int32_t Rollout::SampledTokens() const {
+  int32_t sampled = sequence.sampled;
+  for (const TokenSequence& later : later_sequences) sampled += later.sampled;
+  return sampled;
+}
+
 const proto::Call* Rollout::PendingCall() const {
   if (turns.empty() || std::ssize(turns.back().results) == turns.back().reply.calls_size()) return nullptr;
   return &turns.back().reply.calls(turns.back().results.size());
@@ -131,7 +193,7 @@ std::vector<const proto::ExecResult*> Rollout::Results() const {
 }
 
 double Rollout::CommandSeconds() const {
-  double seconds = 0;
+  double seconds = harness_start.seconds();
   for (const Turn& turn : turns) {
     for (const proto::ExecResult& result : turn.results) seconds += result.seconds();
   }

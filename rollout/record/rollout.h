@@ -32,6 +32,11 @@ struct Turn {
   proto::Reply reply;
   std::vector<proto::ExecResult> results;  // Of the reply's calls, so far.
   std::map<int, std::string> images;       // The files that some of those calls printed, by the call's index.
+  // Where the reply's tokens are: in which of the rollout's sequences, from which position up to which.
+  int sequence = 0;
+  int32_t begin = 0;
+  int32_t end = 0;
+  int harness_step = -1;  // Whose request the reply answers.
 };
 
 struct Rollout {
@@ -41,8 +46,14 @@ struct Rollout {
   std::optional<proto::ExecResult> setup;  // It may have run in the sandbox of another of the group.
   proto::SetupLayer setup_layer;           // Empty if there is none.
   TokenSequence sequence;
-  std::optional<int32_t> reply_start;  // Where the reply being sampled begins; empty between replies.
+  std::vector<TokenSequence> later_sequences;  // Of a harness that has rewritten its history, or keeps several.
+  int open_sequence = 0;                       // The one that was extended last. `sequence` is number 0.
+  std::optional<int32_t> reply_start;          // Where the reply being sampled begins; empty between replies.
   std::vector<Turn> turns;
+  // A harness's file changes, evidence and time are moved from its steps to the last result of the turn before them.
+  // Those from before its first turn wait in `harness_start`, and go to that turn.
+  std::vector<proto::HarnessStep> harness_steps;
+  proto::ExecResult harness_start;
   uint64_t result_bytes = 0;  // Of all the calls' results, as stored.
   int rebuilds = 0;           // Of its sandbox.
   std::optional<proto::Stopped> stopped;
@@ -52,6 +63,13 @@ struct Rollout {
 
   // FailedPrecondition, changing nothing, for an event that cannot come next.
   absl::Status Apply(const proto::RolloutEvent& event);
+
+  // At least one, which may be empty.
+  int sequence_count() const { return 1 + static_cast<int>(later_sequences.size()); }
+  const TokenSequence& SequenceAt(int index) const { return index == 0 ? sequence : later_sequences.at(index - 1); }
+
+  // In all sequences.
+  int32_t SampledTokens() const;
 
   // The earliest call that has no result, or null.
   const proto::Call* PendingCall() const;

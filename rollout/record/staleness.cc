@@ -28,4 +28,12 @@ absl::StatusOr<int32_t> StalenessMeter::Add(const TokenSequence& sequence) {
   return stale_prefix;
 }
 
+int32_t StalePrefix(const proto::Update& update, int index, int sequence) {
+  if (index >= update.stale_prefixes_size() || index >= update.rollouts_size()) return 0;
+  if (sequence == 0) return update.stale_prefixes(index);
+  const auto later = update.later_stale_prefixes().find(update.rollouts(index));
+  if (later == update.later_stale_prefixes().end() || sequence > later->second.positions_size()) return 0;
+  return later->second.positions(sequence - 1);
+}
+
 }  // namespace baton

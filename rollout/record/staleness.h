@@ -34,4 +34,7 @@ class StalenessMeter {
   int64_t max_ = 0;
 };
 
+// What StalenessMeter::Add gave for a sequence of the update's rollout number `index`. 0 if the update has none.
+int32_t StalePrefix(const proto::Update& update, int index, int sequence);
+
 }  // namespace baton
