@@ -90,7 +90,8 @@ void Engine::Add(const proto::GenerateRequest& request) {
                              .stop_tokens = {request.stop_tokens().begin(), request.stop_tokens().end()},
                              .length = length,
                              .max_length = max_length,
-                             .routing_from = request.routing_from()};
+                             .routing_from = request.routing_from(),
+                             .top_logprobs = request.top_logprobs()};
 }
 
 void Engine::Cancel(uint64_t id) {
@@ -208,17 +209,27 @@ Engine::Samples Engine::Compute(const BatchPlan& plan) {
 
   std::vector<TokenDraw> draws;
   std::vector<int32_t> rows;
+  std::vector<const Request*> owners;
   for (const BatchPlan::Draw& draw : plan.draws) {
     const Request& request = requests_.at(draw.sequence);
     for (int i = 0; i <= std::ssize(draw.proposals); ++i) {
       draws.push_back({rows.emplace_back(draw.row + i), request.rule.temperature, request.rule.top_p,
                        RandomUnit(request.seed, request.length + i)});
+      owners.push_back(&request);
     }
   }
   std::ranges::sort(rows);
   rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
   for (TokenDraw& draw : draws) draw.row = std::ranges::lower_bound(rows, draw.row) - rows.begin();
-  return SampleRows(model_.head()(hidden.index_select(0, LongTensor(rows, model_.device()))), draws);
+  const at::Tensor logits = model_.head()(hidden.index_select(0, LongTensor(rows, model_.device())));
+  Samples samples = SampleRows(logits, draws);
+  for (size_t i = 0; i < samples.size(); ++i) {
+    if (owners[i]->top_logprobs <= 0 || !samples[i].ok()) continue;
+    const at::Tensor row = logits.select(0, draws[i].row).to(at::kCPU, at::kFloat).contiguous();
+    const std::span<const float> values(row.const_data_ptr<float>(), row.numel());
+    samples[i]->alternatives = TopAlternatives(values, owners[i]->rule, *samples[i], owners[i]->top_logprobs);
+  }
+  return samples;
 }
 
 // Takes the samples for as long as each was the proposal that the next one assumed.
@@ -248,6 +259,13 @@ void Engine::Accept(Request& request, const SampledToken& token, proto::Generate
   sampled.add_tokens(token.token);
   sampled.add_logprobs(token.logprob);
   if (request.rule.has_top_p()) sampled.add_top_p_sizes(token.top_p_size);
+  if (request.top_logprobs > 0) {
+    proto::Alternatives& top = *chunk.add_alternatives();
+    for (const Alternative& alternative : token.alternatives) {
+      top.add_tokens(alternative.token);
+      top.add_logprobs(alternative.logprob);
+    }
+  }
 
   ++request.length;
   if (std::ranges::find(request.stop_tokens, token.token) != request.stop_tokens.end()) {

@@ -78,6 +78,7 @@ class Engine {
     int length;        // Tokens so far.
     int max_length;    // At which it ends.
     int routing_from;  // The first position whose routing has not been reported.
+    int top_logprobs;
   };
 
   using Samples = std::vector<absl::StatusOr<SampledToken>>;

@@ -145,4 +145,20 @@ absl::StatusOr<SampledToken> SampleToken(std::span<const float> logits, Sampling
                       .top_p_size = static_cast<int32_t>(choice.kept)};
 }
 
+std::vector<Alternative> TopAlternatives(std::span<const float> logits, SamplingRule rule, const SampledToken& sample,
+                                         int count) {
+  std::vector<Candidate> candidates(logits.size());
+  for (int32_t token = 0; token < std::ssize(logits); ++token) candidates[token] = {logits[token], token};
+  const int64_t possible = rule.has_top_p() && rule.temperature > 0 ? sample.top_p_size : std::ssize(logits);
+  const auto end = candidates.begin() + std::min<int64_t>(count, possible);
+  std::partial_sort(candidates.begin(), end, candidates.end(), RanksBefore);
+  const double temperature = rule.temperature == 0 ? 1 : rule.temperature;
+  std::vector<Alternative> top;
+  for (const Candidate candidate : std::span(candidates.begin(), end)) {
+    const double above_sample = (double{candidate.logit} - logits[sample.token]) / temperature;
+    top.push_back({.token = candidate.token, .logprob = static_cast<float>(sample.logprob + above_sample)});
+  }
+  return top;
+}
+
 }  // namespace baton
