@@ -35,7 +35,8 @@ struct RecordedCommand {
   int turn = 0;  // Its index in an exported rollout's `turns`; -1 for the task's setup.
   proto::Command command;
   const proto::ExecResult* result = nullptr;  // Points into the rollout.
-  const proto::Job::Agent* limits = nullptr;  // Points into the job. Null for the setup.
+  const proto::Job::Agent* limits = nullptr;  // Points into the job. Null for the setup and for a harness.
+  const proto::HarnessStep* step = nullptr;   // Points into the rollout, for a harness.
 };
 
 // Those that reached the sandbox and have a result, in order.

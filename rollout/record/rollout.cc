@@ -75,6 +75,7 @@ void AddHarnessStep(const proto::HarnessStep& step, Rollout& rollout) {
   effects.clear_output();
   effects.clear_omitted_bytes();
   effects.clear_harness();
+  if (rollout.turns.empty()) effects.clear_evidence();  // The model has had no say yet.
   effects.set_seconds(sum.seconds() + effects.seconds());
   sum.clear_background_processes();
   sum.MergeFrom(effects);

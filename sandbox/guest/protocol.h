@@ -13,6 +13,8 @@ namespace baton::guest {
 
 inline constexpr char kWorkspace[] = "/workspace";
 inline constexpr size_t kMaxReadFileBytes = 64 << 10;
+inline constexpr size_t kMaxHttpLineBytes = 16 << 10;  // In a harness's request.
+inline constexpr size_t kMaxHttpBodyBytes = 8 << 20;
 inline constexpr int kMaxWatchedPatterns = 1000;
 inline constexpr size_t kMaxEvidenceBytes = 8 << 20;  // Above what the bounds of watch/evidence_log.cc allow that many.
 
@@ -74,7 +76,8 @@ struct Sync {
 // Answered by Outcome. If `call` is that of the last script, nothing runs and the same outcome is sent.
 struct RunScript {
   static constexpr uint32_t kType = 5;
-  int64_t call = 0;  // Counts from 1.
+  enum class Harness : int64_t { kNone, kStart, kResume };  // See proto.HarnessControl.
+  int64_t call = 0;                                         // Counts from 1.
   std::string script;
   int64_t timeout_millis = 0;
   int64_t max_output_bytes = 0;
@@ -83,9 +86,13 @@ struct RunScript {
   std::vector<std::string> environment;  // The whole environment of a fresh shell.
   std::vector<std::string> read_files;
   std::vector<std::string> argv;  // With `fresh_shell`: a program to run in its place.
+  Harness harness = Harness::kNone;
+  int64_t status = 0;  // With kResume, this and the next two are the response.
+  std::string content_type;
+  std::string body;
   auto Fields() {
     return std::tie(call, script, timeout_millis, max_output_bytes, report_changes, fresh_shell, environment,
-                    read_files, argv);
+                    read_files, argv, harness, status, content_type, body);
   }
 };
 
@@ -131,9 +138,15 @@ struct Outcome {
   std::vector<std::string> file_paths;  // Those of RunScript::read_files that exist.
   std::vector<std::string> file_contents;
   std::vector<std::string> observations;  // Each an encoded Observation.
+  bool has_request = false;               // A harness waits for the response to the next three.
+  std::string method;
+  std::string target;
+  std::string body;
+  bool response_lost = false;
   auto Fields() {
     return std::tie(exit_code, output, omitted_bytes, nanos, timed_out, crashed, background, shell_changed, folder,
-                    variables, file_paths, file_contents, observations);
+                    variables, file_paths, file_contents, observations, has_request, method, target, body,
+                    response_lost);
   }
 };
 
