@@ -28,6 +28,13 @@ struct ParsedReply {
   bool unparsed_call = false;  // It began a tool call that could not be read; that text stays in the content.
 };
 
+struct TextReading {
+  bool calls = true;  // False: what looks like a tool call is content.
+  // More text may follow. The reasoning and the content are then only as much as no continuation could change, and
+  // there are no calls.
+  bool unfinished = false;
+};
+
 // A rollout's tokens are Prompt, a sampled reply, AfterReply, another reply, and so on: nothing is ever rewritten.
 // No text of a message can become a control token. Thread-safe.
 class ChatFormat {
@@ -53,6 +60,9 @@ class ChatFormat {
 
   // `ids` are one reply's sampled tokens, with its stop token or cut short.
   virtual ParsedReply ParseReply(absl::Span<const int32_t> ids) const = 0;
+
+  // The same from valid UTF-8, without the stop token.
+  virtual ParsedReply ParseText(std::string_view text, TextReading reading) const = 0;
 
   // What follows a reply, up to the next generation prompt. `messages` are tool results, in call order, or user
   // messages. If `last_sampled` is no stop token, this first closes the turn.

@@ -104,13 +104,18 @@ class ChatMlFormat final : public TurnFormat {
     }
   }
 
+  std::string_view TakeReasoning(std::string_view& text) const override {
+    if (!Thinks()) return "";
+    text = SkipNewlines(text);
+    if (!absl::ConsumePrefix(&text, "<think>") && thinking_ != Thinking::kOpened) return "";
+    const std::pair<std::string_view, std::string_view> halves = absl::StrSplit(text, absl::MaxSplits("</think>", 1));
+    text = SkipNewlines(halves.second);
+    return TrimNewlines(halves.first);
+  }
+
+  size_t EarliestCall(std::string_view text) const override { return FindEvenInPart(text, kOpenCall); }
+
   void ReadReply(std::string_view text, ParsedReply& reply) const override {
-    if (std::string_view rest = SkipNewlines(text);
-        Thinks() && (absl::ConsumePrefix(&rest, "<think>") || thinking_ == Thinking::kOpened)) {
-      const std::pair<std::string_view, std::string_view> halves = absl::StrSplit(rest, absl::MaxSplits("</think>", 1));
-      reply.message.reasoning = TrimNewlines(halves.first);
-      text = SkipNewlines(halves.second);
-    }
     for (size_t start = 0; (start = text.find(kOpenCall)) != std::string_view::npos;) {
       std::string_view rest = text.substr(start + kOpenCall.size());
       std::optional<ToolCall> call = ConsumeCallJson(rest);

@@ -65,6 +65,11 @@ class Llama3Format final : public TurnFormat {
       out.Markup(std::exchange(separator, "; ")).Text(CallJson(call, "parameters"));
   }
 
+  size_t EarliestCall(std::string_view text) const override {
+    const std::string_view rest = TrimLeft(text);
+    return rest.starts_with('{') || FindEvenInPart(rest, "<|python_tag|>") == 0 ? 0 : text.size();
+  }
+
   void ReadReply(std::string_view text, ParsedReply& reply) const override {
     std::string_view rest = TrimLeft(text);
     const bool tagged = absl::ConsumePrefix(&rest, "<|python_tag|>");

@@ -47,6 +47,8 @@ class PlainFormat final : public TurnFormat {
     }
   }
 
+  size_t EarliestCall(std::string_view text) const override { return FindEvenInPart(text, "```"); }
+
   // What follows the first block is dropped: a model that writes on is imagining the output.
   void ReadReply(std::string_view text, ParsedReply& reply) const override {
     reply.message.content = text;

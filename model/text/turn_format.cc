@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
 #include "base/text.h"
 
 namespace baton {
@@ -26,6 +27,13 @@ std::vector<int32_t> Transcript::Encode(const Tokenizer& tokenizer) const {
     absl::c_copy(tokenizer.EncodeParts(runs_[i]), std::back_inserter(ids));
   }
   return ids;
+}
+
+size_t FindEvenInPart(std::string_view text, std::string_view marker) {
+  if (const size_t whole = text.find(marker); whole != std::string_view::npos) return whole;
+  size_t start = text.size() - std::min(text.size(), marker.size());
+  while (!marker.starts_with(text.substr(start))) ++start;
+  return start;
 }
 
 std::string_view RoleName(Role role) {
@@ -61,8 +69,28 @@ std::vector<int32_t> TurnFormat::Prompt(absl::Span<const Message> messages, absl
 
 ParsedReply TurnFormat::ParseReply(absl::Span<const int32_t> ids) const {
   if (!ids.empty() && IsStop(ids.back())) ids.remove_suffix(1);
+  return ParseText(ToValidUtf8(tokenizer().Decode(ids)), {});
+}
+
+ParsedReply TurnFormat::ParseText(std::string_view text, TextReading reading) const {
+  if (reading.unfinished) {
+    const std::string_view tail = text.substr(std::min(text.rfind('<'), text.size()));
+    for (const std::string_view tag : {"<think>", "</think>"}) {
+      if (tag == tail || !tag.starts_with(tail)) continue;
+      text.remove_suffix(tail.size());
+      break;
+    }
+  }
   ParsedReply reply{.message = {.role = Role::kAssistant}};
-  ReadReply(ToValidUtf8(tokenizer().Decode(ids)), reply);
+  reply.message.reasoning = TakeReasoning(text);
+  if (!reading.calls) {
+    reply.message.content = text;
+  } else if (reading.unfinished) {
+    // The space before a call belongs to it.
+    reply.message.content = absl::StripTrailingAsciiWhitespace(text.substr(0, EarliestCall(text)));
+  } else {
+    ReadReply(text, reply);
+  }
   return reply;
 }
 

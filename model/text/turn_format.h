@@ -48,6 +48,7 @@ class TurnFormat : public ChatFormat {
   const std::vector<int32_t>& stop_tokens() const final { return setup_.stop_tokens; }
   std::vector<int32_t> Prompt(absl::Span<const Message> messages, absl::Span<const Tool> tools) const final;
   ParsedReply ParseReply(absl::Span<const int32_t> ids) const final;
+  ParsedReply ParseText(std::string_view text, TextReading reading) const final;
   std::vector<int32_t> AfterReply(int32_t last_sampled, absl::Span<const Message> messages) const final;
   std::vector<int32_t> RenderReply(const Message& reply) const final;
 
@@ -63,9 +64,13 @@ class TurnFormat : public ChatFormat {
                             Transcript& out) const = 0;
   // Writes messages of any role but the assistant's, then the generation prompt.
   virtual void WriteInputs(absl::Span<const Message> messages, Transcript& out) const = 0;
-  // Neither includes the stop token.
+  // None of these includes the stop token.
   virtual void WriteReply(const Message& reply, Transcript& out) const = 0;
+  // Removes the reasoning from the front of `text`, and returns it. The next two get what is left.
+  virtual std::string_view TakeReasoning(std::string_view& /*text*/) const { return ""; }
   virtual void ReadReply(std::string_view text, ParsedReply& reply) const = 0;
+  // No call begins before this place, however the text goes on.
+  virtual size_t EarliestCall(std::string_view text) const = 0;
   // What always follows the stop token.
   virtual std::string_view TurnSeparator() const { return ""; }
 
@@ -73,6 +78,9 @@ class TurnFormat : public ChatFormat {
 
   ChatSetup setup_;
 };
+
+// Where `marker` first stands in `text`, or would if the text went on. The text's size if nowhere.
+size_t FindEvenInPart(std::string_view text, std::string_view marker);
 
 std::string_view RoleName(Role role);
 

@@ -135,12 +135,16 @@ class V41Format final : public TurnFormat {
     out.Markup(kCloseCalls);
   }
 
+  std::string_view TakeReasoning(std::string_view& text) const override {
+    if (!setup().thinking) return "";
+    const std::pair<std::string_view, std::string_view> halves = absl::StrSplit(text, absl::MaxSplits("</think>", 1));
+    text = halves.second;
+    return halves.first;
+  }
+
+  size_t EarliestCall(std::string_view text) const override { return FindEvenInPart(text, kOpenCalls); }
+
   void ReadReply(std::string_view text, ParsedReply& reply) const override {
-    if (setup().thinking) {
-      const std::pair<std::string_view, std::string_view> halves = absl::StrSplit(text, absl::MaxSplits("</think>", 1));
-      reply.message.reasoning = halves.first;
-      text = halves.second;
-    }
     const std::pair<std::string_view, std::string_view> halves = absl::StrSplit(text, absl::MaxSplits(kOpenCalls, 1));
     reply.message.tool_calls = ReadCalls(halves.second);
     const bool called = !reply.message.tool_calls.empty();
