@@ -109,15 +109,25 @@ cc_binary(
     ],
 )
 
+cc_library(
+    name = "test_tokenizer",
+    testonly = True,
+    hdrs = ["test_tokenizer.h"],
+    deps = [
+        ":tokenizer",
+        "//base:json",
+    ],
+)
+
 cc_test(
     name = "text_test",
     srcs = [
         "chat_format_test.cc",
-        "test_tokenizer.h",
         "tokenizer_test.cc",
     ],
     deps = [
         ":chat_format",
+        ":test_tokenizer",
         ":tokenizer",
         "//base:files",
         "//base:json",

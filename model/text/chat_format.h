@@ -75,6 +75,9 @@ class ChatFormat {
 inline constexpr char kShellTool[] = "bash";
 inline constexpr char kShellArgument[] = "command";
 
+// Where `marker` first stands in `text`, or would if the text went on. The text's size if nowhere.
+size_t FindEvenInPart(std::string_view text, std::string_view marker);
+
 // "auto" first.
 std::vector<std::string> ChatFormatNames();
 

@@ -79,9 +79,6 @@ class TurnFormat : public ChatFormat {
   ChatSetup setup_;
 };
 
-// Where `marker` first stands in `text`, or would if the text went on. The text's size if nowhere.
-size_t FindEvenInPart(std::string_view text, std::string_view marker);
-
 std::string_view RoleName(Role role);
 
 // In the template of a Qwen3 model that has no switch, since it always thinks.
