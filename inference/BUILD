@@ -41,7 +41,7 @@ cc_library(
     hdrs = ["sampler.h"],
     deps = [
         "//base:status",
-        "//model/kernels:highway_targets",
+        "//model/kernels:vector_math",
     ],
 )
 

@@ -7,9 +7,13 @@
 
 #include "absl/log/check.h"
 #include "model/kernels/packed_rows.h"
+#include "model/kernels/parallel_for.h"
 
 namespace baton {
 namespace {
+
+// Few, since a write to the cache is often the first to its page of memory.
+constexpr int64_t kBytesWorthAThread = 16 << 10;
 
 int64_t Aligned(int64_t bytes) { return (bytes + 63) / 64 * 64; }
 
@@ -53,7 +57,23 @@ void KvCache::Prepare(const BatchPlan& plan) {
 
 void KvCache::Store(int stream, const at::Tensor& rows, const at::Tensor& entries) {
   const BlockFormat* format = streams_[stream].format;
-  tables_[stream].index_copy_(0, rows, format != nullptr ? PackRows(entries, *format) : entries);
+  const at::Tensor &table = tables_[stream], stored = format != nullptr ? PackRows(entries, *format) : entries;
+  if (!table.is_cpu() || !stored.is_contiguous() || stored.scalar_type() != table.scalar_type()) {
+    table.index_copy_(0, rows, stored);
+    return;
+  }
+  // ATen copies element by element, which takes several times as long.
+  const int64_t bytes = EntryBytes(streams_[stream]);
+  CHECK_EQ(static_cast<int64_t>(stored.nbytes()), rows.numel() * bytes);
+  const auto* from = static_cast<const char*>(stored.const_data_ptr());
+  auto* to = static_cast<char*>(table.mutable_data_ptr());
+  const int64_t* places = rows.const_data_ptr<int64_t>();
+  ParallelFor(rows.numel(), kBytesWorthAThread / bytes + 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      CHECK(places[i] >= 0 && places[i] < table.size(0));
+      std::memcpy(to + places[i] * bytes, from + i * bytes, bytes);
+    }
+  });
 }
 
 std::string KvCache::ReadPages(std::span<const PageId> pages) const {

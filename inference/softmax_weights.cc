@@ -8,17 +8,15 @@
 #define HWY_TARGET_INCLUDE "inference/softmax_weights.cc"
 #include "hwy/foreach_target.h"
 // These must follow foreach_target.h.
-#include "hwy/contrib/math/math-inl.h"
 #include "hwy/highway.h"
+#include "model/kernels/vector_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-constexpr hn::ScalableTag<float> kFloats;
+constexpr Floats kFloats;
 constexpr size_t kLanes = hn::MaxLanes(kFloats);
-using Vector = hn::Vec<decltype(kFloats)>;
 
 std::optional<float> Largest(std::span<const float> logits) {
   const Vector first = hn::Set(kFloats, logits.front());
@@ -36,11 +34,8 @@ std::optional<float> Largest(std::span<const float> logits) {
 }
 
 float Weights(std::span<const float> logits, float largest, float scale, float* weights) {
-  const auto weigh = [&](Vector values) HWY_ATTR {
-    const Vector exponent = hn::Mul(hn::Sub(values, hn::Set(kFloats, largest)), hn::Set(kFloats, scale));
-    const auto counts = hn::Gt(exponent, hn::Set(kFloats, -80.0F));  // Subnormal results would be slow.
-    return hn::IfThenElseZero(counts, hn::Exp(kFloats, hn::IfThenElseZero(counts, exponent)));
-  };
+  const auto weigh = [&](Vector values)
+                         HWY_ATTR { return ExpOfNegative(hn::Mul(hn::Sub(values, Splat(largest)), Splat(scale))); };
   Vector sum = hn::Zero(kFloats);
   size_t i = 0;
   for (; i + kLanes <= logits.size(); i += kLanes) {

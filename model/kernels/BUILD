@@ -37,6 +37,12 @@ cc_library(
 )
 
 cc_library(
+    name = "vector_math",
+    textual_hdrs = ["vector_math-inl.h"],
+    deps = [":highway_targets"],
+)
+
+cc_library(
     name = "minifloat",
     hdrs = ["minifloat.h"],
 )
@@ -82,7 +88,6 @@ cc_library(
         "packed_rows-inl.h",
         "row_ops.cc",
         "sparse_attention.cc",
-        "vector_math-inl.h",
     ],
     deps = [
         ":custom_gradient",
@@ -91,6 +96,7 @@ cc_library(
         ":minifloat",
         ":parallel_for",
         ":parallel_tasks",
+        ":vector_math",
     ],
 )
 

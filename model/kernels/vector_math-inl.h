@@ -83,8 +83,23 @@ HWY_INLINE void CombineRows(const float* weights, int64_t weight_stride, int64_t
   });
 }
 
-// exp(x) for x <= 0. Tiny results become 0, since subnormal numbers would slow down whatever uses them.
-HWY_INLINE Vector ExpOfNegative(Vector x) { return hn::IfThenZeroElse(hn::Lt(x, Splat(-60)), hn::Exp(Floats(), x)); }
+// exp(x) for x <= 0, in half the instructions of Highway's general one. Below -60 it is 0, since subnormal numbers
+// would slow down whatever uses the result. NaN stays NaN.
+HWY_INLINE Vector ExpOfNegative(Vector x) {
+  // x = n ln 2 + r. The addition rounds n to a whole number, and leaves n + 127 in the sum's last bits.
+  const Vector shift = Splat(0x1.8p23F + 127);
+  const Vector shifted = hn::MulAdd(x, Splat(1.44269504F), shift);
+  const Vector n = hn::Sub(shifted, shift);
+  const Vector r = hn::MulAdd(n, Splat(2.12194440e-4F), hn::MulAdd(n, Splat(-0.693359375F), x));
+  // A least-squares fit to exp(r) for |r| <= ln 2 / 2.
+  Vector series = Splat(0.00137511513F);
+  HWY_UNROLL(6)
+  for (const float coefficient : {0.00836899318F, 0.0416695438F, 0.166665182F, 0.499999881F, 1.0F, 1.0F}) {
+    series = hn::MulAdd(series, r, Splat(coefficient));
+  }
+  const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, Splat(-60)), hn::Mul(series, power));
+}
 
 HWY_INLINE Vector Sigmoid(Vector x) {
   const Vector small = ExpOfNegative(hn::Neg(hn::Abs(x)));

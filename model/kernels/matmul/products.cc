@@ -14,9 +14,10 @@ namespace {
 // Costs are in multiply-adds. With fewer rows than this, a product takes as long as reading the weight.
 constexpr int64_t kRowsWorthReading = 6;
 constexpr int64_t kCostWorthAThread = int64_t{1} << 18;  // About 5 microseconds.
-// A thread takes its share in several tasks, so that a slow thread can take fewer. Each task starts with cold caches.
-constexpr int64_t kWeightsWorthATask = int64_t{1} << 15;
-constexpr int64_t kMostTasksOfAThread = 16;
+// A thread takes its share in several tasks, so that a slow thread can take fewer. Each task starts with cold caches,
+// and one over plain floats also lays its input out anew, so its rows add nothing to its worth.
+constexpr int64_t kCostWorthATask = kRowsWorthReading << 15;
+constexpr int64_t kMostTasksOfAThread = 64;
 // Rows of the input are read once for each panel of a packed weight, so they go in bands that stay in the L2 cache.
 constexpr int64_t kBandFloats = 64 << 10;
 constexpr int64_t kLeastBandRows = 48;
@@ -65,7 +66,7 @@ void RunTasks(int64_t threads, int64_t each, absl::FunctionRef<void(int64_t)> ta
 
 void RunProducts(std::span<const WeightProduct> products) {
   absl::InlinedVector<Band, 4> bands;
-  int64_t cost = 0, weights = 0;
+  int64_t cost = 0, worth = 0;
   for (const WeightProduct& product : products) {
     const int64_t rows = product.input.rows, width = product.input.columns;
     const int64_t unit = product.packed != nullptr ? PackedGemmColumnUnit(rows) : kGemmColumnUnit;
@@ -76,14 +77,14 @@ void RunProducts(std::span<const WeightProduct> products) {
       band.product.input = product.input.Rows(row, count);
       band.product.output = product.output.Rows(row, count);
       cost += (product.output.columns + unit - 1) / unit * band.unit_cost;
-      weights += product.output.columns * width;
+      worth += product.output.columns * width * std::max(product.packed != nullptr ? count : 0, kRowsWorthReading);
     }
   }
   if (bands.empty()) return;
 
   const int64_t threads = std::clamp<int64_t>(cost / kCostWorthAThread, 1, ThreadCount());
   const int64_t each =
-      threads == 1 ? 1 : std::clamp<int64_t>(weights / threads / kWeightsWorthATask, 1, kMostTasksOfAThread);
+      threads == 1 ? 1 : std::clamp<int64_t>(worth / threads / kCostWorthATask, 1, kMostTasksOfAThread);
   const int64_t tasks = threads * each;
   // A model packs its matrices in the order of their use.
   if (products.back().packed != nullptr) ReadAheadWhenIdle(products.back().packed->end());

@@ -16,8 +16,8 @@ cc_library(
     hdrs = ["paged_attention.h"],
     deps = [
         "//model/kernels:device_kernels",
-        "//model/kernels:highway_targets",
         "//model/kernels:parallel_tasks",
+        "//model/kernels:vector_math",
     ],
 )
 

@@ -14,40 +14,19 @@
 // These must follow foreach_target.h.
 #include "hwy/aligned_allocator.h"
 #include "hwy/highway.h"
+#include "model/kernels/vector_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-constexpr hn::ScalableTag<float> kFloats;
-using Vector = hn::Vec<decltype(kFloats)>;
-
+constexpr Floats kFloats;
 constexpr int kLanes = hn::MaxLanes(kFloats);
 constexpr int kSharedQueries = 3;  // Queries that share each load; their sums just fit in 16 registers.
 constexpr int kSharedVectors = 4;
 constexpr int kKeyBlock = 64;
 constexpr int kLineFloats = 16;
 constexpr float kMasked = std::numeric_limits<float>::lowest();
-
-// exp(x) for x <= 0, in half the instructions of Highway's general one. Below -80 it is 0, since subnormal numbers are
-// slow. NaN stays NaN.
-HWY_INLINE Vector ExpOfNegative(Vector x) {
-  // x = n ln 2 + r. The addition rounds n to a whole number, and leaves n + 127 in the sum's last bits.
-  const Vector shift = hn::Set(kFloats, 0x1.8p23F + 127);
-  const Vector shifted = hn::MulAdd(x, hn::Set(kFloats, 1.44269504F), shift);
-  const Vector n = hn::Sub(shifted, shift);
-  const Vector r = hn::MulAdd(n, hn::Set(kFloats, 2.12194440e-4F), hn::MulAdd(n, hn::Set(kFloats, -0.693359375F), x));
-  // A least-squares fit to exp(r) for |r| <= ln 2 / 2.
-  Vector series = hn::Set(kFloats, 0.00137511513F);
-  HWY_UNROLL(6)
-  for (const float coefficient : {0.00836899318F, 0.0416695438F, 0.166665182F, 0.499999881F, 1.0F, 1.0F}) {
-    series = hn::MulAdd(series, r, hn::Set(kFloats, coefficient));
-  }
-  const Vector power =
-      hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<decltype(kFloats)>(), shifted)));
-  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(kFloats, -80.0F)), hn::Mul(series, power));
-}
 
 // Four elements from every fourth of `rows`, side by side.
 template <typename Tag>
