@@ -13,6 +13,7 @@ program_folder(
         "//tools/image:baton-image",
         "//tools/layerd:baton-layerd",
         "//tools/model:baton-model",
+        "//tools/parquet:baton-parquet",
         "//tools/service:baton-service",
         "//tools/sandbox:baton-guest",
         "//tools/sandbox:baton-sandbox",

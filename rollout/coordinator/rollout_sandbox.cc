@@ -25,7 +25,7 @@ std::string RolloutSandbox::Id(uint64_t rollout, int rebuilds) {
 }
 
 void RolloutSandbox::Prepare() {
-  if (state_ != State::kAbsent) return;
+  if (state_ != State::kAbsent || owner_.job.agent().kind() == "reply") return;
   const Rollout& rollout = owner_.rollout;
   if (rollout.Results().size() == (rollout.setup && IsFullyRecorded(*rollout.setup) ? 1 : 0)) Build();
 }

@@ -74,7 +74,8 @@ class ModelAgent : public Agent {
                                          : StopEvent(rollout, LimitReached(sequence));
     }
     if (!EndsWithStopToken(sequence) && Room(sequence) > 0) return Request(rollout, task.task());
-    const ParsedReply parsed = format_.ParseReply(absl::MakeSpan(sequence.tokens).subspan(*rollout.reply_start));
+    const ParsedReply parsed =
+        Parse(absl::MakeSpan(sequence.tokens).subspan(*rollout.reply_start), EndsWithStopToken(sequence));
     Event event;
     event.mutable_reply()->set_text(parsed.message.content);
     event.mutable_reply()->set_reasoning(parsed.message.reasoning);
@@ -83,10 +84,12 @@ class ModelAgent : public Agent {
   }
 
  protected:
+  virtual ParsedReply Parse(absl::Span<const int32_t> ids, bool /*whole*/) const { return format_.ParseReply(ids); }
   virtual void AddCalls(const ParsedReply& parsed, bool whole, const proto::Task& task, proto::Reply& reply) const = 0;
   virtual Event AfterWholeReply(const Rollout& rollout, const proto::Task& task) const = 0;
 
   const proto::Job::Agent& limits() const { return job_.agent(); }
+  const ChatFormat& format() const { return format_; }
 
   // Gives the model `messages` and another turn, if its limits allow. `images` are theirs, without positions.
   Event Continue(const Rollout& rollout, const proto::Task& task, const std::vector<Message>& messages,
@@ -125,8 +128,8 @@ class ModelAgent : public Agent {
   Event Open(const Rollout& rollout, const proto::Task& task) const {
     Images images(task.images_size());
     for (int i = 0; i < task.images_size(); ++i) images[i].set_index(i);
-    const Message prompt = {.content = task.prompt(), .images = task.images_size()};
-    Event event = Give(rollout, task, PromptTokens(format_, job_.agent(), {prompt}), images);
+    Event event =
+        Give(rollout, task, format_.Prompt(OpeningMessages(limits(), task), DeclaredTools(limits(), task)), images);
     const int tokens = event.context().tokens_size();
     if (tokens < job_.agent().max_context()) return event;
     return FailureEvent(proto::TASK_ERROR, absl::StrCat("the prompt has ", tokens, " tokens, but agent.max_context is ",
@@ -234,12 +237,31 @@ class CodeAgent : public ModelAgent {
   }
 };
 
+// Its answer is all that it sampled, reasoning and markup included, since reward functions often check the form.
+class ReplyAgent : public ModelAgent {
+ public:
+  using ModelAgent::ModelAgent;
+
+ private:
+  ParsedReply Parse(absl::Span<const int32_t> ids, bool whole) const override {
+    if (whole) ids.remove_suffix(1);
+    return {.message = {.role = Role::kAssistant, .content = ToValidUtf8(format().tokenizer().Decode(ids))}};
+  }
+
+  void AddCalls(const ParsedReply&, bool, const proto::Task&, proto::Reply&) const override {}
+
+  Event AfterWholeReply(const Rollout& rollout, const proto::Task&) const override {
+    return StopEvent(rollout, proto::FINISHED);
+  }
+};
+
 }  // namespace
 
 std::unique_ptr<Agent> MakeAgent(const proto::Job& job, const ChatFormat* format, std::optional<VisionConfig> vision) {
   const std::string& kind = job.agent().kind();
   if (kind == "shell") return std::make_unique<ShellAgent>(job, *format, vision);
   if (kind == "code") return std::make_unique<CodeAgent>(job, *format, vision);
+  if (kind == "reply") return std::make_unique<ReplyAgent>(job, *format, vision);
   if (kind == "oracle") return std::make_unique<OracleAgent>();
   if (kind == "script") return std::make_unique<ScriptAgent>(job.agent().max_turns());
   return std::make_unique<NoopAgent>();

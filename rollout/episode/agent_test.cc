@@ -131,10 +131,11 @@ TEST_F(AgentTest, TheCodeAgentWritesItsProgramEvenIfCutShort) {
   job_.mutable_agent()->set_max_tokens(reply.size() - 4);
   const Rollout rollout = Play({reply});
   EXPECT_EQ(rollout.end_reason(), proto::TOKEN_LIMIT);
-  ASSERT_OK_AND_ASSIGN(const proto::Command command, CommandFor(rollout.turns[0].reply.calls(0), /*from_model=*/false));
+  ASSERT_OK_AND_ASSIGN(const proto::Command command,
+                       CommandFor({}, rollout.turns[0].reply.calls(0), /*from_model=*/false));
   EXPECT_EQ(command.files(0).path(), "/workspace/solution.py");
   EXPECT_EQ(command.files(0).content(), "x = 1\n");
-  EXPECT_THAT(CommandFor(rollout.turns[0].reply.calls(0), /*from_model=*/true), IsBadInput("no such tool"));
+  EXPECT_THAT(CommandFor({}, rollout.turns[0].reply.calls(0), /*from_model=*/true), IsBadInput("no such tool"));
 }
 
 TEST_F(AgentTest, ShowsTheTasksImagesAndThoseOfCommandsWithinTheirAllowance) {

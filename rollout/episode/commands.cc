@@ -45,7 +45,7 @@ bool IsFullyRecorded(const proto::ExecResult& result) {
 absl::StatusOr<proto::Command> CallCommand(const proto::Job& job, const proto::Task& task, const proto::Call& call,
                                            double seconds_used) {
   const proto::Job::Agent& limits = job.agent();
-  ASSIGN_OR_RETURN(proto::Command command, CommandFor(call, /*from_model=*/limits.kind() == "shell"));
+  ASSIGN_OR_RETURN(proto::Command command, CommandFor(task, call, /*from_model=*/limits.kind() == "shell"));
   command.set_timeout_seconds(std::min(limits.command_timeout(), AgentSeconds(job, task) - seconds_used));
   command.set_max_output_bytes(limits.max_output_bytes());
   command.set_record_changes(true);

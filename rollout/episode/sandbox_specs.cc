@@ -74,6 +74,9 @@ void UsePinnedImages(const proto::Run& run, proto::Task& task) {
   };
   pin(*task.mutable_image());
   std::ranges::for_each(*task.mutable_layers(), pin);
+  if (task.has_reward_function()) {
+    task.mutable_verify_files()->MergeFrom(run.reward_functions().at(task.reward_function()).files());
+  }
 }
 
 bool HasOwnImage(const proto::Task& task) { return !task.image().empty() || !task.layers().empty(); }
@@ -130,6 +133,7 @@ proto::SandboxSpec AgentSandbox(const proto::Job& job, const proto::Task& task, 
 proto::SandboxSpec UntouchedSandbox(const proto::Job& job, const proto::Task& task, const Rollout& rollout,
                                     SetupFrom from) {
   proto::SandboxSpec spec = TaskSandbox(job, task);
+  if (task.has_reward_function()) spec.set_backend("fncall");
   // An agent that filled its own disk must not leave the verifier without room for its tests.
   spec.mutable_limits()->set_disk_bytes(2 * spec.limits().disk_bytes());
   StartFrom(from, rollout, spec);

@@ -9,7 +9,7 @@ namespace baton {
 // Where a sandbox gets the task's files and the setup's changes from. kLayer needs Rollout::setup_layer.
 enum class SetupFrom { kRecord, kLayer };
 
-// Replaces the names of the task's images with the ids that the run holds for them.
+// Gives a stored task what the run holds for it: the ids of its images, and the files of its reward function.
 void UsePinnedImages(const proto::Run& run, proto::Task& task);
 
 // Whether it has more than the default image.

@@ -1,9 +1,13 @@
 #include "rollout/episode/tools.h"
 
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
 #include "base/json.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "rollout/episode/file_changes.h"
+#include "rollout/episode/own_tools.h"
 
 namespace baton {
 namespace {
@@ -34,6 +38,14 @@ Tool ShellTool(bool shows_images) {
           .parameters_json = DumpJson(parameters)};
 }
 
+absl::Status NoSuchTool(const proto::Task& task) {
+  std::vector<std::string_view> names;
+  if (!task.hide_shell()) names.emplace_back(kShellTool);
+  for (const proto::TaskTool& tool : task.tools()) names.emplace_back(tool.name());
+  return BadInput("There is no such tool. ", names.size() == 1 ? "The only tool is " : "The tools are ",
+                  absl::StrJoin(names, ", "), ".");
+}
+
 }  // namespace
 
 proto::Call ShellCall(const std::string& command) { return NewCall(kShellTool, {{kShellArgument, command}}); }
@@ -46,7 +58,7 @@ std::optional<std::string> ShellCommandOf(const proto::Call& call) {
   return call.name() == kShellTool ? StringArgument(call, kShellArgument) : std::nullopt;
 }
 
-absl::StatusOr<proto::Command> CommandFor(const proto::Call& call, bool from_model) {
+absl::StatusOr<proto::Command> CommandFor(const proto::Task& task, const proto::Call& call, bool from_model) {
   proto::Command command;
   if (call.name() == kWriteFileTool && !from_model) {
     *command.add_files() = NewFile(absl::StrCat(kWorkspace, "/", StringArgument(call, "path").value_or("")),
@@ -54,7 +66,11 @@ absl::StatusOr<proto::Command> CommandFor(const proto::Call& call, bool from_mod
     command.set_script(":");
     return command;
   }
-  if (call.name() != kShellTool) return BadInput("There is no such tool. The only tool is ", kShellTool, ".");
+  if (const auto own = std::ranges::find(task.tools(), call.name(), &proto::TaskTool::name);
+      own != task.tools().end()) {
+    return OwnToolCommand(*own, call);
+  }
+  if (call.name() != kShellTool || (from_model && task.hide_shell())) return NoSuchTool(task);
   const std::optional<std::string> script = ShellCommandOf(call);
   if (!script) return BadInput("The ", kShellTool, " tool needs a string argument named ", kShellArgument, ".");
   if (script->find('\0') != std::string::npos) return BadInput("A command cannot hold a NUL character.");
@@ -76,14 +92,34 @@ std::string DescribeResult(const proto::ExecResult& result) {
   return text;
 }
 
-std::vector<int32_t> PromptTokens(const ChatFormat& format, const proto::Job::Agent& agent,
-                                  std::vector<Message> messages) {
+std::vector<Tool> DeclaredTools(const proto::Job::Agent& agent, const proto::Task& task) {
+  std::vector<Tool> tools;
+  if (agent.kind() != "shell" || !agent.declare_tools()) return tools;
+  if (!task.hide_shell()) tools.push_back(ShellTool(agent.max_image_bytes() > 0));
+  for (const proto::TaskTool& tool : task.tools()) {
+    tools.push_back(
+        {.name = tool.name(), .description = tool.description(), .parameters_json = tool.parameters_json()});
+  }
+  return tools;
+}
+
+std::vector<Message> WithSystemPrompt(const proto::Job::Agent& agent, std::vector<Message> messages) {
   if (!agent.system_prompt().empty() && messages.front().role != Role::kSystem) {
     messages.insert(messages.begin(), {.role = Role::kSystem, .content = agent.system_prompt()});
   }
-  std::vector<Tool> tools;
-  if (agent.kind() == "shell" && agent.declare_tools()) tools.push_back(ShellTool(agent.max_image_bytes() > 0));
-  return format.Prompt(messages, tools);
+  return messages;
+}
+
+std::vector<Message> OpeningMessages(const proto::Job::Agent& agent, const proto::Task& task) {
+  std::vector<Message> messages;
+  for (const proto::TaskMessage& earlier : task.earlier_messages()) {
+    messages.push_back({.role = earlier.role() == proto::TaskMessage::SYSTEM ? Role::kSystem
+                                : earlier.role() == proto::TaskMessage::USER ? Role::kUser
+                                                                             : Role::kAssistant,
+                        .content = earlier.text()});
+  }
+  messages.push_back({.content = task.prompt(), .images = task.images_size()});
+  return WithSystemPrompt(agent, std::move(messages));
 }
 
 }  // namespace baton

@@ -24,13 +24,18 @@ proto::Call WriteFileCall(const std::string& path, const std::string& content);
 std::optional<std::string> ShellCommandOf(const proto::Call& call);
 
 // What a call runs, without its limits. The error for a malformed call is worded for the model that made it.
-absl::StatusOr<proto::Command> CommandFor(const proto::Call& call, bool from_model);
+absl::StatusOr<proto::Command> CommandFor(const proto::Task& task, const proto::Call& call, bool from_model);
 
 // A result as the model reads it.
 std::string DescribeResult(const proto::ExecResult& result);
 
-// The opening tokens of a conversation, with the job's system prompt unless `messages` has one, and its tools.
-std::vector<int32_t> PromptTokens(const ChatFormat& format, const proto::Job::Agent& agent,
-                                  std::vector<Message> messages);
+// The tools that the model is told about.
+std::vector<Tool> DeclaredTools(const proto::Job::Agent& agent, const proto::Task& task);
+
+// `messages`, after the job's system prompt unless they have one.
+std::vector<Message> WithSystemPrompt(const proto::Job::Agent& agent, std::vector<Message> messages);
+
+// What the model is first told.
+std::vector<Message> OpeningMessages(const proto::Job::Agent& agent, const proto::Task& task);
 
 }  // namespace baton

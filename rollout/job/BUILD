@@ -8,7 +8,11 @@ package(default_visibility = [
 
 cc_library(
     name = "inputs",
-    srcs = ["inputs.cc"],
+    srcs = [
+        "inputs.cc",
+        "row_layout.cc",
+        "row_layout.h",
+    ],
     hdrs = ["inputs.h"],
     deps = [
         ":job",

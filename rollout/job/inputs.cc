@@ -10,6 +10,7 @@
 #include "base/subprocess.h"
 #include "rollout/episode/tools.h"
 #include "rollout/job/job.h"
+#include "rollout/job/row_layout.h"
 #include "rollout/scheduler/epoch_order.h"
 #include "rollout/tasks/demonstrations.h"
 #include "rollout/tasks/scripts.h"
@@ -30,16 +31,17 @@ absl::StatusOr<std::string> Generate(const std::string& command, const fs::path&
   return WithContext(DecodeText(std::move(result->output)), OutputName(command));
 }
 
-absl::StatusOr<std::vector<proto::Task>> LoadDataSet(const proto::Job::DataSet& set) {
-  if (set.command().empty()) return ReadTasks(set.path(), set.limit());
+absl::StatusOr<std::vector<proto::Task>> LoadDataSet(const proto::Job::DataSet& set, proto::Run& run) {
+  ASSIGN_OR_RETURN(const RowLayout layout, LoadRowLayout(set, run));
+  if (set.command().empty()) return ReadTasks(set.path(), set.limit(), layout);
   ASSIGN_OR_RETURN(const std::string text, Generate(set.command(), set.folder()));
-  return ParseTasks(text, OutputName(set.command()), set.limit(), set.folder());
+  return ParseTasks(text, OutputName(set.command()), set.limit(), set.folder(), layout);
 }
 
-absl::StatusOr<std::vector<TaskList>> LoadDataSets(const DataSets& sets) {
+absl::StatusOr<std::vector<TaskList>> LoadDataSets(const DataSets& sets, proto::Run& run) {
   std::vector<TaskList> lists;
   for (const proto::Job::DataSet& set : sets) {
-    ASSIGN_OR_RETURN(std::vector<proto::Task> tasks, LoadDataSet(set));
+    ASSIGN_OR_RETURN(std::vector<proto::Task> tasks, LoadDataSet(set, run));
     const std::string unnamed = set.command().empty() ? fs::path(set.path()).stem().string() : "generated";
     TaskList& list = lists.emplace_back();
     for (proto::Task& task : tasks) {
@@ -107,7 +109,8 @@ proto::TrainingSequence Tokenize(const Demonstration& messages, const proto::Job
     if (reply->role != Role::kAssistant) continue;
     const std::vector<Message> before(given, reply);
     if (given == messages.begin()) {
-      append(PromptTokens(format, job.agent(), before), job.warm_start().prompt_loss_weight());
+      append(format.Prompt(WithSystemPrompt(job.agent(), before), DeclaredTools(job.agent(), {})),
+             job.warm_start().prompt_loss_weight());
     } else {
       append(format.AfterReply(*sequence.tokens().rbegin(), before), 0);
     }
@@ -144,8 +147,8 @@ absl::StatusOr<std::vector<proto::TrainingSequence>> LoadWarmStart(const proto::
 absl::StatusOr<RunInputs> LoadTasks(proto::Run run) {
   const proto::Job& job = run.job();
   RunInputs inputs;
-  ASSIGN_OR_RETURN(std::vector<TaskList> train, LoadDataSets(job.tasks()));
-  ASSIGN_OR_RETURN(std::vector<TaskList> eval, LoadDataSets(job.eval().tasks()));
+  ASSIGN_OR_RETURN(std::vector<TaskList> train, LoadDataSets(job.tasks(), run));
+  ASSIGN_OR_RETURN(std::vector<TaskList> eval, LoadDataSets(job.eval().tasks(), run));
   ASSIGN_OR_RETURN(std::vector<TaskList> held_out, HoldOut(job.eval().holdout(), train));
   if (run.kind() == proto::Run::EVAL) {
     if (eval.empty() && job.eval().holdout() == 0) held_out = std::move(train);
@@ -170,6 +173,16 @@ absl::StatusOr<std::unique_ptr<ChatFormat>> LoadChatFormat(const proto::Run& run
 absl::StatusOr<std::optional<VisionConfig>> LoadVision(const proto::Run& run) {
   if (!NeedsModel(run.job())) return std::nullopt;
   return LoadVisionConfig(fs::path(run.model_folder()) / "config.json");
+}
+
+absl::Status CheckToolsCanBeCalled(const RunInputs& inputs, const ChatFormat& format) {
+  if (format.name() != "plain" || inputs.run.job().agent().kind() != "shell") return absl::OkStatus();
+  for (const proto::RunTask& task : inputs.tasks) {
+    if (task.task().tools().empty()) continue;
+    return BadInput("the task \"", task.task().id(), "\" of ", task.data_set(),
+                    " has tools, but the chat format \"plain\" can call only the shell; set model.chat_format");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckImagesAreTaken(const RunInputs& inputs) {

@@ -25,6 +25,9 @@ absl::StatusOr<std::unique_ptr<ChatFormat>> LoadChatFormat(const proto::Run& run
 // None when the agent needs no model, or the model takes no images.
 absl::StatusOr<std::optional<VisionConfig>> LoadVision(const proto::Run& run);
 
+// BadInput if a task has tools that the format has no way to call.
+absl::Status CheckToolsCanBeCalled(const RunInputs& inputs, const ChatFormat& format);
+
 // BadInput if the job or a task has images for a model that takes none.
 absl::Status CheckImagesAreTaken(const RunInputs& inputs);
 

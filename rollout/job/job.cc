@@ -184,7 +184,10 @@ absl::Status CheckWeights(const proto::Run& run) {
   return run.train_set_sizes().empty() ? absl::OkStatus() : BadInput("every data set with training tasks has weight 0");
 }
 
-bool NeedsModel(const proto::Job& job) { return job.agent().kind() == "shell" || job.agent().kind() == "code"; }
+bool NeedsModel(const proto::Job& job) {
+  const std::string& kind = job.agent().kind();
+  return kind != "oracle" && kind != "noop" && kind != "script";
+}
 
 bool HasWarmStart(const proto::Job& job) {
   return job.warm_start().steps() > 0 && !(job.warm_start().path().empty() && job.warm_start().command().empty());

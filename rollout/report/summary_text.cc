@@ -54,7 +54,9 @@ std::string EpisodeText(const Rollout& rollout, const proto::Task& task) {
   for (const Turn& turn : rollout.turns) {
     text += Excerpt("agent", turn.reply.text());
     for (size_t i = 0; i < turn.results.size(); ++i) {
-      text += Excerpt("$", ShellCommandOf(turn.reply.calls(i)).value_or(""));
+      const proto::Call& call = turn.reply.calls(i);
+      const std::optional<std::string> command = ShellCommandOf(call);
+      text += command ? Excerpt("$", *command) : Excerpt("call", call.name() + " " + call.arguments_json());
       text += Excerpt("", DescribeResult(turn.results[i]));
     }
   }

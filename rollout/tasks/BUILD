@@ -11,23 +11,34 @@ cc_library(
     srcs = [
         "benchmarks.cc",
         "benchmarks.h",
+        "call_reward.inc",
+        "chat_messages.cc",
+        "chat_messages.h",
         "check_program.inc",
         "demonstrations.cc",
         "fields.cc",
         "fields.h",
+        "parquet.cc",
+        "parquet.h",
         "program.cc",
         "prompt_images.cc",
         "prompt_images.h",
         "records.cc",
         "records.h",
+        "reward_function.cc",
         "scripts.cc",
+        "services.cc",
+        "services.h",
         "surroundings.cc",
         "surroundings.h",
+        "task_tools.cc",
+        "task_tools.h",
         "tasks.cc",
     ],
     hdrs = [
         "demonstrations.h",
         "program.h",
+        "reward_function.h",
         "scripts.h",
         "tasks.h",
     ],
@@ -36,21 +47,31 @@ cc_library(
         "//base:files",
         "//base:json",
         "//base:json_scan",
+        "//base:layout",
+        "//base:shell_word",
         "//base:status",
+        "//base:subprocess",
+        "//base:text",
         "//base/egress",
         "//model/image",
-        "//model/text:message",
+        "//model/text:chat_format",
         "//proto:task",
     ],
 )
 
-# The checker as a C++ string literal.
-genrule(
-    name = "check_program_literal",
-    srcs = ["check_program.py"],
-    outs = ["check_program.inc"],
-    cmd = """(printf 'R"python(' && cat $< && echo ')python"') > $@""",
-)
+# Programs that run in sandboxes, as C++ string literals.
+[
+    genrule(
+        name = program + "_literal",
+        srcs = [program + ".py"],
+        outs = [program + ".inc"],
+        cmd = """(printf 'R"python(' && cat $< && echo ')python"') > $@""",
+    )
+    for program in [
+        "call_reward",
+        "check_program",
+    ]
+]
 
 cc_binary(
     name = "probe",

@@ -5,68 +5,12 @@
 #include <utility>
 
 #include "base/status.h"
+#include "rollout/tasks/chat_messages.h"
 #include "rollout/tasks/fields.h"
 #include "rollout/tasks/records.h"
 
 namespace baton {
 namespace {
-
-absl::StatusOr<Role> ReadRole(const Json& message) {
-  ASSIGN_OR_RETURN(const std::string name, RequiredText(message, "role"));
-  if (name == "system" || name == "developer") return Role::kSystem;
-  if (name == "user") return Role::kUser;
-  if (name == "assistant") return Role::kAssistant;
-  if (name == "tool") return Role::kTool;
-  return BadInput("\"role\" must be system, user, assistant or tool, not \"", name, "\"");
-}
-
-absl::StatusOr<std::string> ReadContent(const Json& message) {
-  const Json* parts = FindField(message, "content");
-  if (parts == nullptr || !parts->is_array()) return OptionalText(message, "content");
-  std::string content;
-  for (const Json& part : *parts) {
-    const Json* text = FindField(part, "text");
-    if (text == nullptr) return BadInput(R"("content" may hold only parts like {"type": "text", "text": ...})");
-    ASSIGN_OR_RETURN(const std::string piece, TextValue(*text, "text"));
-    content += piece;
-  }
-  return content;
-}
-
-absl::StatusOr<ToolCall> ReadCall(const Json& call) {
-  if (!call.is_object()) return WrongType("tool_calls", "a list of objects", call);
-  const Json* wrapped = FindField(call, "function");
-  const Json& function = wrapped != nullptr ? *wrapped : call;
-  ASSIGN_OR_RETURN(std::string name, RequiredText(function, "name"));
-  RETURN_IF_ERROR(RequireField(function, "arguments"));
-  Json arguments = function["arguments"];
-  if (arguments.is_string()) {
-    ASSIGN_OR_RETURN(arguments, WithContext(ParseJson(arguments.get<std::string>()), "\"arguments\""));
-  }
-  if (!arguments.is_object()) return WrongType("arguments", "an object", arguments);
-  return ToolCall{std::move(name), DumpJson(arguments)};
-}
-
-absl::StatusOr<Message> ReadMessage(const Json& json) {
-  if (!json.is_object()) return WrongType("messages", "a list of objects", json);
-  RETURN_IF_ERROR(CheckSpelling(json, {"role", "content", "reasoning", "reasoning_content", "tool_calls"}));
-  Message message;
-  ASSIGN_OR_RETURN(message.role, ReadRole(json));
-  ASSIGN_OR_RETURN(message.content, ReadContent(json));
-  if (message.role != Role::kAssistant) {
-    RETURN_IF_ERROR(RequireField(json, "content"));
-    return message;
-  }
-  ASSIGN_OR_RETURN(message.reasoning,
-                   OptionalText(json, FindField(json, "reasoning") != nullptr ? "reasoning" : "reasoning_content"));
-  const Json* calls = FindField(json, "tool_calls");
-  if (calls == nullptr) return message;
-  if (!calls->is_array()) return WrongType("tool_calls", "a list of objects", *calls);
-  for (const Json& call : *calls) {
-    ASSIGN_OR_RETURN(message.tool_calls.emplace_back(), ReadCall(call));
-  }
-  return message;
-}
 
 // Checks that messages come in an order that a rollout could have had.
 class TurnOrder {
@@ -106,7 +50,7 @@ absl::StatusOr<Demonstration> ReadDemonstration(const Json& record) {
   TurnOrder order;
   for (const Json& json : list) {
     const std::string place = absl::StrCat("message ", messages.size() + 1);
-    ASSIGN_OR_RETURN(Message message, WithContext(ReadMessage(json), place));
+    ASSIGN_OR_RETURN(Message message, WithContext(ReadChatMessage(json), place));
     RETURN_IF_ERROR(WithContext(order.Check(message, json), place));
     messages.push_back(std::move(message));
   }
@@ -116,21 +60,24 @@ absl::StatusOr<Demonstration> ReadDemonstration(const Json& record) {
   return messages;
 }
 
+absl::StatusOr<std::vector<Demonstration>> DemonstrationsOf(const RecordFile& file) {
+  std::vector<Demonstration> demonstrations;
+  RETURN_IF_ERROR(ForEachRecord(file, /*limit=*/0, [&](const Json& record, size_t /*line*/) -> absl::Status {
+    ASSIGN_OR_RETURN(demonstrations.emplace_back(), ReadDemonstration(record));
+    return absl::OkStatus();
+  }));
+  return demonstrations;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<Demonstration>> ReadDemonstrations(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const std::string bytes, ReadRecordFile(path));
-  return ParseDemonstrations(bytes, path.string());
+  ASSIGN_OR_RETURN(const RecordFile file, ReadRecordFile(path));
+  return DemonstrationsOf(file);
 }
 
 absl::StatusOr<std::vector<Demonstration>> ParseDemonstrations(std::string_view text, std::string_view source_name) {
-  std::vector<Demonstration> demonstrations;
-  RETURN_IF_ERROR(
-      ForEachRecord(text, source_name, /*limit=*/0, [&](const Json& record, size_t /*line*/) -> absl::Status {
-        ASSIGN_OR_RETURN(demonstrations.emplace_back(), ReadDemonstration(record));
-        return absl::OkStatus();
-      }));
-  return demonstrations;
+  return DemonstrationsOf({.name = std::string(source_name), .bytes = std::string(text)});
 }
 
 }  // namespace baton

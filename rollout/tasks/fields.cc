@@ -96,6 +96,36 @@ absl::StatusOr<std::string> RequiredId(const Json& record, std::string_view name
   return id;
 }
 
+absl::StatusOr<std::string> RequiredName(const Json& record, std::string_view name) {
+  constexpr size_t kLongestName = 64;
+  ASSIGN_OR_RETURN(std::string text, RequiredText(record, name));
+  const auto allowed = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '-'; };
+  if (text.size() <= kLongestName && std::ranges::all_of(text, allowed)) return text;
+  return BadInput("\"", name, "\" must be at most ", kLongestName, R"( letters, digits, "_" and "-")");
+}
+
+absl::StatusOr<bool> OptionalFlag(const Json& record, std::string_view name, bool otherwise) {
+  const Json* value = FindField(record, name);
+  if (value == nullptr) return otherwise;
+  if (!value->is_boolean()) return WrongType(name, "true or false", *value);
+  return value->get<bool>();
+}
+
+absl::Status ForEachObject(const Json& record, std::string_view name, size_t most,
+                           absl::FunctionRef<absl::Status(const Json& entry)> visit) {
+  const Json* list = FindField(record, name);
+  if (list == nullptr) return absl::OkStatus();
+  if (!list->is_array()) return WrongType(name, "a list of objects", *list);
+  if (list->size() > most) return BadInput("\"", name, "\" has ", list->size(), " entries; the limit is ", most);
+  for (size_t i = 0; i < list->size(); ++i) {
+    const Json& entry = (*list)[i];
+    const std::string place = absl::StrCat(name, "[", i, "]");
+    if (!entry.is_object()) return WrongType(place, "an object", entry);
+    RETURN_IF_ERROR(WithContext(visit(entry), absl::StrCat("\"", place, "\"")));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckSpelling(const Json& record, const std::vector<std::string>& known) {
   for (const auto& field : record.items()) {
     if (field.value().is_null() || absl::c_linear_search(known, field.key())) continue;

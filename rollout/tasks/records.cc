@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/json_scan.h"
 #include "base/status.h"
+#include "rollout/tasks/parquet.h"
 
 namespace baton {
 namespace {
@@ -70,24 +71,27 @@ class Cursor {
 
 }  // namespace
 
-absl::StatusOr<std::string> ReadRecordFile(const fs::path& path) {
+absl::StatusOr<RecordFile> ReadRecordFile(const fs::path& path, size_t limit) {
   const auto unsupported = [&](std::string_view what) {
-    return BadInput(path.string(), ": ", what, " not supported; give a file with ", kWantedForm);
+    return BadInput(path.string(), ": ", what, " not supported; give a Parquet file, or one with ", kWantedForm);
   };
   std::error_code ignored;
-  if (fs::is_directory(path, ignored)) return unsupported("folders, such as Harbor's, are");
+  if (fs::is_directory(path, ignored)) return unsupported("folders are");
+  if (IsParquet(path)) {
+    ASSIGN_OR_RETURN(std::string rows, ParquetToJsonLines(path, limit, kMaxRecordFileBytes));
+    return RecordFile{.name = path, .bytes = std::move(rows), .unit = "row"};
+  }
   absl::StatusOr<std::string> bytes = ReadFile(path, kMaxRecordFileBytes);
-  if (path.extension() == ".parquet" || (bytes.ok() && bytes->starts_with("PAR1"))) return unsupported("Parquet is");
   if (!bytes.ok()) return BadInput(bytes.status().message());
   if (bytes->starts_with("\x1f\x8b")) return unsupported("gzip is");
-  return bytes;
+  return RecordFile{.name = path, .bytes = *std::move(bytes)};
 }
 
-absl::Status ForEachRecord(std::string_view bytes, std::string_view source_name, size_t limit,
+absl::Status ForEachRecord(const RecordFile& file, size_t limit,
                            absl::FunctionRef<absl::Status(const Json& record, size_t line)> visit) {
-  ASSIGN_OR_RETURN(const std::string text, WithContext(DecodeText(std::string(bytes)), source_name));
+  ASSIGN_OR_RETURN(const std::string text, WithContext(DecodeText(file.bytes), file.name));
   Cursor cursor(text);
-  const auto place = [&] { return absl::StrCat(source_name, ": line ", cursor.line()); };
+  const auto place = [&] { return absl::StrCat(file.name, ": ", file.unit, " ", cursor.line()); };
   const bool array = cursor.Consume('[');
   size_t count = 0;
   while (array ? !cursor.Consume(']') : !cursor.done()) {
@@ -101,7 +105,7 @@ absl::Status ForEachRecord(std::string_view bytes, std::string_view source_name,
     if (++count == limit) return absl::OkStatus();
   }
   if (!cursor.done()) return BadInput(place(), ": there is more after the end of the array");
-  return count > 0 ? absl::OkStatus() : BadInput(source_name, " is empty; expected ", kWantedForm);
+  return count > 0 ? absl::OkStatus() : BadInput(file.name, " is empty; expected ", kWantedForm);
 }
 
 }  // namespace baton

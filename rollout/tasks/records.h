@@ -1,4 +1,4 @@
-// Files of JSON objects: one a line, or one array of them.
+// Files of records: JSON objects, one a line or one array of them, or the rows of a Parquet file.
 #pragma once
 
 #include <cstddef>
@@ -16,12 +16,18 @@ namespace baton {
 inline constexpr uint64_t kMaxRecordFileBytes = uint64_t{1} << 30;
 inline constexpr size_t kMaxRecordBytes = size_t{64} << 20;
 
-// A file's bytes. Refuses, by name, folders and formats that are not JSON.
-absl::StatusOr<std::string> ReadRecordFile(const std::filesystem::path& path);
+struct RecordFile {
+  std::string name;                // For errors.
+  std::string bytes;               // JSON, in any form that DecodeText takes.
+  std::string_view unit = "line";  // What errors call a line of it.
+};
 
-// Visits the first `limit` objects, or all for 0, with the line on which each starts. `bytes` may be in any form that
-// DecodeText takes. Errors, the visitor's too, get the source and the line; holding no object is one.
-absl::Status ForEachRecord(std::string_view bytes, std::string_view source_name, size_t limit,
+// Refuses folders and other formats by name. Of a Parquet file it reads the first `limit` rows, or all for 0.
+absl::StatusOr<RecordFile> ReadRecordFile(const std::filesystem::path& path, size_t limit = 0);
+
+// Visits the first `limit` objects, or all for 0, with the line on which each starts. Errors, the visitor's too, get
+// the file's name and the line; holding no object is one.
+absl::Status ForEachRecord(const RecordFile& file, size_t limit,
                            absl::FunctionRef<absl::Status(const Json& record, size_t line)> visit);
 
 }  // namespace baton

@@ -69,6 +69,16 @@ absl::Status ReadNetwork(const Json& row, proto::Task& task) {
 
 }  // namespace
 
+void AnchorImages(const fs::path& folder, Json& row) {
+  for (const char* field : {"image", "layers"}) {
+    if (!row.contains(field)) continue;
+    // Iterating visits a lone string as it does a list's members.
+    for (Json& name : row[field]) {
+      if (name.is_string()) name = AnchorImage(name.get<std::string>(), folder);
+    }
+  }
+}
+
 absl::Status ReadSurroundings(const Json& row, const fs::path& folder, proto::Task& task) {
   ASSIGN_OR_RETURN(const std::string image, OptionalText(row, "image"));
   task.set_image(AnchorImage(image, folder));

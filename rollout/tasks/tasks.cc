@@ -10,11 +10,16 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "rollout/tasks/benchmarks.h"
+#include "rollout/tasks/chat_messages.h"
 #include "rollout/tasks/fields.h"
 #include "rollout/tasks/prompt_images.h"
 #include "rollout/tasks/records.h"
+#include "rollout/tasks/reward_function.h"
+#include "rollout/tasks/services.h"
 #include "rollout/tasks/surroundings.h"
+#include "rollout/tasks/task_tools.h"
 
 namespace baton {
 namespace {
@@ -26,9 +31,10 @@ constexpr size_t kMaxNameBytes = 255;
 
 const std::vector<std::string>& KnownFields() {
   static const auto* const names = new std::vector<std::string>{
-      "id",           "prompt",      "files",           "setup",          "verify", "verify_files", "artifacts",
-      "verifier",     "protected",   "secret",          "solution",       "image",  "layers",       "network",
-      "program_path", "reward_file", "held_out_verify", "held_out_files", "images"};
+      "id",        "prompt",   "files",        "setup",       "verify",          "verify_files",
+      "artifacts", "verifier", "protected",    "secret",      "solution",        "image",
+      "layers",    "network",  "program_path", "reward_file", "held_out_verify", "held_out_files",
+      "images",    "tools",    "shell",        "services"};
   return *names;
 }
 
@@ -105,10 +111,8 @@ absl::Status ReadVerifier(const Json& row, proto::Task& task) {
     return BadInput(R"("verifier" must be "shared" or "separate"; the command goes in "verify")");
   }
   task.set_shared_verifier(place == "shared");
-  const Json* reward_file = FindField(row, "reward_file");
-  if (reward_file != nullptr && !reward_file->is_boolean())
-    return WrongType("reward_file", "true or false", *reward_file);
-  task.set_ignore_reward_file(reward_file != nullptr && *reward_file == false);
+  ASSIGN_OR_RETURN(const bool reward_file, OptionalFlag(row, "reward_file", true));
+  task.set_ignore_reward_file(!reward_file);
   return ReadArtifacts(row, task);
 }
 
@@ -133,37 +137,57 @@ std::string Metadata(const Json& row) {
   return extra.empty() ? "" : DumpJson(std::move(extra));
 }
 
-absl::StatusOr<proto::Task> ReadTask(const Json& record, const std::filesystem::path& folder) {
-  ASSIGN_OR_RETURN(const Json row, ToOrdinaryRow(record));
-  RETURN_IF_ERROR(CheckSpelling(row, KnownFields()));
+absl::StatusOr<Json> ApplyLayout(Json row, const RowLayout& layout) {
+  for (const auto& [name, value] : layout.defaults.items()) {
+    if (FindField(row, name) == nullptr) row[name] = value;
+  }
+  if (layout.prompt_key == "prompt") return row;
+  RETURN_IF_ERROR(RequireField(row, layout.prompt_key));
+  row["prompt"] = Json(row[layout.prompt_key]);
+  row.erase(layout.prompt_key);
+  return row;
+}
+
+// `numbered_id` is for a row that a reward function scores and that has no id.
+absl::StatusOr<proto::Task> ReadTask(const Json& record, const std::filesystem::path& folder, const RowLayout& layout,
+                                     const std::string& numbered_id) {
+  ASSIGN_OR_RETURN(Json row, ApplyLayout(record, layout));
   proto::Task task;
+  const bool has_verifier = FindField(row, "verify") != nullptr;
+  if (!has_verifier && layout.reward_function) {
+    task.set_reward_function(*layout.reward_function);
+    if (FindField(row, "id") == nullptr) row["id"] = numbered_id;
+    ASSIGN_OR_RETURN(row, ToRewardedRow(std::move(row), layout.label_key));
+  } else if (!has_verifier && (FindField(row, "reward_model") != nullptr || !layout.label_key.empty())) {
+    return BadInput("the row has a ground truth, but nothing to score with; set tasks.reward to a Python file");
+  } else {
+    ASSIGN_OR_RETURN(row, ToOrdinaryRow(std::move(row)));
+    RETURN_IF_ERROR(CheckSpelling(row, KnownFields()));
+  }
   ASSIGN_OR_RETURN(*task.mutable_id(), RequiredId(row, "id"));
-  ASSIGN_OR_RETURN(*task.mutable_prompt(), RequiredText(row, "prompt"));
+  RETURN_IF_ERROR(ReadPrompt(row, task));
   ASSIGN_OR_RETURN(*task.mutable_solution(), OptionalText(row, "solution"));
   RETURN_IF_ERROR(ReadVerifier(row, task));
   RETURN_IF_ERROR(ReadEnvironment(row, task));
   RETURN_IF_ERROR(ReadSurroundings(row, folder, task));
   RETURN_IF_ERROR(ReadPromptImages(row, folder, task));
+  RETURN_IF_ERROR(ReadTools(row, task));
+  RETURN_IF_ERROR(AddServices(row, task));
   task.set_metadata_json(Metadata(row));
   return task;
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<proto::Task>> ReadTasks(const std::filesystem::path& path, size_t limit) {
-  ASSIGN_OR_RETURN(const std::string bytes, ReadRecordFile(path));
-  return ParseTasks(bytes, path.string(), limit, path.parent_path());
-}
-
-absl::StatusOr<std::vector<proto::Task>> ParseTasks(std::string_view text, std::string_view source_name, size_t limit,
-                                                    const std::filesystem::path& folder) {
+// Numbered ids start with `stem`.
+absl::StatusOr<std::vector<proto::Task>> TasksOf(const RecordFile& file, size_t limit,
+                                                 const std::filesystem::path& folder, const RowLayout& layout,
+                                                 std::string_view stem) {
   std::vector<proto::Task> tasks;
   absl::flat_hash_map<std::string, size_t> lines_by_id;
   uint64_t image_bytes = 0;
-  RETURN_IF_ERROR(ForEachRecord(text, source_name, limit, [&](const Json& record, size_t line) -> absl::Status {
-    ASSIGN_OR_RETURN(proto::Task task, ReadTask(record, folder));
+  RETURN_IF_ERROR(ForEachRecord(file, limit, [&](const Json& record, size_t line) -> absl::Status {
+    ASSIGN_OR_RETURN(proto::Task task, ReadTask(record, folder, layout, absl::StrCat(stem, "-", tasks.size())));
     const auto [first, is_new] = lines_by_id.try_emplace(task.id(), line);
-    if (!is_new) return BadInput("duplicate id \"", task.id(), "\"; it is also on line ", first->second);
+    if (!is_new) return BadInput("duplicate id \"", task.id(), "\"; it is also on ", file.unit, " ", first->second);
     for (const std::string& image : task.images()) image_bytes += image.size();
     if (image_bytes > kMaxRecordFileBytes) {
       return BadInput("the tasks' images exceed ", kMaxRecordFileBytes >> 30,
@@ -173,6 +197,28 @@ absl::StatusOr<std::vector<proto::Task>> ParseTasks(std::string_view text, std::
     return absl::OkStatus();
   }));
   return tasks;
+}
+
+}  // namespace
+
+absl::StatusOr<Json> ReadTaskDefaults(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(Json fields, ReadJsonFile(path));
+  if (!fields.is_object()) return BadInput(path.string(), " must hold one object of task fields");
+  RETURN_IF_ERROR(WithContext(CheckSpelling(fields, KnownFields()), path.string()));
+  AnchorImages(path.parent_path(), fields);
+  return fields;
+}
+
+absl::StatusOr<std::vector<proto::Task>> ReadTasks(const std::filesystem::path& path, size_t limit,
+                                                   const RowLayout& layout) {
+  constexpr size_t kLongestStem = 200;
+  ASSIGN_OR_RETURN(const RecordFile file, ReadRecordFile(path, limit));
+  return TasksOf(file, limit, path.parent_path(), layout, ToValidUtf8(path.stem().string().substr(0, kLongestStem)));
+}
+
+absl::StatusOr<std::vector<proto::Task>> ParseTasks(std::string_view text, std::string_view source_name, size_t limit,
+                                                    const std::filesystem::path& folder, const RowLayout& layout) {
+  return TasksOf({.name = std::string(source_name), .bytes = std::string(text)}, limit, folder, layout, "generated");
 }
 
 }  // namespace baton

@@ -108,10 +108,29 @@ TEST(Tasks, RefusesEmptyAndBrokenArrays) {
   EXPECT_THAT(ParseTasks("[" + Row("1") + "]\n" + Row("2"), "t").status(), IsBadInput("line 2: there is more"));
 }
 
+TEST(Tasks, RefusesBadToolsAndServices) {
+  const std::pair<std::string, std::string> cases[] = {
+      {R"("tools": {"name": "a"})", R"("tools" must be a list of objects)"},
+      {R"("tools": [{"name": "a"}])", R"("tools[0]": "command" is missing)"},
+      {R"("tools": [{"name": "a b", "command": "x"}])", R"("name" must be at most 64 letters)"},
+      {R"("tools": [{"name": "bash", "command": "x"}])", "is the shell's"},
+      {R"("tools": [{"name": "a", "command": "x", "paramters": {}}])", R"(did you mean "parameters")"},
+      {R"("tools": [{"name": "a", "command": "x", "parameters": {"b": {}}}])", "must be a JSON Schema"},
+      {R"("tools": [{"name": "a", "command": "x"}, {"function": {"name": "a"}, "command": "y"}])", "a second tool"},
+      {R"("shell": false)", R"(there are no "tools")"},
+      {R"("services": ["redis-server"])", R"("services[0]" must be an object)"},
+      {R"("services": [{"name": "a", "command": "x", "timeout": 0}])", "must be above 0 and at most 600"},
+  };
+  for (const auto& [fields, message] : cases) {
+    const std::string row = R"({"id": 1, "prompt": "Do.", "verify": "true", )" + fields + "}";
+    EXPECT_THAT(ParseTasks(row, "t").status(), IsBadInput(message));
+  }
+}
+
 TEST(Tasks, RefusesOtherFormatsByName) {
   const ScratchFolder scratch;
-  ASSERT_OK(WriteFileAtomically(scratch.path() / "tasks", "PAR1"));
-  EXPECT_THAT(ReadTasks(scratch.path() / "tasks").status(), IsBadInput("Parquet is not supported"));
+  ASSERT_OK(WriteFileAtomically(scratch.path() / "tasks", "\x1f\x8b"));
+  EXPECT_THAT(ReadTasks(scratch.path() / "tasks").status(), IsBadInput("gzip is not supported"));
   EXPECT_THAT(ReadTasks(scratch.path()).status(), IsBadInput("folders"));
   EXPECT_THAT(ReadTasks(scratch.path() / "gone").status(), IsBadInput("gone: No such file"));
 }

@@ -4,6 +4,7 @@
 #include "absl/strings/match.h"
 #include "audit/lab/lab.h"
 #include "base/status.h"
+#include "rollout/episode/sandbox_specs.h"
 #include "rollout/job/inputs.h"
 #include "rollout/job/job.h"
 #include "rollout/tasks/tasks.h"
@@ -18,7 +19,9 @@ absl::StatusOr<TaskSource> TaskSource::Load(const std::string& path, size_t limi
     proto::Run run;
     ASSIGN_OR_RETURN(*run.mutable_job(), LoadJob(path, {"agent.kind=noop"}, proto::Run::EVAL));
     ASSIGN_OR_RETURN(RunInputs inputs, LoadTasks(run));
-    for (proto::RunTask& task : inputs.tasks) source.tasks_.push_back(std::move(*task.mutable_task()));
+    for (proto::RunTask& task : inputs.tasks) {
+      UsePinnedImages(inputs.run, source.tasks_.emplace_back(std::move(*task.mutable_task())));
+    }
     if (limit > 0 && limit < source.tasks_.size()) source.tasks_.resize(limit);
     *source.job_.mutable_sandbox() = run.job().sandbox();
     *source.job_.mutable_verifier() = run.job().verifier();

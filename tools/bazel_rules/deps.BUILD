@@ -139,6 +139,14 @@ cc_library(
 )
 
 cc_library(
+    name = "parquet",
+    linkopts = [
+        "-lparquet",
+        "-larrow",
+    ],
+)
+
+cc_library(
     name = "tree_sitter",
     linkopts = [
         "-ltree-sitter-grammars",

@@ -65,6 +65,7 @@ absl::StatusOr<RunInputs> PrepareRun(proto::Job job, proto::Run::Kind kind) {
     agent.set_max_context(positions);
   }
   ASSIGN_OR_RETURN(const std::unique_ptr<ChatFormat> format, LoadChatFormat(inputs.run));
+  RETURN_IF_ERROR(CheckToolsCanBeCalled(inputs, *format));
   if (WarmStartSteps(inputs.run) > 0) {
     ASSIGN_OR_RETURN(inputs.demonstrations, LoadWarmStart(inputs.run.job(), *format));
     inputs.run.set_demonstrations(std::ssize(inputs.demonstrations));
