@@ -1,4 +1,4 @@
-load("//tools/bazel_rules:cc.bzl", "cc_library")
+load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//api:__subpackages__",
@@ -28,5 +28,16 @@ cc_library(
         "//base:json",
         "//base:status",
         "//model/text:message",
+    ],
+)
+
+cc_test(
+    name = "api_test",
+    size = "small",
+    srcs = ["api_test.cc"],
+    deps = [
+        ":chat",
+        "//base:random",
+        "//base:testing",
     ],
 )

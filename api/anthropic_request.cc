@@ -62,7 +62,7 @@ absl::Status ReadAssistantTurn(const Field& content, ConversationBuilder& conver
   std::vector<std::string> ids;
   ASSIGN_OR_RETURN(const std::vector<Field> blocks, ReadBlocks(content, reply));
   for (const Field& block : blocks) {
-    const Json& type = block["type"].json();
+    const Json type = block["type"].json();
     if (type == "tool_use") {
       ToolCall& call = reply.tool_calls.emplace_back();
       ASSIGN_OR_RETURN(call.name, block["name"].RequiredString());
@@ -90,7 +90,7 @@ absl::Status ReadTurns(const Field& body, ChatRequest& request) {
     RETURN_IF_ERROR(turn.RequireObject());
     const Field content = turn["content"];
     if (!content.present()) return content.Error("is required");
-    if (const Json& role = turn["role"].json(); role == "user") {
+    if (const Json role = turn["role"].json(); role == "user") {
       RETURN_IF_ERROR(ReadUserTurn(content, conversation, request));
     } else if (role == "assistant") {
       if (&turn == &turns.back())
