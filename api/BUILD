@@ -8,6 +8,24 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "completions",
+    srcs = ["completions.cc"],
+    hdrs = ["completions.h"],
+    copts = ["-O1"],
+    deps = [
+        ":chat",
+        "//base:text",
+    ],
+)
+
+cc_library(
+    name = "endpoint",
+    srcs = ["endpoint.cc"],
+    hdrs = ["endpoint.h"],
+    deps = ["//base:json"],
+)
+
+cc_library(
     name = "chat",
     srcs = [
         "anthropic_reply.cc",

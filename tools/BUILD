@@ -8,12 +8,14 @@ exports_files(
 program_folder(
     name = "programs",
     programs = [
+        "//tools/adapter:baton-adapter",
         "//tools/audit:baton-audit",
         "//tools/bench:baton-bench",
         "//tools/image:baton-image",
         "//tools/layerd:baton-layerd",
         "//tools/model:baton-model",
         "//tools/parquet:baton-parquet",
+        "//tools/serve:baton-serve",
         "//tools/service:baton-service",
         "//tools/sandbox:baton-guest",
         "//tools/sandbox:baton-sandbox",

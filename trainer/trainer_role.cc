@@ -7,6 +7,7 @@
 #include "base/rpc.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "trainer/manifest.h"
 #include "trainer/trainer.h"
 
 namespace baton {
@@ -121,7 +122,11 @@ absl::StatusOr<proto::WeightVersion> TrainerRole::Publish(int64_t updates, bool 
   std::set<std::string> older = weights_.List();
   std::string name;
   if (write_weights || !options_.shares_model) {
-    const auto save = [this](const fs::path& to) { return trainer_->SaveWeights(to); };
+    const auto save = [this](const fs::path& to) {
+      RETURN_IF_ERROR(trainer_->SaveWeights(to));
+      // Other programs' engines cannot compute the checksum, so their adapters check the files.
+      return lease_.spec().has_server() ? WriteManifest(to) : absl::OkStatus();
+    };
     ASSIGN_OR_RETURN(
         name, WithContext(weights_.Add(updates, save), absl::StrCat("cannot publish the weights of update ", updates)));
     FaultPoint("trainer-weights-written");

@@ -16,10 +16,11 @@ cc_library(
     ],
     hdrs = ["judge.h"],
     deps = [
+        "//api:endpoint",
         "//audit:types",
         "//base:json",
         "//base:status",
+        "//base/http:client",
         "@deps//:absl",
-        "@deps//:curl",
     ],
 )

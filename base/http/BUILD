@@ -41,3 +41,14 @@ cc_library(
         "@deps//:crypto",
     ],
 )
+
+cc_library(
+    name = "client",
+    srcs = ["client.cc"],
+    hdrs = ["client.h"],
+    deps = [
+        ":message",
+        "//base:clock",
+        "@deps//:curl",
+    ],
+)

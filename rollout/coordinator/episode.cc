@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/status.h"
 #include "rollout/episode/commands.h"
+#include "rollout/episode/endpoint_agent.h"
 #include "rollout/episode/image_output.h"
 #include "rollout/episode/sandbox_specs.h"
 #include "rollout/episode/verifier.h"
@@ -86,6 +87,10 @@ absl::Status Episode::OnTokens(const proto::SampledTokens& sampled) {
   Event event;
   *event.mutable_sampled() = sampled;
   return TryRecord(event);
+}
+
+absl::Status Episode::OnChatReply(const proto::ChatReply& chat) {
+  return TryRecord(ChatReplyEvent(services_.job, task_.task(), rollout_, chat));
 }
 
 void Episode::OnRequestEnded(const absl::Status& status) {

@@ -58,6 +58,7 @@ class Episode : private TokenSink {
   using SpecMaker = proto::SandboxSpec (*)(const proto::Job&, const proto::Task&, const Rollout&, SetupFrom);
 
   absl::Status OnTokens(const proto::SampledTokens& sampled) override;
+  absl::Status OnChatReply(const proto::ChatReply& chat) override;
   void OnRequestEnded(const absl::Status& status) override;
 
   // Makes `callback` do nothing once this episode is gone.

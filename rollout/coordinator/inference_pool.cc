@@ -104,6 +104,7 @@ absl::Status InferencePool::OnReport(uint64_t epoch, const proto::InferenceRepor
     }
     TokenSink& sink = *request->second;
     if (!chunk.sampled().tokens().empty()) RETURN_IF_ERROR(sink.OnTokens(chunk.sampled()));
+    if (chunk.has_chat()) RETURN_IF_ERROR(sink.OnChatReply(chunk.chat()));
     if (chunk.finish() == proto::GenerateChunk::NOT_FINISHED) continue;
     worker.requests.erase(request);
     sink.OnRequestEnded(chunk.finish() == proto::GenerateChunk::FAILED ? absl::InternalError(chunk.error())

@@ -19,6 +19,7 @@ class TokenSink {
 
   // An error means that the worker broke the protocol.
   virtual absl::Status OnTokens(const proto::SampledTokens& sampled) = 0;
+  virtual absl::Status OnChatReply(const proto::ChatReply& chat) = 0;
 
   // The request is over, or its worker is gone: either way the sink asks again if it wants more. An error means that
   // the worker could not serve it.

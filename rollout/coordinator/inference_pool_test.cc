@@ -8,6 +8,8 @@ namespace {
 
 struct CountingSink : TokenSink {
   absl::Status OnTokens(const proto::SampledTokens&) override { return absl::OkStatus(); }
+  absl::Status OnChatReply(const proto::ChatReply&) override { return absl::UnimplementedError("no chat"); }
+
   void OnRequestEnded(const absl::Status&) override { ++ended; }
   int ended = 0;
 };

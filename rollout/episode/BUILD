@@ -11,6 +11,7 @@ cc_library(
     srcs = [
         "agent.cc",
         "commands.cc",
+        "endpoint_agent.cc",
         "file_changes.cc",
         "image_output.cc",
         "own_tools.cc",
@@ -24,6 +25,7 @@ cc_library(
     hdrs = [
         "agent.h",
         "commands.h",
+        "endpoint_agent.h",
         "file_changes.h",
         "image_output.h",
         "reviewer.h",
@@ -34,6 +36,7 @@ cc_library(
         "watched_paths.h",
     ],
     deps = [
+        "//api:endpoint",
         "//base:clock",
         "//base:json",
         "//base:path_set",

@@ -7,8 +7,10 @@
 #include "base/text.h"
 #include "model/image/patches.h"
 #include "rollout/episode/commands.h"
+#include "rollout/episode/endpoint_agent.h"
 #include "rollout/episode/tools.h"
 #include "rollout/job/job.h"
+#include "rollout/job/servers.h"
 #include "rollout/tasks/program.h"
 
 namespace baton {
@@ -258,6 +260,7 @@ class ReplyAgent : public ModelAgent {
 }  // namespace
 
 std::unique_ptr<Agent> MakeAgent(const proto::Job& job, const ChatFormat* format, std::optional<VisionConfig> vision) {
+  if (UsesEndpoint(job)) return MakeEndpointAgent(job);
   const std::string& kind = job.agent().kind();
   if (kind == "shell") return std::make_unique<ShellAgent>(job, *format, vision);
   if (kind == "code") return std::make_unique<CodeAgent>(job, *format, vision);

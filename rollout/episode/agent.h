@@ -24,7 +24,7 @@ class Agent {
   virtual AgentMove Next(const Rollout& rollout, const proto::RunTask& task) const = 0;
 };
 
-// `job` and `format` must outlive the agent. `format` may be null if the job's agent needs no model. Without `vision`,
+// `job` and `format` must outlive the agent. `format` may be null if the job has no model of its own. Without `vision`,
 // a rollout that has an image for the model ends with a task error.
 std::unique_ptr<Agent> MakeAgent(const proto::Job& job, const ChatFormat* format,
                                  std::optional<VisionConfig> vision = {});

@@ -35,15 +35,18 @@ cc_library(
     srcs = [
         "changes.cc",
         "job.cc",
+        "servers.cc",
         "toml_schema.cc",
     ],
     hdrs = [
         "changes.h",
         "job.h",
+        "servers.h",
         "toml_schema.h",
     ],
     deps = [
         "//base:files",
+        "//base:json",
         "//base:status",
         "//base:text",
         "//proto:job",

@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "google/protobuf/util/message_differencer.h"
 #include "rollout/job/job.h"
+#include "rollout/job/servers.h"
 
 namespace baton {
 namespace {
@@ -52,6 +53,10 @@ bool IsFixedInABranch(const std::string& key) {
 }  // namespace
 
 absl::Status CheckAdjustment(const proto::Job& before, const proto::Run& run, int64_t step) {
+  if (UsesServers(before) != UsesServers(run.job())) {
+    return BadInput(
+        "worker.engine cannot change to or from \"baton\" in a run that has begun: only it records routing");
+  }
   std::vector<std::string> keys;
   ListChanges(before, run.job(), "", keys);
   if (!keys.empty()) {

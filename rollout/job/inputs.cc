@@ -11,6 +11,7 @@
 #include "rollout/episode/tools.h"
 #include "rollout/job/job.h"
 #include "rollout/job/row_layout.h"
+#include "rollout/job/servers.h"
 #include "rollout/scheduler/epoch_order.h"
 #include "rollout/tasks/demonstrations.h"
 #include "rollout/tasks/scripts.h"
@@ -165,13 +166,13 @@ absl::StatusOr<RunInputs> LoadTasks(proto::Run run) {
 }
 
 absl::StatusOr<std::unique_ptr<ChatFormat>> LoadChatFormat(const proto::Run& run) {
-  if (!NeedsModel(run.job())) return nullptr;
+  if (!NeedsModel(run.job()) || UsesEndpoint(run.job())) return nullptr;
   const proto::Job::Model& model = run.job().model();
   return ChatFormat::Load(run.model_folder(), {.format = model.chat_format(), .thinking = model.thinking()});
 }
 
 absl::StatusOr<std::optional<VisionConfig>> LoadVision(const proto::Run& run) {
-  if (!NeedsModel(run.job())) return std::nullopt;
+  if (!NeedsModel(run.job()) || UsesServers(run.job())) return std::nullopt;
   return LoadVisionConfig(fs::path(run.model_folder()) / "config.json");
 }
 
@@ -189,7 +190,9 @@ absl::Status CheckImagesAreTaken(const RunInputs& inputs) {
   const proto::Job& job = inputs.run.job();
   ASSIGN_OR_RETURN(const std::optional<VisionConfig> vision, LoadVision(inputs.run));
   if (vision || !NeedsModel(job)) return absl::OkStatus();
-  const std::string cause = absl::StrCat(", but the model ", job.model().path(), " has no vision tower");
+  const std::string cause = UsesServers(job)
+                                ? ", but only Baton's own engine takes images"
+                                : absl::StrCat(", but the model ", job.model().path(), " has no vision tower");
   if (job.agent().max_image_bytes() > 0) return BadInput("agent.max_image_bytes is set", cause);
   for (const proto::RunTask& task : inputs.tasks) {
     if (task.task().images().empty()) continue;

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "base/files.h"
 #include "base/status.h"
+#include "rollout/job/servers.h"
 #include "rollout/job/toml_schema.h"
 
 namespace baton {
@@ -97,6 +98,7 @@ absl::Status CheckJob(const proto::Job& job, proto::Run::Kind kind) {
   if (job.deterministic() && job.worker().replay() == "bounded") {
     return BadInput("deterministic = true needs worker.replay = \"exact\": a bounded replay changes what is sampled");
   }
+  RETURN_IF_ERROR(CheckServers(job, kind));
   return kind == proto::Run::TRAIN ? CheckTraining(job) : absl::OkStatus();
 }
 
@@ -167,7 +169,9 @@ absl::Status OverrideJob(const std::vector<std::string>& overrides, proto::Run::
     Anchor(fs::current_path()).Apply(before, job);
   }
   if (NeedsModel(job) && job.model().path().empty()) job.mutable_model()->set_path(kDefaultModel);
+  if (UsesEndpoint(job)) job.mutable_model()->set_path(job.endpoint().model());  // Reports name the model by it.
   FillDefaults(job);
+  if (UsesServers(job)) job.mutable_train()->set_routing_replay(false);  // No routing is recorded.
   if (job.deterministic()) {
     job.mutable_train()->set_max_staleness(0);
     // Which layers the engine skipped for a position, and so what it recorded, depends on interruptions.
@@ -224,6 +228,7 @@ proto::WorkerSpec WorkerSpecFor(const proto::Run& run, const RunFolder& folder) 
   model.set_device(job.model().device());
 
   *spec.mutable_engine() = EngineSpecFor(job, folder);
+  if (UsesServers(job)) *spec.mutable_server() = ServerSpecFor(job);
   if (run.kind() == proto::Run::TRAIN) {
     *spec.mutable_trainer() = TrainerSpecFor(job);
     spec.mutable_trainer()->set_checkpoint_folder(folder.checkpoints());

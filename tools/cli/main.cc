@@ -25,6 +25,7 @@ struct HandedOn {
 constexpr HandedOn kHandedOn[] = {
     {"audit", "baton-audit", "Find reward hacking in a run, in logs, or in tasks before training"},
     {"model", "baton-model", "Inspect a model, score tokens or generate"},
+    {"serve", "baton-serve", "Serve a model through OpenAI's API"},
     {"sandbox", "baton-sandbox", "Run one command in a new sandbox, or serve sandboxes"},
     {"image", "baton-image", "Import, build and list sandbox images"},
     {"doctor", "baton-sandbox", "Say what this machine can and cannot do, and the remedy"},
@@ -36,6 +37,7 @@ struct Arguments {
   std::string run;
   std::string rollout;
   std::string roles = "inference";
+  std::string url;
   std::optional<int64_t> step;
   bool only_workers = false;
   StartOptions start;
@@ -71,9 +73,9 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
   add_for_run("preempt", "Take a run's devices away, and pause its sandboxes")
       ->add_flag("--workers", arguments.only_workers, "Only the workers: the job waits for new ones");
   add_for_run("stop", "Preempt a run and free its sandboxes; it can still be resumed");
-  add_for_run("worker", "Join a running job as a worker")
-      ->add_option("--roles", arguments.roles, "inference, trainer or inference,trainer")
-      ->capture_default_str();
+  CLI::App* worker = add_for_run("worker", "Join a running job as a worker");
+  worker->add_option("--roles", arguments.roles, "inference, trainer or inference,trainer")->capture_default_str();
+  worker->add_option("--url", arguments.url, "Of one more server, for a job with worker.engine");
   add_for_run("status", "Show a live or dead run");
   CLI::App* exporter = add_for_run("export", "Print a run's rollouts, unfinished ones too");
   exporter->add_option("--format", arguments.export_options.format, "Either prints one rollout a line")
@@ -99,7 +101,7 @@ absl::StatusOr<int> Execute(const std::string& command, const Arguments& argumen
   if (command == "branch") return BranchCommand(folder, arguments.step, arguments.start);
   if (command == "preempt") return PreemptCommand(folder, arguments.only_workers, json);
   if (command == "stop") return StopCommand(folder, json);
-  if (command == "worker") return WorkerCommand(folder, arguments.roles);
+  if (command == "worker") return WorkerCommand(folder, arguments.roles, arguments.url);
   if (command == "status") return StatusCommand(folder, json);
   if (command == "export") return ExportCommand(folder, arguments.export_options, json);
   if (command == "verify") return VerifyCommand(folder, json);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "base/files.h"
@@ -9,6 +10,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "rollout/job/job.h"
+#include "rollout/job/servers.h"
 #include "rollout/report/summary.h"
 #include "rollout/report/summary_text.h"
 #include "tools/cli/record_commands.h"
@@ -103,12 +105,24 @@ absl::StatusOr<int> StopCommand(const RunFolder& folder, bool json) {
   return StatusCommand(folder, json);
 }
 
-absl::StatusOr<int> WorkerCommand(const RunFolder& folder, const std::string& roles) {
+absl::StatusOr<int> WorkerCommand(const RunFolder& folder, const std::string& roles, const std::string& url) {
   if (!RunLock::IsHeld(folder)) return BadInput(folder.root.string(), " is not running; `baton resume` continues it");
   ASSIGN_OR_RETURN(const std::string address, CoordinatorAddress(folder));
-  const std::string program = SiblingProgram("baton-worker");
-  ::execl(program.c_str(), program.c_str(), "--coordinator", address.c_str(), "--roles", roles.c_str(), nullptr);
-  return ErrnoError("cannot run " + program);
+  ASSIGN_OR_RETURN(const RunSummary summary, ReadSummary(folder, /*live=*/true));
+  const proto::Job& job = summary.run.job();
+  std::vector<std::string> command = {"baton-worker", "--coordinator", address, "--roles", roles};
+  if (UsesServers(job) && roles != "trainer") {
+    if (url.empty() || roles != "inference") return BadInput("servers sample for this job; name one with --url alone");
+    RETURN_IF_ERROR(CheckServerUrl(url, "--url"));
+    command = AdapterCommand(job, url, address);
+  } else if (!url.empty()) {
+    return BadInput("--url is for an inference worker of a job with worker.engine");
+  }
+  command.front() = SiblingProgram(command.front());
+  std::vector<char*> argv(command.size() + 1);
+  std::ranges::transform(command, argv.begin(), [](std::string& word) { return word.data(); });
+  ::execv(argv.front(), argv.data());
+  return ErrnoError("cannot run " + command.front());
 }
 
 }  // namespace baton

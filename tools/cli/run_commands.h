@@ -24,6 +24,6 @@ absl::StatusOr<int> PreemptCommand(const RunFolder& folder, bool only_workers, b
 absl::StatusOr<int> StopCommand(const RunFolder& folder, bool json);
 
 // Becomes a worker of a running job, and returns only if it cannot.
-absl::StatusOr<int> WorkerCommand(const RunFolder& folder, const std::string& roles);
+absl::StatusOr<int> WorkerCommand(const RunFolder& folder, const std::string& roles, const std::string& url);
 
 }  // namespace baton

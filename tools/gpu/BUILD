@@ -7,6 +7,7 @@ cc_library(
     copts = ["-O0"],
     visibility = [
         "//tests/gpu:__pkg__",
+        "//tools/serve:__pkg__",
         "//tools/worker:__pkg__",
     ],
     deps = [

@@ -14,6 +14,7 @@
 #include "base/subprocess.h"
 #include "base/text.h"
 #include "rollout/job/job.h"
+#include "rollout/job/servers.h"
 #include "rollout/job/toml_schema.h"
 #include "storage/ledger.h"
 #include "tools/launcher/local_node.h"
@@ -41,6 +42,8 @@ absl::Status Start(std::vector<std::string> argv, int log_fd, std::optional<Subp
 
 struct Worker {
   std::string roles;
+  std::string url;  // Of its server, if it is an adapter.
+  bool has_started = false;
   std::optional<Subprocess> process;
 
   std::string name() const { return roles == "trainer" ? "trainer" : "worker"; }
@@ -49,9 +52,11 @@ struct Worker {
 std::deque<Worker> WorkersFor(const proto::Run& run) {
   std::deque<Worker> workers;
   if (!NeedsModel(run.job())) return workers;
-  for (int i = 0; i < run.job().worker().count(); ++i) workers.push_back({.roles = "inference"});
+  for (const std::string& url : ServerUrls(run.job())) workers.push_back({.roles = "inference", .url = url});
+  const int own = UsesServers(run.job()) ? 0 : run.job().worker().count();
+  for (int i = 0; i < own; ++i) workers.push_back({.roles = "inference"});
   if (run.kind() != proto::Run::TRAIN) return workers;
-  if (run.job().worker().placement() == "apart") {
+  if (run.job().worker().placement() == "apart" || own == 0) {
     workers.push_back({.roles = "trainer"});
   } else {
     workers.front().roles = "inference,trainer";
@@ -64,6 +69,7 @@ class Job {
  public:
   Job(const RunFolder& folder, const proto::Run& run, const RunLock& lock, LocalNode& node, std::string address)
       : folder_(folder),
+        run_(run),
         lock_(lock),
         node_(node),
         address_(std::move(address)),
@@ -91,6 +97,17 @@ class Job {
   bool preempted() const { return coordinator_deadline_ != absl::InfiniteFuture(); }
   bool wants_workers() const { return workers_deadline_ == absl::InfiniteFuture(); }
 
+  std::vector<std::string> CommandOf(const Worker& worker) const {
+    if (worker.url.empty()) {
+      const auto sharing = std::ranges::count(workers_, "", &Worker::url);
+      return {"baton-worker",      "--coordinator",      address_, "--roles", worker.roles,
+              "--cores-shared-by", absl::StrCat(sharing)};
+    }
+    std::vector<std::string> argv = AdapterCommand(run_.job(), worker.url, address_);
+    if (worker.has_started) argv.emplace_back("--wait");  // A server that was there may come back.
+    return argv;
+  }
+
   absl::Status StartMissing() {
     RETURN_IF_ERROR(node_.EnsureRunning());
     if (!coordinator_) {
@@ -106,9 +123,8 @@ class Job {
       Worker& worker = workers_[i];
       if (!worker.process && wants_workers()) {
         ASSIGN_OR_RETURN(const UniqueFd log, NewLog(folder_.worker_log(i)));
-        RETURN_IF_ERROR(Start({"baton-worker", "--coordinator", address_, "--roles", worker.roles, "--cores-shared-by",
-                               absl::StrCat(workers_.size())},
-                              log.get(), worker.process));
+        RETURN_IF_ERROR(Start(CommandOf(worker), log.get(), worker.process));
+        worker.has_started = true;
       }
       if (worker.process) processes.push_back({worker.name(), host, worker.process->pid()});
     }
@@ -166,6 +182,7 @@ class Job {
   }
 
   const RunFolder& folder_;
+  const proto::Run& run_;
   const RunLock& lock_;
   LocalNode& node_;
   const std::string address_;

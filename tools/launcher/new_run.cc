@@ -14,6 +14,7 @@
 #include "model/text/hub.h"
 #include "rollout/job/inputs.h"
 #include "rollout/job/job.h"
+#include "rollout/job/servers.h"
 #include "tools/launcher/run_images.h"
 
 namespace baton {
@@ -52,7 +53,8 @@ absl::StatusOr<RunInputs> PrepareRun(proto::Job job, proto::Run::Kind kind) {
   // The tasks come first: a mistake in them should not wait for a download.
   ASSIGN_OR_RETURN(RunInputs inputs, LoadTasks(std::move(run)));
   RETURN_IF_ERROR(PinImages(inputs));
-  if (!NeedsModel(inputs.run.job())) return inputs;
+  if (UsesEndpoint(inputs.run.job())) RETURN_IF_ERROR(CheckImagesAreTaken(inputs));
+  if (!NeedsModel(inputs.run.job()) || UsesEndpoint(inputs.run.job())) return inputs;
 
   const proto::Job::Model& model = inputs.run.job().model();
   const ModelFiles needed = model.init() == "random" ? ModelFiles::kTokenizer : ModelFiles::kWeights;

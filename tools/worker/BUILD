@@ -4,6 +4,7 @@ cc_library(
     name = "heartbeat",
     srcs = ["heartbeat.cc"],
     hdrs = ["heartbeat.h"],
+    visibility = ["//tools/adapter:__pkg__"],
     deps = [
         "//base:rpc",
         "//base:status",
