@@ -225,3 +225,8 @@ cc_library(
     hdrs = ["machine_memory.h"],
     deps = [":files"],
 )
+
+cc_library(
+    name = "version",
+    hdrs = ["version.h"],
+)

@@ -8,9 +8,11 @@
 #include "base/exceptions.h"
 #include "base/layout.h"
 #include "base/status.h"
+#include "base/version.h"
 #include "tools/cli/record_commands.h"
 #include "tools/cli/replay_command.h"
 #include "tools/cli/run_commands.h"
+#include "tools/init/init_command.h"
 
 namespace baton {
 namespace {
@@ -34,6 +36,7 @@ constexpr HandedOn kHandedOn[] = {
 
 struct Arguments {
   std::string job_file;
+  std::string init_folder;
   std::string run;
   std::string rollout;
   std::string roles = "inference";
@@ -55,6 +58,8 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
     command->add_option("RUN", arguments.run, "The run's folder")->required();
     return command;
   };
+  add("init", "Write a commented job and task file to start from")
+      ->add_option("FOLDER", arguments.init_folder, "Where they go (default: here)");
   CLI::App* run = add("run", "Train");
   CLI::App* eval = add("eval", "Roll out and score, without training");
   CLI::App* resume = add_for_run("resume", "Continue a run");
@@ -90,6 +95,7 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
 }
 
 absl::StatusOr<int> Execute(const std::string& command, const Arguments& arguments) {
+  if (command == "init") return InitCommand(arguments.init_folder, arguments.start.json);
   if (command == "run" || command == "eval") return StartCommand(arguments.job_file, command == "run", arguments.start);
   const RunFolder folder{arguments.run};
   std::error_code ignored;
@@ -110,6 +116,7 @@ absl::StatusOr<int> Execute(const std::string& command, const Arguments& argumen
 
 absl::StatusOr<int> Main(int argc, char** argv) {
   CLI::App app("Baton trains tool-using language models by reinforcement learning.", "baton");
+  app.set_version_flag("--version", absl::StrCat("baton ", kVersion));
   app.require_subcommand(0, 1);
   Arguments arguments;
   AddCommands(app, arguments);

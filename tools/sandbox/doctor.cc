@@ -39,7 +39,7 @@ struct Trial {
 
 constexpr std::string_view kReportKernel = "Use a stock Debian or Ubuntu kernel, version 5.11 or later.";
 constexpr std::string_view kRebuildImage =
-    "Delete the folder images in Baton's cache and run tools/setup/base_image.sh.";
+    "Delete the folder images in Baton's cache. The next command makes it again.";
 
 constexpr Trial kTrials[] = {
     {"tools", "git --version && python -c 'import pytest'", "The image's Python, pytest and git work.",
