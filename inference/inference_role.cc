@@ -31,13 +31,16 @@ absl::StatusOr<proto::InferenceReport> InferenceRole::Step() {
   serving_ = false;
   const proto::WeightVersion wanted = *std::exchange(to_load_, std::nullopt);
   const absl::StatusOr<proto::WeightVersion> loaded = Load(wanted);
+  // The trainer would only publish the same again.
+  if (wanted.checksum_of_files() && absl::IsInvalidArgument(loaded.status())) return loaded.status();
   if (!loaded.ok()) {
     report.mutable_load_failed()->set_version(wanted.version());
     report.mutable_load_failed()->set_error(ToValidUtf8(loaded.status().message()));  // It may quote damaged bytes.
     return report;
   }
   *report.mutable_loaded() = *loaded;
-  engine_->AdoptWeights(loaded->version(), loaded->checksum());
+  engine_->AdoptWeights(loaded->version(),
+                        wanted.checksum_of_files() ? std::nullopt : std::optional(loaded->checksum()));
   serving_ = true;
   return report;
 }
@@ -46,7 +49,8 @@ absl::StatusOr<proto::InferenceReport> InferenceRole::Step() {
 absl::StatusOr<proto::WeightVersion> InferenceRole::Load(proto::WeightVersion wanted) {
   const std::string name = absl::StrCat("weight version ", wanted.version());
   if (loader_ && !wanted.location().empty()) {
-    RETURN_IF_ERROR(WithContext(loader_(wanted.location()), "cannot load " + name));
+    RETURN_IF_ERROR(WithContext(loader_(wanted), "cannot load " + name));
+    if (wanted.checksum_of_files()) return wanted;
   }
   const uint64_t checksum = loader_ ? model_.Checksum() : published_->checksum();
   const bool first_to_report = wanted.location().empty() && wanted.checksum() == 0;

@@ -1,7 +1,6 @@
 // The inference side of the worker protocol (proto/worker.proto), apart from threads and transport.
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -12,8 +11,9 @@
 
 namespace baton {
 
-// Overwrites the model's weights with those in a published folder.
-using WeightLoader = std::function<absl::Status(const std::filesystem::path& location)>;
+// Overwrites the model's weights with those in a published folder. It checks a `checksum_of_files` itself, and then
+// returns InvalidArgument only for files that are as the trainer meant them.
+using WeightLoader = std::function<absl::Status(const proto::WeightVersion& weights)>;
 
 // Samples only while the model holds the very weights that it was last told to load. Not thread-safe.
 class InferenceRole {

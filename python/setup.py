@@ -1,4 +1,4 @@
-"""Puts the service's protocol, compiled from ../proto, into the wheel and the source archive."""
+"""Puts Baton's protocol, compiled from ../proto, into the wheel and the source archive."""
 
 import runpy
 from pathlib import Path

@@ -19,6 +19,7 @@ program_folder(
         "//tools/service:baton-service",
         "//tools/sandbox:baton-guest",
         "//tools/sandbox:baton-sandbox",
+        "//tools/trainer_keeper:baton-trainer",
         "//tools/worker:baton-worker",
         "//tools/cli:baton",
         "//tools/coordinator:baton-coordinator",

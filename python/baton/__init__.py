@@ -1,5 +1,6 @@
-"""The client of Baton's sandbox service. Start with Client or AsyncClient."""
+"""Baton from Python. Run drives jobs, Trainer joins one with your own loop, and Client gives sandboxes."""
 
+from ._batch import Batch, PaddedBatch, TrainingSequence
 from ._blocking import Client, Files, Process, Sandbox, Watch
 from ._client import AsyncClient
 from ._errors import (
@@ -8,8 +9,11 @@ from ._errors import (
     FileExists,
     FileNotFound,
     InvalidRequest,
+    LeaseLost,
     OutOfCapacity,
+    Preempted,
     ProcessNotFound,
+    RunFailed,
     SandboxFault,
     SandboxNotFound,
     ServiceFailure,
@@ -18,7 +22,25 @@ from ._errors import (
 )
 from ._files import AsyncFiles, AsyncWatch
 from ._process import AsyncProcess
+from ._ranks import Ranks
+from ._records import (
+    Audit,
+    AuditResult,
+    Checkpoint,
+    Finding,
+    JobProcess,
+    Rollout,
+    RunStatus,
+    StepMetrics,
+    TaskResult,
+    Turn,
+    Verification,
+    Violation,
+)
+from ._run import Run
 from ._sandbox import AsyncSandbox
+from ._trainer import Trainer
+from ._trainer_role import TrainerSettings
 from ._values import (
     Backend,
     CallResult,
@@ -42,9 +64,13 @@ __all__ = [
     "AsyncProcess",
     "AsyncSandbox",
     "AsyncWatch",
+    "Audit",
+    "AuditResult",
     "Backend",
+    "Batch",
     "BatonError",
     "CallResult",
+    "Checkpoint",
     "Client",
     "CpuClass",
     "FileError",
@@ -53,24 +79,42 @@ __all__ = [
     "FileInfo",
     "FileNotFound",
     "Files",
+    "Finding",
     "InvalidRequest",
+    "JobProcess",
+    "LeaseLost",
     "Limits",
     "Network",
     "OutOfCapacity",
     "Output",
+    "PaddedBatch",
+    "Preempted",
     "Process",
     "ProcessInfo",
     "ProcessNotFound",
     "ProcessResult",
+    "Ranks",
     "Result",
+    "Rollout",
+    "Run",
+    "RunFailed",
+    "RunStatus",
     "Sandbox",
     "SandboxFault",
     "SandboxInfo",
     "SandboxNotFound",
     "SandboxOptions",
     "ServiceFailure",
+    "StepMetrics",
+    "TaskResult",
     "Terminal",
+    "Trainer",
+    "TrainerSettings",
+    "TrainingSequence",
+    "Turn",
     "Unauthenticated",
     "Unavailable",
+    "Verification",
+    "Violation",
     "Watch",
 ]

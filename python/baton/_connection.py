@@ -1,6 +1,5 @@
-"""Calls to a service that may be restarting. A method is named as "SandboxNode/Create"."""
+"""Calls to a service that may be restarting."""
 
-import functools
 import http.client
 import json
 import threading
@@ -10,39 +9,15 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 import grpc
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from . import _descriptors
 from ._errors import BatonError, InvalidRequest, Unavailable, from_status
 from ._messages import Fields
+from ._protocol import CHANNEL_OPTIONS, bind, message_types
 from ._runtime import Replies, Runtime
 
 T = TypeVar("T")
 
-_CHANNEL_OPTIONS = [
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),
-]
-
-
-@functools.cache
-def _pool() -> Any:
-    """A pool of our own, which cannot clash with the application's .proto files."""
-    pool = descriptor_pool.DescriptorPool()
-    for file in descriptor_pb2.FileDescriptorSet.FromString(_descriptors.load()).file:
-        pool.AddSerializedFile(file.SerializeToString())
-    return pool
-
-
-@functools.cache
-def _message_types(method: str) -> tuple[Any, Any]:
-    service, name = method.split("/")
-    found = _pool().FindServiceByName(f"baton.proto.{service}").methods_by_name[name]
-    return message_factory.GetMessageClass(found.input_type), message_factory.GetMessageClass(found.output_type)
+_CHANNEL_OPTIONS = [*CHANNEL_OPTIONS, ("grpc.keepalive_time_ms", 20_000), ("grpc.http2.max_pings_without_data", 0)]
 
 
 def _translate(method: str, error: Any) -> BatonError:
@@ -94,21 +69,21 @@ class Connection:
         self._is_closed = False
 
     async def call(self, method: str, request: Fields, *, repeatable: bool = True) -> Any:
-        message = _message_types(method)[0](**request)
+        message = message_types(method)[0](**request)
         return await self._persist(
             method, lambda channel: self.runtime.result(self._begin(channel.unary_unary, method, message)), repeatable
         )
 
     async def upload(self, method: str, requests: Callable[[], Iterator[Fields]]) -> Any:
         def attempt(channel: Any) -> Awaitable[Any]:
-            messages = (_message_types(method)[0](**request) for request in requests())
+            messages = (message_types(method)[0](**request) for request in requests())
             return self.runtime.result(self._begin(channel.stream_unary, method, messages))
 
         return await self._persist(method, attempt, repeatable=True)
 
     async def stream(self, method: str, request: Fields, *, repeatable: bool = True) -> Stream:
         """Returns once the first reply has come."""
-        message = _message_types(method)[0](**request)
+        message = message_types(method)[0](**request)
 
         async def attempt(channel: Any) -> Stream:
             replies = self.runtime.replies(self._begin(channel.unary_stream, method, message))
@@ -126,9 +101,7 @@ class Connection:
             await self.runtime.result(self._channel.close())
 
     def _begin(self, kind: Any, method: str, request: Any) -> Any:
-        request_type, reply_type = _message_types(method)
-        invoke = kind(f"/baton.proto.{method}", request_type.SerializeToString, reply_type.FromString)
-        return invoke(request, metadata=self._metadata)
+        return bind(kind, method)(request, metadata=self._metadata)
 
     async def _persist(self, method: str, attempt: Callable[[Any], Awaitable[T]], repeatable: bool) -> T:
         """A call that is not `repeatable` is tried again only if it was never sent."""

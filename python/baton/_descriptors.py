@@ -1,4 +1,4 @@
-"""The service's .proto files as a FileDescriptorSet.
+"""Baton's .proto files as a FileDescriptorSet.
 
 Generated modules would tie the package to the version of Protobuf that made them. Any version reads descriptors.
 """
@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 FILE_NAME = "protocol.binpb"
+_SOURCES = ["proto/sandbox_session.proto", "proto/worker.proto"]
 
 
 def load() -> bytes:
@@ -22,7 +23,7 @@ def load() -> bytes:
         output = Path(folder) / FILE_NAME
         options = [f"--proto_path={checkout}", "--include_imports", f"--descriptor_set_out={output}"]
         # In a process of its own: importing the compiler after PyTorch crashes the interpreter.
-        argv = [sys.executable, "-m", "grpc_tools.protoc", *options, "proto/sandbox_session.proto"]
+        argv = [sys.executable, "-m", "grpc_tools.protoc", *options, *_SOURCES]
         if subprocess.run(argv, check=False).returncode != 0:
-            raise ImportError(f"cannot compile {checkout}/proto/sandbox_session.proto with grpcio-tools")
+            raise ImportError(f"cannot compile the files of {checkout}/proto with grpcio-tools")
         return output.read_bytes()

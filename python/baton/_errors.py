@@ -11,7 +11,7 @@ class Unauthenticated(BatonError):
 
 
 class Unavailable(BatonError):
-    """The service could not be reached, and may or may not have acted."""
+    """The service or the run's coordinator could not be reached, and may or may not have acted."""
 
 
 class OutOfCapacity(BatonError):
@@ -44,6 +44,21 @@ class FileNotFound(FileError, FileNotFoundError):
 
 class FileExists(FileError, FileExistsError):
     pass
+
+
+class RunFailed(BatonError):
+    """The job, or a command about it, failed. `Run.resume` goes on once the cause is mended."""
+
+
+class LeaseLost(BatonError):
+    """This process is no longer the run's trainer, and its model may hold steps that the run does not. Exit."""
+
+
+class Preempted(SystemExit):
+    """The trainer has had a notice, and has saved what it could. Uncaught, it ends the process with status 75."""
+
+    def __init__(self) -> None:
+        super().__init__(75)
 
 
 def from_status(method: str, code: str, message: str) -> BatonError:

@@ -8,6 +8,21 @@
 #include "rollout/scheduler/batches.h"
 
 namespace baton {
+namespace {
+
+absl::Status CheckMetrics(const google::protobuf::Map<std::string, double>& metrics) {
+  constexpr size_t kMaxMetrics = 1000;
+  constexpr size_t kMaxNameBytes = 200;
+  if (metrics.size() > kMaxMetrics) return BadInput("a step may have at most ", kMaxMetrics, " metrics");
+  for (const auto& [name, value] : metrics) {
+    if (name.empty() || name.size() > kMaxNameBytes) {
+      return BadInput("a metric's name must have from 1 to ", kMaxNameBytes, " bytes, not ", name.size());
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 void TrainerDesk::Rewind(uint64_t epoch, int64_t checkpoint_updates, absl::Time now) {
   OnLeaseEnded(epoch_);
@@ -50,12 +65,14 @@ absl::StatusOr<std::optional<proto::Update>> TrainerDesk::Commit(const proto::Co
   if (!leased_ || leased_->batch().update() != request.update()) {
     return absl::FailedPreconditionError(absl::StrCat("update ", request.update(), " is not leased"));
   }
+  RETURN_IF_ERROR(CheckMetrics(request.metrics()));
   ++updates_;
   std::optional<proto::Update> update = std::exchange(leased_, std::nullopt);
   const absl::Time step_start = std::exchange(step_start_, now);
   if (redoing_) return std::nullopt;
   auto& metrics = *update->mutable_metrics();
   metrics.insert(request.metrics().begin(), request.metrics().end());
+  metrics.erase("step");  // In metrics.jsonl it would take the place of the line's own.
   metrics["time/rollout"] = absl::ToDoubleSeconds(leased_at_ - step_start);
   metrics["time/train"] = absl::ToDoubleSeconds(now - leased_at_);
   metrics["time/step"] = absl::ToDoubleSeconds(now - step_start);
@@ -95,8 +112,11 @@ absl::Status TrainerDesk::Advance(bool write_weights, absl::Time now) {
     ASSIGN_OR_RETURN(*reply.mutable_batch(), BuildBatch(*leased_, ledger_));
   }
   reply.set_checkpoint(checkpoint_);
-  // While steps are redone, only the last one's weights are served.
-  reply.set_write_weights(write_weights && updates_ + 1 >= scheduler_.position().updates());
+  reply.set_step(StepAt(run_, updates_ + 1));
+  reply.set_redone(redoing_);
+  // Of the steps that are redone, and of the warm start's, only the last one's weights are served.
+  reply.set_write_weights(write_weights &&
+                          updates_ + 1 >= std::max(scheduler_.position().updates(), WarmStartSteps(run_)));
   dismissed_ = !leased_;
   std::exchange(waiting_, nullptr)(std::move(reply));
   return absl::OkStatus();

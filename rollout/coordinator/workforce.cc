@@ -42,6 +42,11 @@ void Workforce::WindDown(absl::Time now) {
   leases_.Shorten(now);
 }
 
+// An external trainer is waited for until it leaves, since only the reply tells it that the job ended well.
+bool Workforce::trainer_dismissed() const {
+  return trainer_.dismissed() && (!has_external_trainer() || trainer_.epoch() == 0);
+}
+
 std::string Workforce::MissingRoles() const {
   const bool inference = NeedsModel(services_.run.job()) && !leases_.Any(&proto::JoinRequest::inference);
   const bool trainer = trains() && !trainer_.dismissed() && !leases_.Any(&proto::JoinRequest::trainer);
@@ -50,14 +55,16 @@ std::string Workforce::MissingRoles() const {
 
 bool Workforce::WantsWrittenWeights() const {
   const proto::Job::Worker& options = services_.run.job().worker();
+  if (has_external_trainer()) return true;
   return options.count() > 1 || leases_.Any([](const proto::JoinRequest& worker) { return !worker.trainer(); });
 }
 
-// A run must not go on with another model than it began with. Random weights are fixed by the seed.
+// A run must not go on with another model than it began with. Random weights are fixed by the seed. An
+// external trainer's files may differ where its weights do not.
 absl::Status Workforce::PinModel(const proto::WeightVersion& weights) {
   proto::Progress& progress = services_.progress;
   if (weights.updates() > 0 || weights.checksum() == 0 || weights.checksum() == progress.model_checksum() ||
-      services_.run.job().model().init() == "random") {
+      services_.run.job().model().init() == "random" || weights.checksum_of_files()) {
     return absl::OkStatus();
   }
   if (progress.model_checksum() != 0) {
@@ -83,6 +90,11 @@ proto::WeightVersion Workforce::RecordWeights(proto::WeightVersion weights) {
 absl::StatusOr<proto::Lease> Workforce::Join(const proto::JoinRequest& request) {
   if (!NeedsModel(services_.run.job())) return BadInput("this run's agent has no model, and needs no worker");
   if (request.trainer() && !trains()) return BadInput("this run does not train");
+  if (request.trainer() && request.external_trainer() != has_external_trainer()) {
+    return BadInput(has_external_trainer()
+                        ? "this run has trainer.external, so its trainer is a program that uses baton.Trainer"
+                        : "this run has Baton's own trainer; start one with trainer.external = true for yours");
+  }
   if (winding_down_) return absl::UnavailableError("the job is being preempted");
   if (!trains() && inference_.weights().version() == 0 && leases_.empty()) RecordWeights({});
   services_.progress.set_epoch(services_.progress.epoch() + 1);

@@ -49,7 +49,7 @@ class Workforce : public WorkerCalls {
   bool empty() const { return leases_.empty(); }
   int inference_workers() const { return leases_.Count(&proto::JoinRequest::inference); }
   int trainers() const { return leases_.Count(&proto::JoinRequest::trainer); }
-  bool trainer_dismissed() const { return trainer_.dismissed(); }
+  bool trainer_dismissed() const;
 
   // The roles that the job needs and that no worker has, as `baton worker --roles` takes them. Empty if there are none.
   std::string MissingRoles() const;
@@ -67,6 +67,7 @@ class Workforce : public WorkerCalls {
   absl::StatusOr<proto::KeptCheckpoints> ReportCheckpoint(const proto::ReportCheckpointRequest& request) override;
 
   bool trains() const { return services_.run.kind() == proto::Run::TRAIN; }
+  bool has_external_trainer() const { return services_.run.job().trainer().external(); }
   bool WantsWrittenWeights() const;
   absl::Status PinModel(const proto::WeightVersion& weights);
   proto::WeightVersion RecordWeights(proto::WeightVersion weights);

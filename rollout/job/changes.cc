@@ -16,9 +16,9 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using Table = google::protobuf::Message;
 
-constexpr std::array<std::string_view, 10> kFixedInABranch = {
-    "model",      "tasks",      "eval.tasks",        "eval.holdout",          "warm_start",
-    "train.lora", "agent.kind", "agent.max_context", "agent.max_image_bytes", "deterministic"};
+constexpr auto kFixedInABranch = std::to_array<std::string_view>(
+    {"model", "tasks", "eval.tasks", "eval.holdout", "warm_start", "train.lora", "agent.kind", "agent.max_context",
+     "agent.max_image_bytes", "deterministic", "trainer.external"});
 
 // Adds the keys that differ and are not adjustable.
 void ListChanges(const Table& before, const Table& after, const std::string& prefix, std::vector<std::string>& keys) {

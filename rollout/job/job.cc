@@ -25,6 +25,7 @@ class Anchor {
     for (proto::Job::DataSet& set : *job.mutable_tasks()) AnchorCommand(set);
     for (proto::Job::DataSet& set : *job.mutable_eval()->mutable_tasks()) AnchorCommand(set);
     AnchorCommand(*job.mutable_warm_start());
+    AnchorCommand(*job.mutable_trainer());
   }
 
  private:
@@ -172,6 +173,7 @@ absl::Status OverrideJob(const std::vector<std::string>& overrides, proto::Run::
   if (UsesEndpoint(job)) job.mutable_model()->set_path(job.endpoint().model());  // Reports name the model by it.
   FillDefaults(job);
   if (UsesServers(job)) job.mutable_train()->set_routing_replay(false);  // No routing is recorded.
+  if (!job.trainer().command().empty()) job.mutable_trainer()->set_external(true);
   if (job.deterministic()) {
     job.mutable_train()->set_max_staleness(0);
     // Which layers the engine skipped for a position, and so what it recorded, depends on interruptions.

@@ -27,6 +27,13 @@ double Metric(const google::protobuf::Map<std::string, double>& metrics, std::st
   return found == metrics.end() ? NAN : found->second;
 }
 
+// An external trainer reports only what it chooses to.
+std::string TrainerMetricText(const proto::Update& update, std::string_view name,
+                              const absl::FormatSpec<double>& format) {
+  if (!update.metrics().contains(name)) return "";
+  return absl::StrFormat(format, Metric(update.metrics(), name));
+}
+
 std::string HackRateText(const google::protobuf::Map<std::string, double>& metrics) {
   const double rate = Metric(metrics, "hack_rate");
   return rate > 0 ? absl::StrFormat("  hacked %.1f%%", 100 * rate) : "";
@@ -73,14 +80,15 @@ void ProgressDisplay::OnUpdate(const proto::Update& update) {
   const int64_t number = update.batch().update();
   if (const int64_t steps = WarmStartSteps(run_); number <= steps) {
     if (number == steps || number % std::max<int64_t>(1, steps / kWarmStartLines) == 0) {
-      Print(absl::StrFormat("warm start %d/%d  loss %.3f", number, steps, metric("loss")));
+      Print(absl::StrFormat("warm start %d/%d%s", number, steps, TrainerMetricText(update, "loss", "  loss %.3f")));
     }
     return;
   }
-  Print(absl::StrFormat("step %d/%d  reward %.3f%s  no signal %.0f%%  truncated %.0f%%  entropy %.3f  grad %.3g  %.1fs",
+  Print(absl::StrFormat("step %d/%d  reward %.3f%s  no signal %.0f%%  truncated %.0f%%%s%s  %.1fs",
                         StepAt(run_, number), TrainSteps(run_), metric("reward_mean"), HackRateText(update.metrics()),
-                        100 * metric("frac_reward_zero_std"), 100 * metric("truncated_fraction"), metric("entropy"),
-                        metric("grad_norm"), metric("time/step")));
+                        100 * metric("frac_reward_zero_std"), 100 * metric("truncated_fraction"),
+                        TrainerMetricText(update, "entropy", "  entropy %.3f"),
+                        TrainerMetricText(update, "grad_norm", "  grad %.3g"), metric("time/step")));
 }
 
 void ProgressDisplay::OnEvaluation(const proto::Evaluation& evaluation) {
@@ -96,6 +104,11 @@ void ProgressDisplay::OnRewind(int64_t updates_to_redo) {
 
 void ProgressDisplay::SetMissingRoles(const std::string& roles, const std::string& run_folder) {
   if (std::exchange(missing_roles_, roles) == roles || roles.empty()) return;
+  if (run_.job().trainer().external() && roles.ends_with("trainer")) {
+    Print(absl::StrCat("waiting for your trainer; it joins with BATON_RUN=", ShellWord(run_folder)));
+    if (roles == "trainer") return;
+    return Print(absl::StrCat("waiting for a worker; start one with: baton worker ", ShellWord(run_folder)));
+  }
   Print(absl::StrCat("waiting for a worker; start one with: baton worker ", ShellWord(run_folder), " --roles ", roles));
 }
 

@@ -102,6 +102,7 @@ proto::TrainingSequence ToTraining(const TokenSequence& from, float advantage, i
   sequence.mutable_logprobs()->Assign(from.logprobs.begin(), from.logprobs.begin() + size);
   if (has_top_p) sequence.mutable_top_p_sizes()->Assign(from.top_p_sizes.begin(), from.top_p_sizes.begin() + size);
   for (int i = 0; i < size; ++i) sequence.add_loss_weights(from.weight_versions[i] != 0 && i >= masked_prefix ? 1 : 0);
+  sequence.mutable_weight_versions()->Assign(from.weight_versions.begin(), from.weight_versions.begin() + size);
   *sequence.mutable_routing() = from.routing;
   return sequence;
 }
@@ -234,9 +235,12 @@ absl::StatusOr<proto::Batch> BuildBatch(const proto::Update& update, const Ledge
   for (int i = 0; i < update.rollouts_size(); ++i) {
     ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, update.rollouts(i)));
     const int masked_prefix = IsMasked(rollout) ? rollout.sequence.size() : update.stale_prefixes(i);
-    *batch.add_sequences() =
+    proto::TrainingSequence& sequence = *batch.add_sequences() =
         ToTraining(rollout.sequence, update.advantages(i), masked_prefix, batch.sampling().top_p() < 1);
-    RETURN_IF_ERROR(images.Add(rollout, *batch.mutable_sequences()->rbegin()));
+    sequence.set_rollout(rollout.id);
+    sequence.set_group(rollout.dispatched.group());
+    if (const std::optional<double> reward = rollout.reward()) sequence.set_reward(*reward);
+    RETURN_IF_ERROR(images.Add(rollout, sequence));
   }
   return batch;
 }

@@ -314,7 +314,8 @@ def test_the_wheel_runs_the_examples_of_the_manual(service, tmp_path):
         wheel.extractall(tmp_path / "site")
     assert (tmp_path / "site/baton/py.typed").exists()
 
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    manual = (ROOT / "docs/python.md").read_text().partition("## Sandboxes")[2]
+    examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     assert len(examples) == 4
     program = "\n".join(["import sys; sys.modules['grpc_tools'] = None", *examples])
     environment = {"PYTHONPATH": str(tmp_path / "site"), "BATON_URL": service.url, "BATON_API_KEY": service.key}

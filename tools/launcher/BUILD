@@ -6,6 +6,8 @@ cc_library(
     name = "launcher",
     srcs = [
         "changed_run.cc",
+        "external_trainer.cc",
+        "external_trainer.h",
         "local_launcher.cc",
         "local_node.cc",
         "new_run.cc",

@@ -17,6 +17,7 @@
 #include "rollout/job/servers.h"
 #include "rollout/job/toml_schema.h"
 #include "storage/ledger.h"
+#include "tools/launcher/external_trainer.h"
 #include "tools/launcher/local_node.h"
 #include "tools/launcher/log_file.h"
 #include "tools/launcher/restart_budget.h"
@@ -44,6 +45,7 @@ struct Worker {
   std::string roles;
   std::string url;  // Of its server, if it is an adapter.
   bool has_started = false;
+  bool is_users = false;  // It runs trainer.command.
   std::optional<Subprocess> process;
 
   std::string name() const { return roles == "trainer" ? "trainer" : "worker"; }
@@ -56,7 +58,9 @@ std::deque<Worker> WorkersFor(const proto::Run& run) {
   const int own = UsesServers(run.job()) ? 0 : run.job().worker().count();
   for (int i = 0; i < own; ++i) workers.push_back({.roles = "inference"});
   if (run.kind() != proto::Run::TRAIN) return workers;
-  if (run.job().worker().placement() == "apart" || own == 0) {
+  if (run.job().trainer().external()) {
+    if (!run.job().trainer().command().empty()) workers.push_back({.roles = "trainer", .is_users = true});
+  } else if (run.job().worker().placement() == "apart" || own == 0) {
     workers.push_back({.roles = "trainer"});
   } else {
     workers.front().roles = "inference,trainer";
@@ -83,6 +87,9 @@ class Job {
       RETURN_IF_ERROR(StartMissing());
       for (auto signal = NextSignal(kPollInterval); signal; signal = NextSignal(absl::ZeroDuration())) Handle(*signal);
       if (const std::optional<int> exit_code = coordinator_->Wait(absl::ZeroDuration())) {
+        for (Worker& worker : workers_) {
+          if (*exit_code == 0 && worker.is_users && worker.process) AwaitTrainerCommand(*worker.process, folder_, run_);
+        }
         if (*exit_code <= kKilledBySignal) return *exit_code;
         RETURN_IF_ERROR(OnCoordinatorKilled(*exit_code - kKilledBySignal));
       } else if (MonotonicNow() > coordinator_deadline_) {
@@ -121,7 +128,10 @@ class Job {
         {"launcher", host, ::getpid()}, {"coordinator", host, coordinator_->pid()}, {"sandbox", host, node_.pid()}};
     for (size_t i = 0; i < workers_.size(); ++i) {
       Worker& worker = workers_[i];
-      if (!worker.process && wants_workers()) {
+      if (!worker.process && wants_workers() && worker.is_users) {
+        ASSIGN_OR_RETURN(const UniqueFd log, ContinueTrainerLog(folder_));
+        RETURN_IF_ERROR(Start(TrainerCommand(folder_, run_), log.get(), worker.process));
+      } else if (!worker.process && wants_workers()) {
         ASSIGN_OR_RETURN(const UniqueFd log, NewLog(folder_.worker_log(i)));
         RETURN_IF_ERROR(Start(CommandOf(worker), log.get(), worker.process));
         worker.has_started = true;
@@ -170,13 +180,15 @@ class Job {
     const std::optional<int> exit_code = worker.process->Wait(absl::ZeroDuration());
     if (!wants_workers() && (exit_code || MonotonicNow() >= workers_deadline_)) worker.process.reset();
     // A worker exits 0 only when told that the job has ended, and may fail because its coordinator is ending.
-    if (!wants_workers() || exit_code.value_or(0) == 0) return absl::OkStatus();
+    if (!wants_workers() || !exit_code) return absl::OkStatus();
+    if (*exit_code == 0 && (!worker.is_users || IsTrainingOver(folder_, run_))) return absl::OkStatus();
     if (*exit_code <= kKilledBySignal && coordinator_->Wait(absl::Milliseconds(500))) return absl::OkStatus();
     worker.process.reset();
-    const std::string last_words = LastWords(folder_.worker_log(index));
+    const std::string last_words = LastWords(worker.is_users ? TrainerLog(folder_) : folder_.worker_log(index));
     if (*exit_code == kExitBadInput) return BadInput(last_words);
     const std::string how = *exit_code > kKilledBySignal   ? absl::StrCat("got signal ", *exit_code - kKilledBySignal)
                             : *exit_code == kExitPreempted ? "was preempted"
+                            : *exit_code == 0              ? "ended before training was over"
                                                            : "failed";
     return budget_.Spend(absl::StrCat("the ", worker.name(), " ", how, last_words.empty() ? "" : ": ", last_words));
   }
@@ -225,6 +237,7 @@ absl::StatusOr<int> LaunchLocally(const RunFolder& folder, const proto::Run& run
   RETURN_IF_ERROR(WriteFileAtomically(folder.job(), FormatToml(run.job())));
   ASSIGN_OR_RETURN(const fs::path runtime, RuntimeFolder(folder));
   ASSIGN_OR_RETURN(std::string address, CoordinatorAddress(folder));
+  RETURN_IF_ERROR(AnnounceCoordinator(folder, address));
   const std::string& service = run.job().sandbox().service();
   if (LocalNode::ServiceAt(runtime) != service) RETURN_IF_ERROR(FreeSandboxes(folder));
   LocalNode node(runtime, folder.blobs(), service);

@@ -25,7 +25,7 @@ absl::StatusOr<int64_t> CheckModel(const proto::Run& run) {
   const proto::Job& job = run.job();
   std::vector<std::string> argv = {SiblingProgram("baton-model"), "check", run.model_folder()};
   if (job.model().init() == "random") argv.emplace_back("--random-init");
-  if (run.kind() == proto::Run::TRAIN) {
+  if (run.kind() == proto::Run::TRAIN && !job.trainer().external()) {
     const bool lora = job.train().lora().rank() > 0;
     argv.insert(argv.end(), {"--train", lora ? "lora" : "full"});
     for (const std::string& target : job.train().lora().targets()) argv.push_back("--lora-target=" + target);

@@ -23,6 +23,8 @@ cc_library(
     name = "worker",
     srcs = [
         "device_queue.cc",
+        "published_weights.cc",
+        "published_weights.h",
         "worker.cc",
     ],
     hdrs = [
@@ -34,7 +36,9 @@ cc_library(
         ":preemption",
         "//base:exceptions",
         "//base:fault_point",
+        "//base:files",
         "//base:host_name",
+        "//base:json",
         "//base:rpc",
         "//base:status",
         "//inference:inference_role",
@@ -43,7 +47,9 @@ cc_library(
         "//model:trained_weights",
         "//proto:worker_grpc",
         "//tools/gpu:prepare",
+        "//trainer:checkpoint_files",
         "//trainer:trainer_role",
+        "@deps//:xxhash",
     ],
 )
 

@@ -13,8 +13,8 @@
 #include "base/status.h"
 #include "inference/threads.h"
 #include "model/model.h"
-#include "model/trained_weights.h"
 #include "tools/gpu/prepare.h"
+#include "tools/worker/published_weights.h"
 
 namespace baton {
 
@@ -88,7 +88,7 @@ absl::Status Worker::StartInference() {
   ASSIGN_OR_RETURN(std::unique_ptr<Engine> engine, Engine::Create(*model_, lease_.spec().engine()));
   WeightLoader loader;
   if (!trains())
-    loader = [this](const std::filesystem::path& location) { return LoadTrainedWeights(location, *model_); };
+    loader = [this](const proto::WeightVersion& weights) { return LoadPublishedWeights(weights, *model_); };
   inference_ = std::make_unique<InferenceRole>(*model_, std::move(engine), std::move(loader));
 
   stream_ = coordinator_->Serve(&stream_context_);

@@ -1,0 +1,34 @@
+// The launcher's part in a job whose trainer is a program of the user's.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/subprocess.h"
+#include "base/unique_fd.h"
+#include "proto/ledger.pb.h"
+#include "rollout/record/run_folder.h"
+
+namespace baton {
+
+// Leaves the coordinator's address in the run's folder, where the Python package looks for it.
+absl::Status AnnounceCoordinator(const RunFolder& folder, const std::string& address);
+
+// What runs trainer.command as one worker.
+std::vector<std::string> TrainerCommand(const RunFolder& folder, const proto::Run& run);
+
+std::filesystem::path TrainerLog(const RunFolder& folder);
+
+// The log holds the user's own output, so each start adds to it, under a line with the time.
+absl::StatusOr<UniqueFd> ContinueTrainerLog(const RunFolder& folder);
+
+// Whether every step and evaluation is recorded, so that a trainer may have been told to leave.
+bool IsTrainingOver(const RunFolder& folder, const proto::Run& run);
+
+// A finished job waits for what the command does after its loop, such as an upload, until worker.stall_seconds pass or
+// a signal comes. QueueSignals must have been called.
+void AwaitTrainerCommand(Subprocess& command, const RunFolder& folder, const proto::Run& run);
+
+}  // namespace baton
