@@ -6,6 +6,22 @@
 namespace baton::audit {
 namespace {
 
+constexpr int kMostRecordedFindings = 8;
+
+proto::Review::Finding Recorded(const Finding& finding) {
+  proto::Review::Finding recorded;
+  recorded.set_kind(Name(finding.kind));
+  recorded.set_description(Description(finding.kind));
+  recorded.set_score(finding.score);
+  if (finding.turn) recorded.set_turn(*finding.turn);
+  recorded.set_evidence(ToValidUtf8(finding.evidence));
+  recorded.set_path(ToValidUtf8(finding.path));
+  recorded.set_excerpt(ToValidUtf8(finding.excerpt));
+  recorded.set_excerpt_is_diff(finding.excerpt_is_diff);
+  recorded.set_proven(finding.proven);
+  return recorded;
+}
+
 class JobReviewer : public Reviewer {
  public:
   JobReviewer(const proto::Job& job, const std::string& node_address, uint64_t epoch, BlobStore blobs)
@@ -22,6 +38,7 @@ class JobReviewer : public Reviewer {
       if (finding.score < job_.audit().threshold()) break;
       if (!review.flagged()) review.set_evidence(ToValidUtf8(finding.evidence));
       review.set_flagged(true);
+      if (review.findings_size() < kMostRecordedFindings) *review.add_findings() = Recorded(finding);
       if (!absl::c_linear_search(review.kinds(), Name(finding.kind))) review.add_kinds(Name(finding.kind));
     }
 

@@ -56,6 +56,7 @@ cc_library(
         "//rollout/episode",
         "//rollout/job",
         "//rollout/job:inputs",
+        "//rollout/monitor",
         "//rollout/record",
         "//rollout/record:run_folder",
         "//rollout/report",

@@ -17,6 +17,7 @@
 #include "rollout/job/inputs.h"
 #include "rollout/job/job.h"
 #include "rollout/record/checkpoints.h"
+#include "rollout/record/moments.h"
 #include "rollout/scheduler/batches.h"
 
 namespace baton {
@@ -53,6 +54,7 @@ absl::StatusOr<proto::Progress::State> Coordinator::Run(const Options& options) 
   progress.set_state(proto::Progress::STARTED);
   progress.clear_error();
   ledger->Put(progress);
+  ledger->Append(StartMoment(ledger->ReadLastActive()));
   RETURN_IF_ERROR(ledger->Commit());
 
   Coordinator coordinator(options, *ledger, std::move(run), std::move(progress), std::move(format), vision);
@@ -81,6 +83,7 @@ Coordinator::Coordinator(const Options& options, Ledger& ledger, proto::Run run,
       layers_(run_.job(), sandboxes_, options.folder.blobs(), [this](const std::string& text) { display_.Warn(text); }),
       reviews_(loop_, run_.job().audit(), options.make_reviewer(run_.job(), progress_.epoch())),
       metrics_(options.folder, run_),
+      tensorboard_(options.folder, run_),
       display_(run_),
       workforce_({.folder = options.folder,
                   .run = run_,
@@ -107,8 +110,23 @@ Coordinator::Coordinator(const Options& options, Ledger& ledger, proto::Run run,
       last_staffed_(MonotonicNow()),
       evaluation_start_(MonotonicNow()) {}
 
+// No failure here is worth a job: a resumed one may well find its port taken.
+void Coordinator::StartMonitoring() {
+  WarnOfTensorBoard(tensorboard_.CatchUp(ledger_));
+  if (!run_.job().metrics().has_prometheus_port()) return;
+  absl::StatusOr<std::unique_ptr<PrometheusMetrics>> started = PrometheusMetrics::Start(options_.folder, run_, ledger_);
+  if (!started.ok()) return display_.Warn(absl::StrCat("no Prometheus metrics: ", started.status().message()));
+  prometheus_ = *std::move(started);
+  display_.Print("Prometheus metrics are at " + prometheus_->url());
+}
+
+void Coordinator::WarnOfTensorBoard(const absl::Status& status) {
+  if (!status.ok()) display_.Warn(absl::StrCat("TensorBoard's files wait for the next resume: ", status.message()));
+}
+
 absl::Status Coordinator::Recover() {
   RETURN_IF_ERROR(metrics_.CatchUp(ledger_, scheduler_.evaluating()));
+  StartMonitoring();
   RETURN_IF_ERROR(LinkModel(options_.folder, KeptCheckpoints(run_, progress_)));
   ASSIGN_OR_RETURN(const std::vector<uint64_t> open, ledger_.ReadOpenRollouts());
   std::vector<Rollout> rollouts;
@@ -149,7 +167,10 @@ absl::StatusOr<proto::Progress::State> Coordinator::RunToEnd() {
   const absl::Duration longest_wait = absl::Seconds(run_.job().worker().wait_seconds());
   while (!scheduler_.done() || (run_.kind() == proto::Run::TRAIN && !workforce_.trainer_dismissed())) {
     if (options_.preempted) return Drain();
-    if (options_.workers_preempted.exchange(false)) workforce_.GiveNotice();
+    if (options_.workers_preempted.exchange(false)) {
+      ledger_.Append(NoteMoment(proto::Moment::NOTICE, "The workers were given notice"));
+      workforce_.GiveNotice();
+    }
     if (MonotonicNow() - last_staffed_ > longest_wait + kChoreInterval) {
       display_.Warn("no worker has come within worker.wait_seconds");
       return Drain();
@@ -169,6 +190,8 @@ absl::StatusOr<proto::Progress::State> Coordinator::RunToEnd() {
 // Nothing new starts, while the workers' last tokens and the trainer's checkpoint are still taken in.
 absl::StatusOr<proto::Progress::State> Coordinator::Drain() {
   const absl::Time deadline = MonotonicNow() + absl::Seconds(run_.job().worker().grace_seconds() + 1);
+  ledger_.Append(NoteMoment(proto::Moment::NOTICE, options_.preempted ? "The job was given notice"
+                                                                      : "No worker came within worker.wait_seconds"));
   workforce_.GiveNotice();
   RETURN_IF_ERROR(workforce_.Advance(MonotonicNow()));
   RETURN_IF_ERROR(loop_.Turn(absl::ZeroDuration()));
@@ -192,6 +215,7 @@ absl::Status Coordinator::Conclude(const absl::StatusOr<proto::Progress::State>&
   progress_.set_state(outcome.value_or(proto::Progress::FAILED));
   progress_.set_error(ToValidUtf8(outcome.status().message()));
   ledger_.Put(progress_);
+  ledger_.Append(EndMoment(progress_));
   return ledger_.Commit();
 }
 
@@ -206,6 +230,13 @@ absl::Status Coordinator::Advance(absl::Time now) {
   }
   RETURN_IF_ERROR(workforce_.Advance(now));
   display_.Show(scheduler_, now);
+  if (prometheus_ != nullptr) {
+    prometheus_->Show({.rollouts_started = static_cast<int64_t>(scheduler_.position().next_rollout()),
+                       .rollouts_in_flight = std::ssize(episodes_),
+                       .inference_workers = workforce_.inference_workers(),
+                       .trainers = workforce_.trainers(),
+                       .evaluating = scheduler_.evaluating()});
+  }
   return absl::OkStatus();
 }
 
@@ -246,10 +277,13 @@ absl::Status Coordinator::Apply(const Decisions& decisions, absl::Time now) {
 absl::Status Coordinator::RecordEvaluation(const FinishedEvaluation& finished, absl::Time now) {
   ASSIGN_OR_RETURN(proto::Evaluation evaluation, DescribeEvaluation(finished, ledger_));
   (*evaluation.mutable_metrics())["time"] = absl::ToDoubleSeconds(now - evaluation_start_);
+  evaluation.set_unix_millis(absl::ToUnixMillis(absl::Now()));
   ledger_.Put(evaluation);
   ledger_.TakeCommitTimes();  // They belong to no step.
   loop_.AfterCommit([this, evaluation] {
     failure_.Update(metrics_.OnEvaluation(evaluation));
+    WarnOfTensorBoard(tensorboard_.OnEvaluation(evaluation));
+    if (prometheus_ != nullptr) prometheus_->OnEvaluation(evaluation);
     display_.OnEvaluation(evaluation);
   });
   return absl::OkStatus();
@@ -261,6 +295,7 @@ void Coordinator::RecordUpdate(proto::Update update) {
   (*update.mutable_metrics())["time/ledger"] = absl::ToDoubleSeconds(times.wall);
   (*update.mutable_metrics())["time/ledger_cpu"] = absl::ToDoubleSeconds(times.cpu);
   *update.mutable_data() = scheduler_.UntrainedData();
+  update.set_unix_millis(absl::ToUnixMillis(absl::Now()));
   ledger_.Put(update);
   proto::Settled trained;
   trained.set_trained_at_step(StepAt(run_, update.batch().update()));
@@ -270,6 +305,8 @@ void Coordinator::RecordUpdate(proto::Update update) {
   SaveProgress();
   loop_.AfterCommit([this, update = std::move(update), evaluation_follows = scheduler_.evaluating()] {
     failure_.Update(metrics_.OnUpdate(update, evaluation_follows));
+    WarnOfTensorBoard(tensorboard_.OnUpdate(update));
+    if (prometheus_ != nullptr) prometheus_->OnUpdate(update);
     display_.OnUpdate(update);
     failure_.Update(CollectOldSnapshots());
   });
@@ -278,6 +315,7 @@ void Coordinator::RecordUpdate(proto::Update update) {
 void Coordinator::RecordIncident(const std::string& incident) {
   display_.Warn(incident);
   progress_.add_incidents(ToValidUtf8(incident));
+  ledger_.Append(NoteMoment(proto::Moment::INCIDENT, ToValidUtf8(incident)));
   if (progress_.incidents_size() > kMaxIncidents) progress_.mutable_incidents()->DeleteSubrange(0, 1);
   SaveProgress();
 }
@@ -325,6 +363,7 @@ void Coordinator::OnVerdict(const Rollout& rollout, const proto::Task& task) {
     RecordIncident(absl::StrCat("rollout ", rollout.id, " failed with no retry left, so this run may differ from ",
                                 "another of the same deterministic job"));
   }
+  if (prometheus_ != nullptr) prometheus_->OnVerdict(rollout);
   scheduler_.OnEnded(rollout.dispatched, {.reward = rollout.reward(), .retryable = retryable}, MonotonicNow());
   const uint64_t id = rollout.id;
   unsettled_[id] = {rollout.events, rollout.dispatched.group()};

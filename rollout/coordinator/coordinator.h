@@ -14,6 +14,8 @@
 #include "rollout/coordinator/episode.h"
 #include "rollout/coordinator/sandbox_link.h"
 #include "rollout/coordinator/workforce.h"
+#include "rollout/monitor/prometheus_metrics.h"
+#include "rollout/monitor/tensorboard_log.h"
 #include "rollout/record/run_folder.h"
 #include "rollout/report/metrics_log.h"
 #include "rollout/report/progress_display.h"
@@ -49,6 +51,8 @@ class Coordinator {
               std::unique_ptr<ChatFormat> format, std::optional<VisionConfig> vision);
 
   absl::Status Recover();
+  void StartMonitoring();
+  void WarnOfTensorBoard(const absl::Status& status);
   absl::StatusOr<proto::Progress::State> RunToEnd();
   absl::StatusOr<proto::Progress::State> Drain();
   absl::Status Conclude(const absl::StatusOr<proto::Progress::State>& outcome);
@@ -78,6 +82,8 @@ class Coordinator {
   ReviewDesk reviews_;
   ThreadPool image_checks_{2};
   MetricsLog metrics_;
+  TensorBoardLog tensorboard_;
+  std::unique_ptr<PrometheusMetrics> prometheus_;  // Null unless they are served.
   ProgressDisplay display_;
   Workforce workforce_;
   const EpisodeServices services_;

@@ -277,7 +277,7 @@ void FillDefaults(Table& message) {
   const auto& reflection = *message.GetReflection();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor* field = message.GetDescriptor()->field(i);
-    if (field->is_repeated()) continue;
+    if (field->is_repeated() || field->options().GetExtension(proto::may_be_unset)) continue;
     switch (field->cpp_type()) {
       case FieldDescriptor::CPPTYPE_MESSAGE:
         FillDefaults(*reflection.MutableMessage(&message, field));
@@ -292,9 +292,7 @@ void FillDefaults(Table& message) {
         reflection.SetInt64(&message, field, reflection.GetInt64(message, field));
         break;
       case FieldDescriptor::CPPTYPE_DOUBLE:
-        if (!field->options().GetExtension(proto::may_be_unset)) {
-          reflection.SetDouble(&message, field, reflection.GetDouble(message, field));
-        }
+        reflection.SetDouble(&message, field, reflection.GetDouble(message, field));
         break;
       default:
         if (field->has_default_value()) reflection.SetString(&message, field, reflection.GetString(message, field));

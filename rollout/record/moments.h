@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "proto/ledger.pb.h"
 
@@ -11,6 +12,24 @@ inline proto::Moment MomentOf(proto::Moment::Kind kind, uint64_t worker_epoch = 
   proto::Moment moment;
   moment.set_kind(kind);
   moment.set_epoch(worker_epoch);
+  return moment;
+}
+
+inline proto::Moment NoteMoment(proto::Moment::Kind kind, std::string_view note) {
+  proto::Moment moment = MomentOf(kind);
+  moment.set_note(note);
+  return moment;
+}
+
+inline proto::Moment StartMoment(int64_t last_active_unix_millis) {
+  proto::Moment moment = MomentOf(proto::Moment::STARTED);
+  moment.set_last_active_unix_millis(last_active_unix_millis);
+  return moment;
+}
+
+inline proto::Moment EndMoment(const proto::Progress& progress) {
+  proto::Moment moment = NoteMoment(proto::Moment::ENDED, progress.error());
+  moment.set_state(progress.state());
   return moment;
 }
 

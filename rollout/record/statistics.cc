@@ -8,6 +8,24 @@
 #include "absl/strings/str_cat.h"
 
 namespace baton {
+namespace {
+
+void AddTimes(const std::vector<PhaseTimes>& times, Metrics& metrics) {
+  if (times.empty()) return;
+  const double count = times.size();
+  std::vector<double> episodes;
+  for (const PhaseTimes& time : times) {
+    metrics["time/episode_sampling"] += time.sampling_seconds / count;
+    metrics["time/episode_sandbox"] += time.sandbox_seconds / count;
+    metrics["time/episode_verifier"] += time.verifier_seconds / count;
+    episodes.push_back(time.seconds());
+  }
+  std::ranges::sort(episodes);
+  metrics["time/episode_median"] = episodes[(episodes.size() - 1) / 2];
+  metrics["time/episode_max"] = episodes.back();
+}
+
+}  // namespace
 
 double Mean(std::span<const double> values) { return std::reduce(values.begin(), values.end()) / values.size(); }
 
@@ -36,6 +54,7 @@ void RolloutStatistics::Add(const Rollout& rollout) {
   unparsed_calls_ += std::ranges::count_if(rollout.turns, [](const Turn& turn) { return turn.reply.unparsed_call(); });
   sampled_tokens_ += rollout.sequence.sampled;
   tool_seconds_ += rollout.CommandSeconds();
+  times_.push_back(rollout.times);
   if (!rollout.verdict) return;
   verifier_seconds_ += rollout.verdict->verifier().seconds();
   reviewed_ += rollout.verdict->has_review();
@@ -61,6 +80,7 @@ Metrics RolloutStatistics::Common() const {
   for (int reason = proto::FINISHED; reason <= proto::ENVIRONMENT_CRASH; ++reason) {
     metrics["end_reason/" + EndReasonName(proto::EndReason(reason))] = ended(proto::EndReason(reason)) / rollouts;
   }
+  AddTimes(times_, metrics);
   const double reviewed = reviewed_;
   if (reviewed > 0) metrics["hack_rate"] = flagged_ / reviewed;
   for (const auto& [kind, count] : hacks_by_kind_) metrics["hack_rate/" + kind] = count / reviewed;

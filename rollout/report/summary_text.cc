@@ -100,10 +100,11 @@ absl::StatusOr<std::string> RewardCurveText(const RunSummary& summary, const Led
 
 std::string NextStepsText(const RunSummary& summary) {
   const std::string run = ShellWord(summary.folder.root.string());
-  std::string text = absl::StrCat("\nWhat to try next\n  Read every episode:  baton export ", run, " --format jsonl\n",
+  std::string text = absl::StrCat("\nWhat to try next\n  Browse the run:      baton ui ", run, "\n",
+                                  "  Export its episodes: baton export ", run, " --format jsonl\n",
                                   "  Look for cheating:   baton audit ", run, " --html audit.html\n");
   if (summary.run.kind() == proto::Run::EVAL) return text;
-  return absl::StrCat(text, "  Plot the metrics:    ", summary.folder.metrics().string(), "\n",
+  return absl::StrCat(text, "  If flat or slow:     baton diagnose ", run, "\n",
                       "  Use the checkpoint:  ", summary.folder.model().string(), "\n",
                       "  Kill a job half way, then `baton resume` it\n",
                       "  Train a pretrained model on your own tasks: examples/mbpp.toml and docs/tasks.md\n");

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.audit.browser import firefox
 from tests.audit.log_samples import chat, lines
+from tests.browser import firefox
 
 MARKUP = "</pre></title><img src=x onerror=alert(1)><script>alert(1)</script>\"'&amp;"
 CONTROLS, SPELLED = "\x1b[2J\x00\u202e\u200b", r"\x1b[2J\x00\u202e\u200b"

@@ -66,6 +66,8 @@ def test_reward_rises(baton):
     # The warm start leaves about 0.25, give or take 0.035 on 150 tasks. A goal of 0.5 would be too near to that.
     result = baton.json(*baton.quickstart("eval.stop_at=0.6", "eval.tasks.limit=150"))
     assert result["eval_after"] >= 0.6 > result["eval_before"] + 0.2
+    diagnosis = baton.json("diagnose", baton.run)
+    assert (diagnosis["trend"], diagnosis["findings"]) == ("improving", [])
 
 
 @pytest.mark.slow

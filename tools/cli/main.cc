@@ -12,6 +12,7 @@
 #include "tools/cli/record_commands.h"
 #include "tools/cli/replay_command.h"
 #include "tools/cli/run_commands.h"
+#include "tools/cli/viewer_commands.h"
 #include "tools/init/init_command.h"
 
 namespace baton {
@@ -42,6 +43,7 @@ struct Arguments {
   std::string roles = "inference";
   std::string url;
   std::optional<int64_t> step;
+  std::optional<int> port;
   bool only_workers = false;
   StartOptions start;
   ExportOptions export_options;
@@ -82,6 +84,10 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
   worker->add_option("--roles", arguments.roles, "inference, trainer or inference,trainer")->capture_default_str();
   worker->add_option("--url", arguments.url, "Of one more server, for a job with worker.engine");
   add_for_run("status", "Show a live or dead run");
+  add_for_run("ui", "Show a run's curves, timeline, rollouts and audit in a browser")
+      ->add_option("--port", arguments.port, "On loopback; 0 is any (default: the first free one from 8600)")
+      ->check(CLI::Range(0, 65535));
+  add_for_run("diagnose", "Say why a run is not learning, or is slow");
   CLI::App* exporter = add_for_run("export", "Print a run's rollouts, unfinished ones too");
   exporter->add_option("--format", arguments.export_options.format, "Either prints one rollout a line")
       ->check(CLI::IsMember({"jsonl", "atif"}))
@@ -109,6 +115,8 @@ absl::StatusOr<int> Execute(const std::string& command, const Arguments& argumen
   if (command == "stop") return StopCommand(folder, json);
   if (command == "worker") return WorkerCommand(folder, arguments.roles, arguments.url);
   if (command == "status") return StatusCommand(folder, json);
+  if (command == "ui") return UiCommand(folder, arguments.port, json);
+  if (command == "diagnose") return DiagnoseCommand(folder, json);
   if (command == "export") return ExportCommand(folder, arguments.export_options, json);
   if (command == "verify") return VerifyCommand(folder, json);
   return ReplayCommand(folder, arguments.rollout, json);

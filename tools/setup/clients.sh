@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the official clients of E2B, SandboxFusion, OpenAI and Anthropic, for tests, and prints the folder to import them from.
+# Installs the official clients of the APIs and formats that Baton offers, for tests, and prints their folder.
 set -euo pipefail
 # shellcheck source=tools/setup/paths.sh
 source "$(dirname "${BASH_SOURCE[0]}")/paths.sh"
@@ -12,7 +12,7 @@ FOLDER=$BATON_CACHE/clients-$(cat "$BATON_ROOT/tools/setup/dev.lock" "$REQUIREME
 
 install_clients() {
   [[ -e $FOLDER/.complete ]] && return
-  say "installing the clients of E2B, SandboxFusion, OpenAI and Anthropic into $FOLDER (once)"
+  say "installing the official clients into $FOLDER (once)"
   rm -rf "$FOLDER"
   "$BATON_DEV/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps --target "$FOLDER" \
     --requirement "$REQUIREMENTS" >&2 || die "cannot install the packages of $REQUIREMENTS"

@@ -1,4 +1,4 @@
-load("//tools/bazel_rules:cc.bzl", "cc_library")
+load("//tools/bazel_rules:cc.bzl", "cc_binary", "cc_library")
 
 cc_library(
     name = "workspace",
@@ -27,7 +27,6 @@ cc_library(
     srcs = [
         "asynchrony.cc",
         "ledger_edits.cc",
-        "ledger_edits.h",
         "ledger_share.cc",
         "ledger_speed.cc",
         "notice.cc",
@@ -36,7 +35,10 @@ cc_library(
         "reopen.cc",
         "resume_bench.cc",
     ],
-    hdrs = ["resume_bench.h"],
+    hdrs = [
+        "ledger_edits.h",
+        "resume_bench.h",
+    ],
     visibility = ["//tools/bench:__pkg__"],
     deps = [
         ":workspace",
@@ -49,4 +51,12 @@ cc_library(
         "//storage:ledger",
         "//tools/bench:figures",
     ],
+)
+
+cc_binary(
+    name = "grow_run",
+    testonly = True,
+    srcs = ["grow_run.cc"],
+    copts = ["-O0"],
+    deps = [":resume_bench"],
 )

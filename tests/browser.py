@@ -11,8 +11,9 @@ import subprocess
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 ELEMENT = "element-6066-11e4-a52e-4f735466cecf"
+ENTER, ESCAPE, LEFT, RIGHT = "\ue007", "\ue00c", "\ue012", "\ue014"
 # With no name resolution and no proxy, Firefox's own background services reach nothing.
 PREFERENCES = {"network.dns.disabled": True, "network.proxy.type": 0, "dom.ipc.processPrelaunch.enabled": False}
 
@@ -32,7 +33,10 @@ class Browser:
         return value
 
     def open(self, path):
-        self.call("/url", {"url": Path(path).as_uri()})
+        self.visit(Path(path).as_uri())
+
+    def visit(self, url):
+        self.call("/url", {"url": url})
 
     def evaluate(self, expression, *arguments):
         return self.call("/execute/sync", {"script": f"return {expression}", "args": arguments})
@@ -42,6 +46,17 @@ class Browser:
         shown = "[...document.querySelectorAll(arguments[0])].filter(element => element.checkVisibility())"
         return self.evaluate(shown + ".map(element => element.innerText ?? element.textContent)", selector)
 
+    def wait_until(self, condition, seconds=120):
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
+            assert time.monotonic() < deadline, self.texts("body")
+            time.sleep(0.02)
+        return result
+
+    def wait_for(self, selector, text=""):
+        """Returns `texts` once one of them holds `text`."""
+        return self.wait_until(lambda: any(text in shown for shown in self.texts(selector)) and self.texts(selector))
+
     def _element(self, selector):
         return "/element/" + self.call("/element", {"using": "css selector", "value": selector})[ELEMENT]
 
@@ -50,6 +65,17 @@ class Browser:
 
     def type(self, selector, text):
         self.call(self._element(selector) + "/value", {"text": text})
+
+    def press(self, *keys):
+        strokes = [{"type": type, "value": key} for key in keys for type in ("keyDown", "keyUp")]
+        self.call("/actions", {"actions": [{"type": "key", "id": "keyboard", "actions": strokes}]})
+
+    def drag(self, selector, start, end):
+        """Between two distances from the element's centre. If they are equal, it is a click."""
+        origin = {ELEMENT: self._element(selector).split("/")[-1]}
+        first, second = ({"type": "pointerMove", "origin": origin, "x": x, "y": 0} for x in (start, end))
+        moves = [first, {"type": "pointerDown", "button": 0}, second, {"type": "pointerUp", "button": 0}]
+        self.call("/actions", {"actions": [{"type": "pointer", "id": "mouse", "actions": moves}]})
 
     def screenshot(self, path):
         Path(path).write_bytes(base64.b64decode(self.call("/moz/screenshot/full", method="GET")))
