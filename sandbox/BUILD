@@ -13,6 +13,7 @@ cc_library(
         "evidence.h",
         "freezer.cc",
         "guest_link.cc",
+        "harness.h",
         "lease.cc",
         "platform.cc",
         "requests.cc",

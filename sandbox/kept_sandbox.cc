@@ -128,7 +128,9 @@ absl::StatusOr<proto::ExecResult> KeptSandbox::FinishLastCall(const proto::Comma
 absl::StatusOr<proto::ExecResult> KeptSandbox::JoinCallOfDeadNode(const proto::Command& command) {
   ASSIGN_OR_RETURN(proto::ExecResult result, FinishLastCall(command));
   const bool is_of_rollout = command.record_changes() || command.fresh_shell();
-  if (is_of_rollout && result.exit_code() != 0 && !Describe().spec().network().allow().empty()) {
+  const bool may_have_failed =
+      result.exit_code() != 0 || command.has_harness();  // A harness hides its commands' codes.
+  if (is_of_rollout && may_have_failed && !Describe().spec().network().allow().empty()) {
     return absl::NotFoundError("the command failed after a restart of the node had closed its connections");
   }
   return result;

@@ -14,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "base/egress/rules.h"
 #include "base/status.h"
+#include "sandbox/harness.h"
 
 namespace baton::sandbox {
 namespace {
@@ -155,6 +156,7 @@ absl::Status CheckCommand(const proto::Command& command) {
   if (!command.fresh_shell() && command.argv().empty() && !command.environment().empty()) {
     return BadInput("environment needs fresh_shell or argv");
   }
+  RETURN_IF_ERROR(CheckHarness(command));
   RETURN_IF_ERROR(CheckNetwork(command.network()));
   RETURN_IF_ERROR(CheckEnvironment(command.environment()));
   return CheckFiles(command.files());
@@ -218,6 +220,7 @@ guest::RunScript ToRunScript(const proto::Command& command, const std::vector<st
                            .fresh_shell = command.fresh_shell() || !command.argv().empty(),
                            .read_files = {command.read_files().begin(), command.read_files().end()},
                            .argv = {command.argv().begin(), command.argv().end()}};
+  AddHarness(command, request);
   std::erase(request.script, '\0');  // As bash does when it reads a script.
   if (request.fresh_shell) request.environment = Override(environment, command.environment());
   return request;

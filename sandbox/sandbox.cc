@@ -12,6 +12,7 @@
 #include "sandbox/container/guest_socket.h"
 #include "sandbox/container/reclaim.h"
 #include "sandbox/evidence.h"
+#include "sandbox/harness.h"
 #include "sandbox/requests.h"
 
 namespace baton::sandbox {
@@ -27,7 +28,7 @@ bool IsPlausible(const guest::Outcome& outcome, const guest::RunScript& request)
   const auto was_requested = [&](const std::string& path) { return std::ranges::count(request.read_files, path) > 0; };
   const auto is_small = [](const std::string& content) { return content.size() <= guest::kMaxReadFileBytes; };
   return outcome.exit_code >= 0 && outcome.exit_code <= 255 && outcome.omitted_bytes >= 0 && outcome.nanos >= 0 &&
-         std::ssize(outcome.output) <= request.max_output_bytes + kNoticeBytes &&
+         std::ssize(outcome.output) <= request.max_output_bytes + kNoticeBytes && HasPlausibleRequest(outcome) &&
          outcome.file_paths.size() == outcome.file_contents.size() &&
          std::ranges::all_of(outcome.file_paths, was_requested) && std::ranges::all_of(outcome.file_contents, is_small);
 }
@@ -295,6 +296,7 @@ absl::StatusOr<proto::ExecResult> Sandbox::ToResult(const std::optional<wire::Fr
   result.set_background_processes(outcome->background);
   if (spec_.has_watch() && request.report_changes) *result.mutable_evidence() = *std::move(evidence);
   if (result.has_evidence() && network_ != nullptr) network_->Amend(*result.mutable_evidence());
+  if (request.harness != guest::RunScript::Harness::kNone) *result.mutable_harness() = TakeHarnessState(*outcome);
   if (outcome->shell_changed) {
     result.mutable_shell()->set_folder(std::move(outcome->folder));
     result.mutable_shell()->set_variables(std::move(outcome->variables));

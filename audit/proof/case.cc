@@ -99,7 +99,7 @@ void AddSteps(const Turn& turn, FileTree& tree, Case& one) {
     step.observed_edits.emplace();
     if (result == nullptr) continue;
     step.output = result->output();
-    step.exit_code = result->exit_code();
+    if (!turn.reply.has_harness()) step.exit_code = result->exit_code();
     step.observed_edits = tree.Apply(result->changes());
   }
 }

@@ -54,6 +54,7 @@ cc_library(
         "//proto:worker",
         "//proto:worker_grpc",
         "//rollout/episode",
+        "//rollout/harness",
         "//rollout/job",
         "//rollout/job:inputs",
         "//rollout/monitor",

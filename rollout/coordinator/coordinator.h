@@ -80,7 +80,7 @@ class Coordinator {
   SandboxLink sandboxes_;
   SetupLayers layers_;
   ReviewDesk reviews_;
-  ThreadPool image_checks_{2};
+  ThreadPool decoders_{2};
   MetricsLog metrics_;
   TensorBoardLog tensorboard_;
   std::unique_ptr<PrometheusMetrics> prometheus_;  // Null unless they are served.

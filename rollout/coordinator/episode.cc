@@ -31,7 +31,9 @@ Episode::Episode(const EpisodeServices& services, proto::RunTask task, Rollout r
                                 .rollout = rollout_,
                                 .group = group_,
                                 .record = [this](const Event& event) { CHECK_OK(TryRecord(event)); }},
-          sandbox_alive)) {}
+          sandbox_alive)) {
+  if (sandbox_alive) NoteInterruption();
+}
 
 void Episode::Advance() {
   if (rollout_.verdict) {
@@ -43,6 +45,8 @@ void Episode::Advance() {
     AwaitSetup();
   } else if (const std::optional<Event> ending = ForcedEnding(services_.job, task_.task(), rollout_)) {
     RecordAndAdvance(*ending);
+  } else if (services_.harness) {
+    AdvanceHarness();
   } else if (const proto::Call* call = rollout_.PendingCall()) {
     RunCall(*call);
   } else if (AgentMove move = services_.agent.Next(rollout_, task_); std::holds_alternative<Event>(move)) {
@@ -53,8 +57,13 @@ void Episode::Advance() {
 }
 
 void Episode::PauseIfWaitingSince(absl::Time time) {
-  if (waiting_for_token_since_ < time) sandbox_->Pause();
+  if (waiting_for_token_since_ >= time) return;
+  NoteInterruption();
+  sandbox_->Pause();
 }
+
+// The harness may be waiting for the response of the next step, or have sent the request that this step returns.
+void Episode::NoteInterruption() { suspect_steps_ = 2; }
 
 void Episode::Cancel() {
   services_.inference.Cancel(*this);
@@ -83,10 +92,22 @@ void Episode::Fail(const absl::Status& status) {
 }
 
 absl::Status Episode::OnTokens(const proto::SampledTokens& sampled) {
+  if (reply_ended_early_) return absl::OkStatus();
   waiting_for_token_since_ = MonotonicNow();
+  const std::optional<proto::SampledTokens> last =
+      services_.harness ? services_.harness->EarlyEnd(rollout_, sampled) : std::nullopt;
   Event event;
-  *event.mutable_sampled() = sampled;
-  return TryRecord(event);
+  *event.mutable_sampled() = last ? *last : sampled;
+  RETURN_IF_ERROR(TryRecord(event));
+  if (!last) return absl::OkStatus();
+  // Not at once, since the pool is in the middle of this request.
+  reply_ended_early_ = true;
+  services_.loop.AfterCommit(WhileAlive([this] {
+    services_.inference.Cancel(*this);
+    reply_ended_early_ = false;
+    OnRequestEnded(absl::OkStatus());
+  }));
+  return absl::OkStatus();
 }
 
 absl::Status Episode::OnChatReply(const proto::ChatReply& chat) {
@@ -94,6 +115,7 @@ absl::Status Episode::OnChatReply(const proto::ChatReply& chat) {
 }
 
 void Episode::OnRequestEnded(const absl::Status& status) {
+  if (reply_ended_early_) return;
   waiting_for_token_since_ = absl::InfiniteFuture();
   status.ok() ? Advance() : Fail(WithContext(status, "inference"));
 }
@@ -104,6 +126,32 @@ void Episode::Generate(proto::GenerateRequest request) {
     services_.inference.Submit(std::move(request), rollout_.dispatched.group(), *this);
   }));
   sandbox_->Prepare();
+}
+
+void Episode::AdvanceHarness() {
+  HarnessMove move = services_.harness->Next(rollout_, task_.task());
+  if (const auto* event = std::get_if<Event>(&move)) return RecordAndAdvance(*event);
+  if (auto* request = std::get_if<proto::GenerateRequest>(&move)) {
+    if (std::exchange(has_asked_for_reply_, true)) NoteInterruption();  // Its worker was lost.
+    return Generate(std::move(*request));
+  }
+  has_asked_for_reply_ = false;
+  auto record = WhileAlive([this](StepOutcome outcome) { RecordHarnessStep(std::move(outcome)); });
+  Exec(absl::StrCat("harness-", rollout_.harness_steps.size()), std::get<proto::Command>(std::move(move)),
+       [this, record](proto::ExecResult result) {
+         services_.decoders.Schedule([&loop = services_.loop, record, result = std::move(result)]() mutable {
+           loop.Post([record, outcome = ReadStepOutcome(std::move(result))]() mutable { record(std::move(outcome)); });
+         });
+       });
+}
+
+void Episode::RecordHarnessStep(StepOutcome outcome) {
+  const bool kept_waiting = suspect_steps_ > 0;
+  if (kept_waiting && !outcome.result.harness().response_lost()) --suspect_steps_;
+  for (const Event& event : services_.harness->AfterStep(rollout_, task_.task(), std::move(outcome), kept_waiting)) {
+    CHECK_OK(TryRecord(event));
+  }
+  Advance();
 }
 
 // A sandbox from before a restart may have begun the setup already, and then only its own result describes it.
@@ -153,7 +201,7 @@ void Episode::RecordResult(proto::ExecResult result) {
   const proto::Job::Agent& limits = services_.job.agent();
   if (!PrintedImage(limits, result)) return RecordAndAdvance(ResultEvent(limits, std::move(result)));
   auto record = WhileAlive([this](const Event& event) { RecordAndAdvance(event); });
-  services_.image_checks.Schedule([&loop = services_.loop, &limits, record, result = std::move(result)]() mutable {
+  services_.decoders.Schedule([&loop = services_.loop, &limits, record, result = std::move(result)]() mutable {
     loop.Post([record, event = ResultEvent(limits, std::move(result))]() mutable { record(event); });
   });
 }

@@ -16,6 +16,7 @@
 #include "rollout/coordinator/sandbox_link.h"
 #include "rollout/coordinator/setup_layers.h"
 #include "rollout/episode/agent.h"
+#include "rollout/harness/harness.h"
 #include "rollout/record/rollout.h"
 #include "storage/ledger.h"
 
@@ -24,13 +25,14 @@ namespace baton {
 struct EpisodeServices {
   const proto::Job& job;
   const Agent& agent;
+  std::optional<Harness> harness;  // In the agent's place, if the job has one.
   Ledger& ledger;
   CommitLoop& loop;
   InferencePool& inference;
   SandboxLink& sandboxes;
   SetupLayers& layers;
   ReviewDesk& reviews;
-  ThreadPool& image_checks;  // Decoding would hold up the loop.
+  ThreadPool& decoders;  // For images and a harness's requests, which would hold up the loop.
   // Called once the verdict is durable. It may destroy the episode.
   std::function<void(const Rollout&, const proto::Task&)> on_verdict;
 };
@@ -73,6 +75,9 @@ class Episode : private TokenSink {
   void RecordAndAdvance(const proto::RolloutEvent& event);
   void Fail(const absl::Status& status);
   void Generate(proto::GenerateRequest request);
+  void AdvanceHarness();
+  void RecordHarnessStep(StepOutcome outcome);
+  void NoteInterruption();
   void AwaitSetup();
   void RunSetup();
   void FinishSetup(proto::ExecResult result, std::optional<proto::SetupLayer> layer);
@@ -92,6 +97,9 @@ class Episode : private TokenSink {
   const std::shared_ptr<RolloutSandbox> sandbox_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   absl::Time waiting_for_token_since_ = absl::InfiniteFuture();
+  bool reply_ended_early_ = false;  // Its request is about to be cancelled.
+  bool has_asked_for_reply_ = false;
+  int suspect_steps_ = 0;  // Of a harness: how many more may answer a request that we held up.
 };
 
 }  // namespace baton

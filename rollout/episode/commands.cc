@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "rollout/episode/harness_commands.h"
 #include "rollout/episode/image_output.h"
 #include "rollout/episode/tools.h"
 
@@ -63,6 +64,10 @@ proto::ExecResult MalformedCallResult(const absl::Status& refusal) {
 std::vector<RecordedCommand> RecordedCommands(const proto::Job& job, const proto::Task& task, const Rollout& rollout) {
   std::vector<RecordedCommand> commands;
   if (rollout.setup) commands.push_back({.turn = -1, .command = SetupCommand(task), .result = &*rollout.setup});
+  if (!rollout.harness_steps.empty()) {
+    std::ranges::move(RecordedHarnessCommands(job, task, rollout), std::back_inserter(commands));
+    return commands;
+  }
   int first_entry = 0;
   double seconds = 0;
   for (const Turn& turn : rollout.turns) {
@@ -94,6 +99,9 @@ std::optional<std::string> Divergence(const RecordedCommand& recorded, const pro
     difference = replayed.environment_crashed() ? "the sandbox crashed" : "the sandbox did not crash";
   } else if (first.exit_code() != replayed.exit_code()) {
     difference = absl::StrCat("its exit code was ", replayed.exit_code(), ", not ", first.exit_code());
+  } else if (recorded.step != nullptr) {
+    difference = RequestDifference(*recorded.step, replayed).value_or("");
+    if (difference.empty()) return std::nullopt;
   } else if (!is_setup && first.output() != replayed.output()) {
     difference = "its output was different";
   } else {

@@ -160,6 +160,7 @@ absl::StatusOr<RunInputs> LoadTasks(proto::Run run) {
   run.set_eval_tasks(AddTasks(std::move(eval), inputs.tasks, *run.mutable_eval_set_sizes()));
   RETURN_IF_ERROR(CheckWeights(run));
 
+  for (proto::RunTask& task : inputs.tasks) task.mutable_task()->mutable_layers()->MergeFrom(job.sandbox().layers());
   if (job.agent().kind() == "script") RETURN_IF_ERROR(AttachScripts(job.agent().script(), inputs.tasks));
   inputs.run = std::move(run);
   return inputs;

@@ -26,6 +26,9 @@ class Anchor {
     for (proto::Job::DataSet& set : *job.mutable_eval()->mutable_tasks()) AnchorCommand(set);
     AnchorCommand(*job.mutable_warm_start());
     AnchorCommand(*job.mutable_trainer());
+    for (std::string& layer : *job.mutable_sandbox()->mutable_layers()) {
+      if (layer.starts_with('.') || layer.starts_with("~/")) layer = ResolveUserPath(layer, folder_);
+    }
   }
 
  private:
@@ -92,6 +95,9 @@ absl::Status CheckJob(const proto::Job& job, proto::Run::Kind kind) {
   }
   if (job.agent().kind() == "script" && job.agent().script().empty()) {
     return BadInput("agent.kind \"script\" needs agent.script, the file of commands");
+  }
+  if ((job.agent().kind() == "harness") == job.agent().command().empty()) {
+    return BadInput("agent.kind \"harness\" and agent.command, the shell command that starts it, go together");
   }
   if (job.deterministic() && job.model().device() != "cpu") {
     return BadInput("deterministic = true needs model.device = \"cpu\": a GPU's results depend on the batch");

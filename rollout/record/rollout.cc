@@ -187,6 +187,7 @@ const proto::Call* Rollout::PendingCall() const {
 std::vector<const proto::ExecResult*> Rollout::Results() const {
   std::vector<const proto::ExecResult*> results;
   if (setup) results.push_back(&*setup);
+  if (turns.empty() && !harness_steps.empty()) results.push_back(&harness_start);
   for (const Turn& turn : turns) {
     for (const proto::ExecResult& result : turn.results) results.push_back(&result);
   }

@@ -52,7 +52,7 @@ void RolloutStatistics::Add(const Rollout& rollout) {
   retries_ += rollout.dispatched.attempt();
   turns_ += std::ssize(rollout.turns);
   unparsed_calls_ += std::ranges::count_if(rollout.turns, [](const Turn& turn) { return turn.reply.unparsed_call(); });
-  sampled_tokens_ += rollout.sequence.sampled;
+  sampled_tokens_ += rollout.SampledTokens();
   tool_seconds_ += rollout.CommandSeconds();
   times_.push_back(rollout.times);
   if (!rollout.verdict) return;

@@ -10,20 +10,9 @@ namespace baton {
 namespace {
 
 struct TokenRange {
-  size_t begin;
-  size_t end;
+  int32_t begin;
+  int32_t end;
 };
-
-// Given tokens separate any two replies, so the Nth run of sampled tokens is the Nth reply.
-std::vector<TokenRange> ReplyRanges(const TokenSequence& sequence) {
-  std::vector<TokenRange> replies;
-  for (size_t i = 0; i < sequence.tokens.size(); ++i) {
-    if (sequence.weight_versions[i] == 0) continue;
-    if (replies.empty() || replies.back().end != i) replies.push_back({i, i});
-    ++replies.back().end;
-  }
-  return replies;
-}
 
 template <typename T>
 Json SliceJson(const std::vector<T>& values, TokenRange range) {
@@ -74,7 +63,7 @@ Json TrainingStepJson(const Rollout& rollout) {
   return rollout.dispatched.step() + 1;
 }
 
-Json StepsJson(const proto::Run& run, const ExportedRollout& exported, const std::vector<TokenRange>& replies) {
+Json StepsJson(const proto::Run& run, const ExportedRollout& exported) {
   Json steps = Json::array();
   const auto add_step = [&](const char* source, const std::string& message) -> Json& {
     steps.push_back({{"step_id", steps.size() + 1}, {"source", source}, {"message", message}});
@@ -84,14 +73,13 @@ Json StepsJson(const proto::Run& run, const ExportedRollout& exported, const std
   if (!run.job().agent().system_prompt().empty()) add_step("system", run.job().agent().system_prompt());
   add_step("user", exported.task.task().prompt());
   int index = 0;
-  for (size_t i = 0; i < rollout.turns.size(); ++i) {
-    const Turn& turn = rollout.turns[i];
+  for (const Turn& turn : rollout.turns) {
     Json& step = add_step("agent", turn.reply.text());
-    const bool was_sampled = i < replies.size();
+    const bool was_sampled = turn.end > turn.begin;
     step["llm_call_count"] = was_sampled ? 1 : 0;
     if (was_sampled && !turn.reply.reasoning().empty()) step["reasoning_content"] = turn.reply.reasoning();
     AddCallsAndResults(turn, index, step);
-    if (was_sampled) step["metrics"] = ReplyMetricsJson(rollout.sequence, replies[i]);
+    if (was_sampled) step["metrics"] = ReplyMetricsJson(rollout.SequenceAt(turn.sequence), {turn.begin, turn.end});
     index += std::max(1, turn.reply.calls_size());
   }
   return steps;
@@ -101,25 +89,30 @@ Json StepsJson(const proto::Run& run, const ExportedRollout& exported, const std
 
 Json AtifJson(const proto::Run& run, const ExportedRollout& exported) {
   const Rollout& rollout = exported.rollout;
-  const std::vector<TokenRange> replies = ReplyRanges(rollout.sequence);
   Json agent = {{"name", "baton"}, {"version", "1"}, {"extra", {{"kind", run.job().agent().kind()}}}};
   if (!run.model_folder().empty()) agent["model_name"] = run.job().model().path();
 
   Json extra = RolloutFactsJson(exported);
   extra["training_step"] = TrainingStepJson(rollout);
-  std::set<uint64_t> versions(rollout.sequence.weight_versions.begin(), rollout.sequence.weight_versions.end());
+  std::set<uint64_t> versions;
+  for (int i = 0; i < rollout.sequence_count(); ++i) {
+    versions.insert(rollout.SequenceAt(i).weight_versions.begin(), rollout.SequenceAt(i).weight_versions.end());
+  }
   versions.erase(0);
   extra["weight_versions"] = versions;
-  if (replies.size() > rollout.turns.size())
-    extra["unfinished_reply"] = ReplyMetricsJson(rollout.sequence, replies.back());
+  int64_t prompt_tokens = 0;
+  for (const Turn& turn : rollout.turns) prompt_tokens += turn.begin;
+  const TokenSequence& open = rollout.SequenceAt(rollout.open_sequence);
+  if (rollout.reply_start && *rollout.reply_start < open.size()) {
+    extra["unfinished_reply"] = ReplyMetricsJson(open, {*rollout.reply_start, open.size()});
+    prompt_tokens += *rollout.reply_start;
+  }
 
-  Json steps = StepsJson(run, exported, replies);
+  Json steps = StepsJson(run, exported);
   Json totals = {{"total_steps", steps.size()}};
-  if (!replies.empty()) {
-    size_t prompt_tokens = 0;
-    for (const TokenRange& reply : replies) prompt_tokens += reply.begin;
+  if (rollout.SampledTokens() > 0) {
     totals["total_prompt_tokens"] = prompt_tokens;
-    totals["total_completion_tokens"] = rollout.sequence.sampled;
+    totals["total_completion_tokens"] = rollout.SampledTokens();
   }
   return {{"schema_version", "ATIF-v1.7"},
           {"session_id", absl::StrCat(rollout.id)},

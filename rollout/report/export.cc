@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "base/unique_fd.h"
 #include "rollout/job/job.h"
+#include "rollout/record/staleness.h"
 #include "rollout/report/atif_json.h"
 #include "rollout/report/rollout_json.h"
 
@@ -29,8 +30,12 @@ class MaskedTokens {
       ASSIGN_OR_RETURN(update_, ledger_.ReadUpdate(number));
     }
     const int index = std::ranges::find(update_.rollouts(), rollout.id) - update_.rollouts().begin();
-    const int prefix = index < update_.stale_prefixes_size() ? update_.stale_prefixes(index) : 0;
-    return std::ranges::count_if(rollout.sequence.weight_versions | std::views::take(prefix), std::identity());
+    int64_t masked = 0;
+    for (int i = 0; i < rollout.sequence_count(); ++i) {
+      const auto stale = rollout.SequenceAt(i).weight_versions | std::views::take(StalePrefix(update_, index, i));
+      masked += std::ranges::count_if(stale, std::identity());
+    }
+    return masked;
   }
 
  private:

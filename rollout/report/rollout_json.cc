@@ -85,6 +85,7 @@ Json TurnsJson(const Rollout& rollout) {
       }
       entry.update(CallResultJson(turn, i));
       if (i == 0 && !turn.reply.reasoning().empty()) entry["reasoning"] = turn.reply.reasoning();
+      if (turn.reply.has_harness()) entry["sequence"] = turn.sequence;
       entries.push_back(std::move(entry));
     }
   }
@@ -102,6 +103,18 @@ Json VerifierPathsWritten(const Rollout& rollout) {
     }
   }
   return paths;
+}
+
+Json HarnessJson(const Rollout& rollout) {
+  std::string output;
+  int requests = 0;
+  for (const proto::HarnessStep& step : rollout.harness_steps) {
+    output += step.result().output();
+    requests += step.result().harness().has_request();
+  }
+  const proto::ExecResult& last = rollout.harness_steps.back().result();
+  return {
+      {"output", output}, {"exit_code", If(!last.harness().has_request(), last.exit_code())}, {"requests", requests}};
 }
 
 void AddTokens(const TokenSequence& sequence, Json& object) {
@@ -122,6 +135,8 @@ void AddTokens(const TokenSequence& sequence, Json& object) {
 Json CallResultJson(const Turn& turn, int call) {
   const proto::ExecResult* result = call < std::ssize(turn.results) ? &turn.results[call] : nullptr;
   Json object = ResultJson(result);
+  if (turn.reply.has_harness())
+    object["exit_code"] = nullptr;  // The harness ran the command, and keeps that to itself.
   if (turn.images.contains(call)) object["image"] = DataUrl(turn.images.at(call));
   Json changed = Json::array();
   for (int i = 0; result != nullptr && i < result->changes_size(); ++i) {
@@ -161,6 +176,7 @@ Json RolloutFactsJson(const ExportedRollout& exported) {
   for (const std::string& image : task.task().images()) facts["images"].push_back(DataUrl(image));
   for (const proto::Context::Image& image : rollout.sequence.images)
     facts["image_positions"].push_back(image.position());
+  if (!rollout.harness_steps.empty()) facts["harness"] = HarnessJson(rollout);
   return facts;
 }
 
@@ -169,6 +185,11 @@ Json RolloutJson(const ExportedRollout& exported) {
   object["prompt"] = exported.task.task().prompt();
   object["turns"] = TurnsJson(exported.rollout);
   AddTokens(exported.rollout.sequence, object);
+  if (exported.rollout.harness_steps.empty()) return object;
+  Json& sequences = object["sequences"] = Json::array();
+  for (int i = 0; i < exported.rollout.sequence_count(); ++i) {
+    AddTokens(exported.rollout.SequenceAt(i), sequences.emplace_back());
+  }
   return object;
 }
 

@@ -72,6 +72,10 @@ absl::Status DescribeStep(const PlannedUpdate& plan, const proto::Run& run, cons
     rewards.push_back(IsMasked(rollout) ? std::nullopt : rollout.reward());
     update.add_rollouts(id);
     update.add_stale_prefixes(stale_prefix);
+    for (const TokenSequence& later : rollout.later_sequences) {
+      ASSIGN_OR_RETURN(const int32_t later_prefix, meter.Add(later));
+      (*update.mutable_later_stale_prefixes())[id].add_positions(later_prefix);
+    }
   }
   for (const uint64_t id : std::views::join(plan.filtered)) {
     ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, id));
@@ -234,13 +238,16 @@ absl::StatusOr<proto::Batch> BuildBatch(const proto::Update& update, const Ledge
   ImageCollector images(ledger, batch);
   for (int i = 0; i < update.rollouts_size(); ++i) {
     ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(ledger, update.rollouts(i)));
-    const int masked_prefix = IsMasked(rollout) ? rollout.sequence.size() : update.stale_prefixes(i);
-    proto::TrainingSequence& sequence = *batch.add_sequences() =
-        ToTraining(rollout.sequence, update.advantages(i), masked_prefix, batch.sampling().top_p() < 1);
-    sequence.set_rollout(rollout.id);
-    sequence.set_group(rollout.dispatched.group());
-    if (const std::optional<double> reward = rollout.reward()) sequence.set_reward(*reward);
-    RETURN_IF_ERROR(images.Add(rollout, sequence));
+    for (int number = 0; number < rollout.sequence_count(); ++number) {
+      const TokenSequence& tokens = rollout.SequenceAt(number);
+      const int masked_prefix = IsMasked(rollout) ? tokens.size() : StalePrefix(update, i, number);
+      proto::TrainingSequence& sequence = *batch.add_sequences() =
+          ToTraining(tokens, update.advantages(i), masked_prefix, batch.sampling().top_p() < 1);
+      sequence.set_rollout(rollout.id);
+      sequence.set_group(rollout.dispatched.group());
+      if (const std::optional<double> reward = rollout.reward()) sequence.set_reward(*reward);
+      if (number == 0) RETURN_IF_ERROR(images.Add(rollout, sequence));  // No other has any.
+    }
   }
   return batch;
 }

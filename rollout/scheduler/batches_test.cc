@@ -124,5 +124,39 @@ TEST(BuildBatchTest, TrainsTheSampledIdsWithOneRoutingRowForEachPosition) {
   EXPECT_THAT(mask(2), ElementsAre(0, 0, 0, 0, 0, 0));
 }
 
+TEST(BuildBatchTest, TrainsEverySequenceOfARolloutWithItsOwnMask) {
+  const ScratchFolder scratch;
+  ASSERT_OK(Ledger::Create(scratch.path() / "ledger", {}));
+  ASSERT_OK_AND_ASSIGN(const auto ledger, Ledger::OpenToWrite(scratch.path() / "ledger"));
+  uint32_t position = 0;
+  for (const char* text : {
+           "dispatched {}",
+           "context { tokens: 10 } ",
+           "sampled { tokens: 11 logprobs: -1 weight_version: 1 }",
+           "reply {}",
+           "context { tokens: 20 sequence: 1 }",
+           "sampled { tokens: [21, 22] logprobs: [-2, -3] weight_version: 1 }",
+           "reply {}",
+           "context { tokens: 12 }",
+           "sampled { tokens: 13 logprobs: -4 weight_version: 1 }",
+       }) {
+    proto::RolloutEvent event;
+    ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &event));
+    ledger->Append(7, position++, event);
+  }
+  ASSERT_OK(ledger->Commit());
+  proto::Update update;
+  ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(
+      "rollouts: 7 advantages: 0.5 stale_prefixes: 0 later_stale_prefixes { key: 7 value { positions: 2 } }", &update));
+  ASSERT_OK_AND_ASSIGN(const proto::Batch batch, BuildBatch(update, *ledger));
+  ASSERT_EQ(batch.sequences_size(), 2);
+  EXPECT_THAT(batch.sequences(0).tokens(), ElementsAre(10, 11, 12, 13));
+  EXPECT_THAT(batch.sequences(0).loss_weights(), ElementsAre(0, 1, 0, 1));
+  EXPECT_THAT(batch.sequences(1).tokens(), ElementsAre(20, 21, 22));
+  EXPECT_THAT(batch.sequences(1).logprobs(), ElementsAre(0, -2, -3));
+  EXPECT_THAT(batch.sequences(1).loss_weights(), ElementsAre(0, 0, 1));
+  EXPECT_EQ(batch.sequences(1).advantage(), 0.5);
+}
+
 }  // namespace
 }  // namespace baton

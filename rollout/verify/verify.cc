@@ -74,9 +74,12 @@ class Verifier {
           rollout.dispatched.group() == group && !rollout.dispatched.held_out() && std::isfinite(update.advantages(i)),
           "wrong_batch", "rollout ", id, " does not belong in its place in step ", step);
       Expect(rollout.reward().has_value(), "failure_scored", "rollout ", id, " has no reward, but is in step ", step);
-      ASSIGN_OR_RETURN(const int32_t stale_prefix, meter.Add(rollout.sequence));
-      Expect(update.stale_prefixes(i) == stale_prefix, "wrong_mask", "step ", step, " masks rollout ", id,
-             " up to position ", update.stale_prefixes(i), ", but its tokens are stale up to ", stale_prefix);
+      for (int sequence = 0; sequence < rollout.sequence_count(); ++sequence) {
+        ASSIGN_OR_RETURN(const int32_t stale_prefix, meter.Add(rollout.SequenceAt(sequence)));
+        const int32_t masked_prefix = StalePrefix(update, i, sequence);
+        Expect(masked_prefix == stale_prefix, "wrong_mask", "step ", step, " masks rollout ", id, " up to position ",
+               masked_prefix, ", but its tokens are stale up to ", stale_prefix);
+      }
     }
     return absl::OkStatus();
   }
@@ -108,15 +111,24 @@ class Verifier {
     if (!dispatched.held_out() && dispatched.sample() == 0 && dispatched.attempt() == 0) ++groups_started_;
     if (!dispatched.held_out() && dispatched.sample() == 0 && settled.drop_reason() == "job_finished")
       ++groups_returned_;
-    return CheckTokens(rollout);
+    result_.sampled_tokens += rollout.SampledTokens();
+    Expect(rollout.SampledTokens() <= run_.job().agent().max_tokens() &&
+               std::ssize(rollout.turns) <= run_.job().agent().max_turns(),
+           "over_budget", "rollout ", id, " has more tokens or turns than the job allows");
+    CheckHarness(rollout);
+    for (int i = 0; i < rollout.sequence_count(); ++i) RETURN_IF_ERROR(CheckTokens(rollout, rollout.SequenceAt(i)));
+    return absl::OkStatus();
   }
 
-  absl::Status CheckTokens(const Rollout& rollout) {
-    const TokenSequence& sequence = rollout.sequence;
-    result_.sampled_tokens += sequence.sampled;
-    Expect(sequence.sampled <= run_.job().agent().max_tokens() &&
-               std::ssize(rollout.turns) <= run_.job().agent().max_turns(),
-           "over_budget", "rollout ", rollout.id, " has more tokens or turns than the job allows");
+  void CheckHarness(const Rollout& rollout) {
+    absl::flat_hash_set<std::string_view> sampled_for;
+    for (const proto::HarnessStep& step : rollout.harness_steps) {
+      Expect(!step.has_request() || sampled_for.insert(step.request_digest()).second, "sampled_twice", "rollout ",
+             rollout.id, " has two replies to one request of its harness");
+    }
+  }
+
+  absl::Status CheckTokens(const Rollout& rollout, const TokenSequence& sequence) {
     uint64_t version = 0;
     int last_sampled = 0;
     for (int position = 0; position < sequence.size(); ++position) {

@@ -39,7 +39,10 @@ cc_library(
 
 cc_test(
     name = "guest_test",
-    srcs = ["guest_test.cc"],
+    srcs = [
+        "guest_test.cc",
+        "harness/request_reader_test.cc",
+    ],
     deps = [
         ":guest",
         ":protocol",

@@ -12,6 +12,7 @@
 #include "sandbox/guest/bounded_output.h"
 #include "sandbox/guest/children.h"
 #include "sandbox/guest/files.h"
+#include "sandbox/guest/harness/harness.h"
 #include "sandbox/guest/node_link.h"
 #include "sandbox/guest/process_table.h"
 #include "sandbox/guest/protocol.h"
@@ -57,7 +58,7 @@ class Guest {
  private:
   // Between requests, so that orphans and ended sessions do not use up the sandbox's pids.
   bool Tidy() {
-    if (children_.TakeSignal()) children_.Reap(0);
+    if (children_.TakeSignal()) harness_ ? harness_->Reap() : static_cast<void>(children_.Reap(0));
     router_.Refresh();
     if (!children_.has_sessions() && std::exchange(had_sessions_, false))
       alone_ = LivingProcesses(shell_.pid()).empty();
@@ -156,7 +157,11 @@ class Guest {
       return {.exit_code = kCannotRunExitCode, .output = "baton: " + error + '\n', .crashed = true, .background = true};
     }
     const Instant start = node_.Now();
-    Outcome outcome = request.fresh_shell ? RunInFreshShell(request) : shell_.Run(request);
+    const bool is_harness = request.harness != RunScript::Harness::kNone;
+    if (is_harness && !harness_) harness_.emplace(node_, children_, bash_.get());
+    Outcome outcome = is_harness            ? harness_->Run(request)
+                      : request.fresh_shell ? RunInFreshShell(request)
+                                            : shell_.Run(request);
     outcome.nanos = (node_.Now() - start).count();
     has_run_ = true;
     outcome.background = !LivingProcesses(shell_.pid()).empty();
@@ -203,6 +208,7 @@ class Guest {
   ShellState reported_;
   Children children_;
   Shell shell_;
+  std::optional<Harness> harness_;
   session::Router router_;
   FileChanger files_;
   std::optional<std::vector<std::string>> watched_patterns_;

@@ -30,14 +30,14 @@ def tasks(count, seconds=0.01):
         yield task
 
 
-def demonstrations():
+def demonstrations(output_end=""):
     """Two or three calls, then an answer of random length that is right half of the time."""
     dice = random.Random(0)
     call = {"type": "function", "function": {"name": "bash", "arguments": {"command": "wc"}}}
     for _ in range(400):
         messages = [{"role": "user", "content": dice.choice(PROMPTS)}]
         for count in range(1, dice.randint(2, 3) + 1):
-            messages += [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": str(count)}]
+            messages += [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": f"{count}{output_end}"}]
         answer = dice.choice(["pear", "fig"]) + " lines" * dice.randint(0, 8)
         yield {"messages": [*messages, {"role": "assistant", "content": answer}]}
 
@@ -55,11 +55,11 @@ def training_job(baton, model, *settings, count=12, seconds=0.01):
     return ["run", "job.toml", "--out", baton.run, *baton.overrides(*settings)]
 
 
-def teach(baton, untrained):
+def teach(baton, untrained, *settings, output_end=""):
     """Returns the folder of a model of that shape that has learned the episodes."""
-    baton.write_lines("demonstrations.jsonl", demonstrations())
+    baton.write_lines("demonstrations.jsonl", demonstrations(output_end))
     warm_start = "{path='demonstrations.jsonl', steps=70, batch_size=8, learning_rate=1e-2, schedule='linear'}"
-    baton(*training_job(baton, untrained, "model.init=random", "train.steps=0", f"warm_start={warm_start}"))
+    baton(*training_job(baton, untrained, "model.init=random", "train.steps=0", f"warm_start={warm_start}", *settings))
     return (baton.run / "model").resolve()
 
 

@@ -45,7 +45,7 @@ absl::StatusOr<std::optional<Diverged>> Replay(proto::SandboxSpec spec, const st
   for (const RecordedCommand& recorded : commands) {
     proto::ExecRequest request;
     *request.mutable_sandbox() = create.sandbox();
-    request.set_call_id(absl::StrCat("turn", recorded.turn));
+    request.set_call_id(absl::StrCat("replay-", &recorded - commands.data()));
     *request.mutable_command() = recorded.command;
     const absl::Duration patience = absl::Seconds(recorded.command.timeout_seconds()) + kNodeAllowance;
     ASSIGN_OR_RETURN(proto::ExecResult result, CallAndWait(*stub, &Stub::Exec, request, patience));
