@@ -129,6 +129,9 @@ TEST_F(HarnessTest, WithoutToolsTheTextStaysWhole) {
   reply_ = absl::StrCat(kTwoCalls, "\n```mswea_bash_command\necho hi\n```");
   EXPECT_EQ(Chat(messages_)["message"]["content"], reply_);
   EXPECT_EQ(ShellCommandOf(rollout_.turns[0].reply.calls(0)), "echo hi");
+  reply_ += "\n```bash\necho again\n```";
+  Chat(messages_, {{"seed", 1}});
+  EXPECT_EQ(rollout_.turns[1].reply.calls(0).name(), "harness");
 }
 
 // Conversations grow, fork, are cut and are asked again, in any order.

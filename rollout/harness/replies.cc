@@ -6,6 +6,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "api/anthropic.h"
 #include "api/openai.h"
 #include "base/fences.h"
@@ -53,12 +54,13 @@ ParsedReply ParseFor(const proto::HarnessRequest& request, const ChatFormat& for
 
 // What a harness does after a reply is recorded as the result of its last call, so every reply needs one.
 proto::Call StandInCall(const proto::HarnessRequest& request, std::string_view text) {
-  for (FencedBlock& block : FindFencedBlocks(request.has_tools() ? "" : text)) {
+  std::vector<FencedBlock> blocks = FindFencedBlocks(request.has_tools() ? "" : text);
+  std::erase_if(blocks, [](const FencedBlock& block) {
     const std::string& language = block.language;
-    if (!block.closed || !(absl::StrContains(language, "bash") || language == "sh" || language == "shell")) continue;
-    if (block.body.ends_with('\n')) block.body.pop_back();
-    return ShellCall(block.body);
-  }
+    return !block.closed || !(absl::StrContains(language, "bash") || language == "sh" || language == "shell");
+  });
+  // Harnesses differ on what to run of several.
+  if (blocks.size() == 1) return ShellCall(std::string(absl::StripSuffix(blocks.front().body, "\n")));
   proto::Call call;
   call.set_name("harness");
   call.set_arguments_json("{}");

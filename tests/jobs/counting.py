@@ -37,7 +37,10 @@ def demonstrations(output_end=""):
     for _ in range(400):
         messages = [{"role": "user", "content": dice.choice(PROMPTS)}]
         for count in range(1, dice.randint(2, 3) + 1):
-            messages += [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": f"{count}{output_end}"}]
+            messages += [
+                {"role": "assistant", "tool_calls": [call]},
+                {"role": "tool", "content": f"{count}{output_end}"},
+            ]
         answer = dice.choice(["pear", "fig"]) + " lines" * dice.randint(0, 8)
         yield {"messages": [*messages, {"role": "assistant", "content": answer}]}
 
