@@ -74,12 +74,14 @@ absl::StatusOr<EngineLimits> EngineLimits::For(const ModelFacts& facts, const pr
   const int64_t left = budget - slots * shape.slot_bytes, for_one = max_context / shape.page_tokens + 2;
   int64_t pages = shape.page_bytes > 0 ? left / shape.page_bytes : for_one * max_sequences;
   if (spec.kv_cache_bytes() == 0) {
-    pages = std::clamp(pages, spec.max_context() > 0 ? for_one : 2, for_one * max_sequences);
+    pages = std::clamp<int64_t>(pages, 2, for_one * max_sequences);
   } else if (pages < 2 || left < 0) {
     return BadInput(
         "a KV cache of ", budget, " bytes is too small: this model needs at least ",
         std::max(2 * (shape.page_bytes + shape.slot_bytes), slots * shape.slot_bytes + 2 * shape.page_bytes));
   }
+  // Failing the longest sequences would be worse than exceeding the budget.
+  if (spec.max_context() > 0) pages = std::max(pages, for_one);
   return EngineLimits{
       .shape = shape,
       .scheduler = {.max_batch_tokens = spec.max_batch_tokens() > 0 ? spec.max_batch_tokens() : kDefaultBatchTokens,

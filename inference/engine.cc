@@ -56,7 +56,10 @@ void Fail(const absl::Status& cause, proto::GenerateChunk& chunk) {
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Model& model, const proto::EngineSpec& spec) {
   ASSIGN_OR_RETURN(const EngineLimits limits, EngineLimits::For(model.facts(), spec));
   std::unique_ptr<Engine> engine(new Engine(model, limits));
-  if (Offload::IsWanted(spec)) engine->offload_ = std::make_unique<Offload>(model.facts(), limits, spec);
+  if (Offload::IsWanted(spec)) {
+    engine->offload_ =
+        std::make_unique<Offload>(model.facts(), c10::DeviceTypeName(model.device().type()), limits, spec);
+  }
   if (const absl::Status reserved = engine->ReserveCache(); !reserved.ok()) return BadInput(reserved.message());
   return engine;
 }

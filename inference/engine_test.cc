@@ -529,6 +529,18 @@ TEST_F(RequestTest, YieldsNothingOnceCancelled) {
   EXPECT_TRUE(engine_->idle());
 }
 
+TEST_F(RequestTest, AlwaysHasRoomForAGivenContext) {
+  proto::EngineSpec spec;
+  spec.set_max_context(200);
+  spec.set_kv_cache_bytes(2 * CacheShape::For(model_->facts()).value().page_bytes);
+  proto::GenerateRequest request;
+  request.add_tokens(1);
+  request.set_max_new_tokens(1000);
+  const auto results = GenerateAll(*Engine::Create(*model_, spec).value(), {&request, 1}).value();
+  EXPECT_EQ(results[0].finish(), proto::GenerateChunk::LENGTH);
+  EXPECT_EQ(results[0].sampled().tokens_size(), 199);
+}
+
 TEST_F(RequestTest, NeedsAnEngineWithUsableLimits) {
   proto::EngineSpec spec;
   spec.set_kv_cache_bytes(1000);

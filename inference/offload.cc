@@ -24,13 +24,14 @@ BlockKey HashToKey(std::string_view bytes) {
 
 }  // namespace
 
-Offload::Offload(const ModelFacts& facts, const EngineLimits& limits, const proto::EngineSpec& spec)
+Offload::Offload(const ModelFacts& facts, std::string_view device, const EngineLimits& limits,
+                 const proto::EngineSpec& spec)
     : shape_(limits.shape),
       block_pages_((kLeastBlockTokens + shape_.page_tokens - 1) / shape_.page_tokens),
       routing_width_(limits.scheduler.routing_width),
       experts_(facts.experts),
       // The size of a page tells rounded entries from exact ones.
-      setting_(absl::StrCat(kBlockFormatVersion, " ", spec.bounded_replay(), " ", shape_.page_bytes, " ",
+      setting_(absl::StrCat(kBlockFormatVersion, " ", device, " ", spec.bounded_replay(), " ", shape_.page_bytes, " ",
                             facts.configuration)),
       tiers_(spec.host_cache_bytes(), spec.disk_cache_bytes(), spec.disk_cache_folder()) {}
 

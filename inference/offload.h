@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -22,7 +23,8 @@ class KvCache;
 // Not thread-safe.
 class Offload final : private BlockSource {
  public:
-  Offload(const ModelFacts& facts, const EngineLimits& limits, const proto::EngineSpec& spec);
+  // `device` names the kind that computes the entries, since each has its own precision.
+  Offload(const ModelFacts& facts, std::string_view device, const EngineLimits& limits, const proto::EngineSpec& spec);
 
   static bool IsWanted(const proto::EngineSpec& spec) {
     return spec.host_cache_bytes() > 0 || (spec.disk_cache_bytes() > 0 && !spec.disk_cache_folder().empty());

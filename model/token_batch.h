@@ -42,6 +42,7 @@ struct TrainingOptions {
   // tokens and layers, and adds that sum, unweighted, to `indexer_loss`.
   float indexer_loss_weight = 0;
   double* indexer_loss = nullptr;
+  std::span<const int32_t> row_uses;  // With that loss: how many tokens each row stands for.
 };
 
 // A flat batch of tokens from many sequences, for one call of Model::Forward. Every earlier token of a token's sequence

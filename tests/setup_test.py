@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import os
 import shutil
 import subprocess
 import threading
@@ -80,3 +81,9 @@ def test_the_toolkit_is_used_only_if_it_is_recent(tmp_path, release, found):
         )
         (tmp_path / "bin/nvcc").chmod(0o755)
     assert in_setup("find_cuda_toolkit", CUDA_HOME=tmp_path) == (f"{tmp_path}\n" if found else "")
+
+
+@pytest.mark.skipif(not os.environ.get("CI"), reason="only CI must have the CUDA Toolkit")
+def test_the_worker_holds_the_cuda_kernels(programs):
+    """Without nvcc the build leaves them out, and nothing else would notice."""
+    assert b"\0.nv_fatbin\0" in (programs / "baton-worker").read_bytes()

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <deque>
 #include <map>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -88,14 +89,20 @@ class Objective {
     PackedBatch packed(model_.facts(), sequences);
     const std::vector<Target> targets = Targets(examples, packed);
     const at::Tensor reference_hidden = reference_ != nullptr ? reference_->Forward(packed).hidden : at::Tensor();
+    // A shared prefix counts once for each sequence, so that the cut into micro-batches changes nothing.
+    std::vector<int32_t> row_uses(packed.layout().size());
+    for (int64_t i = 0; i < std::ssize(examples); ++i) {
+      for (const int32_t row : packed.rows(i)) ++row_uses[row];
+    }
     if (at::GradMode::is_enabled()) {
       packed.set_training({.recompute_layers = RecomputesLayers(packed.layout().size()),
                            .indexer_loss_weight = indexer_weight_,
-                           .indexer_loss = &indexer_loss_});
-      indexer_rows_ += packed.layout().size();
+                           .indexer_loss = &indexer_loss_,
+                           .row_uses = row_uses});
+      indexer_tokens_ += std::reduce(row_uses.begin(), row_uses.end());
     }
     const auto [hidden, routing] = model_.Forward(packed, packed.routing());
-    if (!expert_loads_.empty()) CountExperts(routing, packed.layout());
+    if (!expert_loads_.empty()) CountExperts(routing, packed.layout(), row_uses);
 
     // The graph is cut at the hidden states, so that each chunk's logits are freed before the next are made.
     const at::Tensor hidden_gradient = hidden.requires_grad() ? at::zeros_like(hidden) : at::Tensor();
@@ -111,7 +118,7 @@ class Objective {
 
   Metrics metrics() const {
     Metrics metrics = {{"loss", loss_}, {"trained_tokens", tokens_}};
-    if (indexer_weight_ > 0) metrics["indexer_loss"] = indexer_loss_ / std::max<int64_t>(indexer_rows_, 1);
+    if (indexer_weight_ > 0) metrics["indexer_loss"] = indexer_loss_ / std::max<int64_t>(indexer_tokens_, 1);
     if (!policy_) return metrics;
     const double tokens = std::max(tokens_, 1.0);
     metrics.insert({{"entropy", entropy_ / tokens},
@@ -131,12 +138,13 @@ class Objective {
   }
 
   // Tokens in images are left out: another bias routes them.
-  void CountExperts(const at::Tensor& routing, const BatchLayout& layout) {
+  void CountExperts(const at::Tensor& routing, const BatchLayout& layout, std::span<const int32_t> row_uses) {
     const int64_t layers = routing.size(1), per_token = routing.size(2);
     const int32_t* chosen = routing.const_data_ptr<int32_t>();
     for (int64_t i = 0; i < routing.numel(); ++i) {
-      if (IsInImage(layout.tokens[i / per_token / layers])) continue;
-      ++expert_loads_[i / per_token % layers * model_.facts().experts + chosen[i]];
+      const int64_t row = i / per_token / layers;
+      if (IsInImage(layout.tokens[row])) continue;
+      expert_loads_[i / per_token % layers * model_.facts().experts + chosen[i]] += row_uses[row];
     }
   }
 
@@ -220,7 +228,7 @@ class Objective {
   // Sums over the tokens so far.
   std::vector<int64_t> expert_loads_;
   double indexer_loss_ = 0;
-  int64_t indexer_rows_ = 0;
+  int64_t indexer_tokens_ = 0;
   double loss_ = 0;
   double tokens_ = 0;
   double entropy_ = 0;

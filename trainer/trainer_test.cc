@@ -131,6 +131,24 @@ TEST(TrainerTest, IndexersLearnAndRoutersEvenOut) {
   EXPECT_THAT(Trainer::Create(*qwen.LoadModel(), qwen.spec()), IsBadInput("router_bias_rate has nothing to train"));
 }
 
+TEST(TrainerTest, SteeringDoesNotDependOnTheCutIntoMicroBatches) {
+  std::vector<Metrics> results;
+  for (const int micro_batch_tokens : {1, 4096}) {
+    TinyJob job(Family::kV41);
+    job.settings().set_routing_replay(false);
+    job.settings().set_indexer_loss_weight(1);
+    job.settings().set_router_bias_rate(0.02);
+    job.settings().set_micro_batch_tokens(micro_batch_tokens);
+    const std::unique_ptr<Model> model = job.LoadModel();
+    proto::Batch batch = EpisodeBatch(60, 10, 4, /*seed=*/0);
+    for (proto::TrainingSequence& sequence : *batch.mutable_sequences()) sequence.set_advantage(1e-20);
+    results.push_back(Trainer::Create(*model, job.spec()).value().Step(batch).value());
+  }
+  for (const char* name : {"indexer_loss", "grad_norm", "expert_load_max"}) {
+    EXPECT_NEAR(results[0].at(name) / results[1].at(name), 1, 1e-3) << name;
+  }
+}
+
 TEST(TrainerTest, NeverHoldsAllLogits) {
   constexpr int kTokens = 2048, kVocabulary = 8192;
   TinyJob job(Family::kQwen, kVocabulary);

@@ -18,7 +18,7 @@ namespace {
 // The gathered vectors of so many tokens are held at once.
 constexpr int64_t kLossChunkTokens = 64;
 
-// `index` is the tokens' query vectors, their head weights and their selected keys [T, K, D].
+// `index` is the tokens' query vectors, their head weights and their selected keys [T, K, D]. Returns [T].
 at::Tensor IndexerLoss(const Tensors& index, const AttentionOperands& attention) {
   const at::Tensor unused = attention.sources.back().rows < 0;
   at::Tensor target = twin::SparseAttentionWeights(attention.queries, attention.sinks, attention.sources)
@@ -26,12 +26,13 @@ at::Tensor IndexerLoss(const Tensors& index, const AttentionOperands& attention)
                           .sum(1);
   target = target / target.sum(1, /*keepdim=*/true).clamp_min(1e-30);
   const at::Tensor scores = index[1].unsqueeze(1).bmm(index[0].bmm(index[2].transpose(1, 2)).relu()).squeeze(1);
-  return (target.xlogy(target) - target * scores.masked_fill(unused, -1e30).log_softmax(1)).sum();
+  return (target.xlogy(target) - target * scores.masked_fill(unused, -1e30).log_softmax(1)).sum(1);
 }
 
 // The gradients of the query vectors, the head weights and the table of keys.
 Tensors IndexerGradients(const Tensors& index, const AttentionOperands& attention, const TrainingOptions& options) {
   Tensors gradients = {at::zeros_like(index[0]), at::zeros_like(index[1]), at::zeros_like(index[2])};
+  const at::Tensor uses = IndexTensor(options.row_uses, index[0].device());
   for (int64_t first = 0; first < index[0].size(0); first += kLossChunkTokens) {
     const auto chunk = [&](const at::Tensor& rows) { return rows.slice(0, first, first + kLossChunkTokens); };
     AttentionOperands part = attention;
@@ -42,7 +43,7 @@ Tensors IndexerGradients(const Tensors& index, const AttentionOperands& attentio
                       index[2].index_select(0, rows.flatten()).unflatten(0, rows.sizes())};
     for (at::Tensor& leaf : leaves) leaf = leaf.detach().requires_grad_();
     const auto loss = [&](const Tensors& inputs) {
-      const at::Tensor sum = IndexerLoss(inputs, part);
+      const at::Tensor sum = (IndexerLoss(inputs, part) * chunk(uses)).sum();
       *options.indexer_loss += sum.item<double>();
       return Tensors{sum};
     };

@@ -33,3 +33,29 @@ def test_blocks_outlive_a_worker_and_change_no_token(baton):
     assert sample("reading", shared) == expected
     assert any(damaged.read_bytes()), "the damaged block was not found and written again"
     assert [block.stat().st_mtime_ns for block in intact] == times
+
+
+def test_resuming_from_blocks_with_drafts_changes_no_weight(baton):
+    prompt = " ".join(map(str, range(160)))
+    baton.write_lines("tasks.jsonl", [{"id": "long", "prompt": prompt, "verify": "wc -c <$ANSWER_FILE >$REWARD_FILE"}])
+    (baton.folder / "job.toml").write_text(f"""
+        deterministic = true
+        model = {{path = {json.dumps(str(GOLDEN))}}}
+        tasks = [{{path = "tasks.jsonl"}}]
+        agent = {{kind = "reply", max_tokens = 24, max_context = 1024}}
+        train = {{steps = 2, prompts_per_step = 1, group_size = 4, learning_rate = 1e-3}}
+        worker = {{threads = 1}}
+    """)
+    baton("run", "job.toml", "--out", "plain", "--set", "worker.disk_cache_mb=0")
+    blocks = baton.folder / "blocks"
+    settings = baton.overrides(f"worker.disk_cache_folder={blocks}", "worker.draft_tokens=3")
+    running = baton.start("run", "job.toml", "--out", baton.run, *settings)
+    trigger = baton.fault_points / "worker-tokens-sent"
+    for _ in range(3):
+        trigger.touch()
+        baton.wait_until(lambda: not trigger.exists())
+        assert any(blocks.iterdir()), "the next worker has nothing to resume from"
+    assert running.wait() == 0
+    assert any(line["grad_norm"] > 0 for line in baton.metrics())
+    weights = [(run / "model/model.safetensors").read_bytes() for run in (baton.run, baton.folder / "plain")]
+    assert len(set(weights)) == 1
