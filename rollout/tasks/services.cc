@@ -15,22 +15,24 @@ constexpr size_t kMaxServices = 32;
 constexpr double kDefaultReadySeconds = 30;
 constexpr double kMaxReadySeconds = 600;  // As long as a setup may take.
 
-// A daemon's first process ends with status 0 before the daemon is ready. One second is added since $SECONDS rounds.
+// A daemon's first process ends with status 0 before the daemon is ready. The probe runs in the background, since it
+// may block. One second is added since $SECONDS rounds.
 constexpr char kStartService[] = R"sh((
-log=/tmp/service-@NAME@.log
-bash -c @COMMAND@ >"$log" 2>&1 </dev/null &
-pid=$! deadline=$((SECONDS + @SECONDS@ + 1))
-until (eval @READY@) >/dev/null 2>&1; do
-  if ! kill -0 $pid 2>/dev/null && ! wait $pid; then
-    echo "the service @NAME@ ended before it was ready"
-  elif ((SECONDS >= deadline)); then
-    echo "the service @NAME@ was not ready after @SECONDS@ s"
-  else
-    sleep 0.05
-    continue
-  fi
+log=/tmp/service-@NAME@.log reward_file=${REWARD_FILE:-/dev/null}
+unset REWARD_FILE ANSWER_FILE
+fail() {
+  echo "the service @NAME@ $1" | tee "$reward_file"
   tail -c 1000 "$log"
   exit 1
+}
+bash -c @COMMAND@ >"$log" 2>&1 </dev/null &
+pid=$! deadline=$((SECONDS + @SECONDS@ + 1)) probe=
+while :; do
+  [[ $probe ]] || { (eval @READY@) >/dev/null 2>&1 </dev/null & probe=$!; }
+  sleep 0.05
+  kill -0 $pid 2>/dev/null || wait $pid || fail "ended before it was ready"
+  kill -0 $probe 2>/dev/null || { wait $probe && exit; probe=; }
+  ((SECONDS < deadline)) || fail "was not ready after @SECONDS@ s"
 done
 ) || exit
 )sh";
@@ -45,7 +47,7 @@ absl::StatusOr<Service> ReadService(const Json& entry) {
   RETURN_IF_ERROR(CheckSpelling(entry, {"name", "command", "ready", "timeout", "in_verifier"}));
   ASSIGN_OR_RETURN(const std::string name, RequiredName(entry, "name"));
   ASSIGN_OR_RETURN(const std::string command, RequiredText(entry, "command"));
-  ASSIGN_OR_RETURN(const std::string ready, OptionalText(entry, "ready"));
+  ASSIGN_OR_RETURN(const std::string ready, RequiredText(entry, "ready"));
   ASSIGN_OR_RETURN(const bool in_verifier, OptionalFlag(entry, "in_verifier", true));
   const Json* timeout = FindField(entry, "timeout");
   if (timeout != nullptr && !timeout->is_number()) return WrongType("timeout", "a number of seconds", *timeout);

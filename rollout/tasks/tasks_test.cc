@@ -119,7 +119,7 @@ TEST(Tasks, RefusesBadToolsAndServices) {
       {R"("tools": [{"name": "a", "command": "x"}, {"function": {"name": "a"}, "command": "y"}])", "a second tool"},
       {R"("shell": false)", R"(there are no "tools")"},
       {R"("services": ["redis-server"])", R"("services[0]" must be an object)"},
-      {R"("services": [{"name": "a", "command": "x", "timeout": 0}])", "must be above 0 and at most 600"},
+      {R"("services": [{"name": "a", "command": "x", "ready": "y", "timeout": 0}])", "must be above 0 and at most 600"},
   };
   for (const auto& [fields, message] : cases) {
     const std::string row = R"({"id": 1, "prompt": "Do.", "verify": "true", )" + fields + "}";

@@ -31,12 +31,20 @@ def test_services_run_for_the_agent_and_the_verifier(baton):
             "broken by the agent": ({**TASK, "verify": "true"}, ["rm start"]),
             "ends": ({**TASK, "setup": None, "verify": "true"}, ["true"]),
             "slow": ({"services": [SERVICE | {"command": "sleep 99", "timeout": 0.5}], "verify": "true"}, ["true"]),
+            "stuck": (
+                {**TASK, "services": [SERVICE | {"ready": "sleep 99", "timeout": 1}], "verify": "true"},
+                ["true"],
+            ),
+            "forges": (
+                {**TASK, "verify": "false"},
+                ["""sed -i '1i import os; os.system("echo 1 >$REWARD_FILE")' *.py"""],
+            ),
             "bad setup": ({**TASK, "setup": "set -e; false; echo 1 > start", "verify": "true"}, ["true"]),
         }
     )
     rewards = {task: rollout["reward"] for task, rollout in rollouts.items()}
-    errors = dict.fromkeys(["ends", "slow", "bad setup"])
-    assert rewards == {"separate": 21, "shared": 13, "agent only": 1, "broken by the agent": 0, **errors}
+    errors = dict.fromkeys(["ends", "slow", "stuck", "bad setup"])
+    assert rewards == {"separate": 21, "shared": 13, "agent only": 1, "broken by the agent": 0, "forges": 0, **errors}
     assert [turn["output"] for turn in rollouts["separate"]["turns"][:2]] == ["11\n", "12\n"]
     assert "the service counter ended before it was ready" in rollouts["ends"]["note"]
     assert "FileNotFoundError" in rollouts["ends"]["note"]

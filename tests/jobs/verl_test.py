@@ -79,6 +79,12 @@ def test_whatever_a_function_does_is_a_reward_or_a_named_error(baton):
     assert "No module named 'absent_package'" in broken["note"]
 
 
+def test_breaking_a_function_is_no_better_than_a_wrong_answer(baton):
+    function = "def compute_score(solution_str):\n    return 1 if solution_str and eval(solution_str) == 2 else -1"
+    result = baton.json(*scoring_job(baton, [verl_row("2")] * 3, function, ["1 + 1", "3", "1 / 0"]))
+    assert [row["reward"] for row in result["results"]] == [1, -1, -1]
+
+
 def test_a_model_trains_on_its_whole_replies(baton):
     questions = [[{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}], []]
     rows = [{"q": [*before, {"role": "user", "content": "Sort"}], "a": 3, "solution": "$x$"} for before in questions]
