@@ -87,6 +87,7 @@ def test_a_command_that_dies_at_every_stage_counts_each_batch_once(baton, counti
     warm_start = "warm_start={path='demonstrations.jsonl', steps=2, batch_size=3}"
     output = baton(*tally_job(baton, counting_model, warm_start, "agent.temperature=0.8")).stderr
     assert output.count("; starting another") == 7 and "the trainer ended before training was over" in output
+    assert "--- started" not in output and " nan" not in output
     assert (baton.run / "trainer.log").read_text().endswith("the loop has ended\n")
 
     tally = assert_each_batch_counted_once(baton)

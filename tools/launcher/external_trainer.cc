@@ -11,9 +11,17 @@
 #include "base/text.h"
 #include "rollout/scheduler/batches.h"
 #include "storage/ledger.h"
+#include "tools/launcher/log_file.h"
 #include "tools/launcher/signal_queue.h"
 
 namespace baton {
+namespace {
+
+constexpr std::string_view kStartHeading = "--- started ";
+
+fs::path TrainerLog(const RunFolder& folder) { return folder.root / "trainer.log"; }
+
+}  // namespace
 
 absl::Status AnnounceCoordinator(const RunFolder& folder, const std::string& address) {
   return WriteFileAtomically(folder.root / "coordinator", address + "\n");
@@ -23,14 +31,21 @@ std::vector<std::string> TrainerCommand(const RunFolder& folder, const proto::Ru
   return {"baton-trainer", folder.root, run.job().trainer().folder(), run.job().trainer().command()};
 }
 
-fs::path TrainerLog(const RunFolder& folder) { return folder.root / "trainer.log"; }
-
 absl::StatusOr<UniqueFd> ContinueTrainerLog(const RunFolder& folder) {
   UniqueFd log(::open(TrainerLog(folder).c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0644));
   if (!log.valid()) return ErrnoError("cannot open " + TrainerLog(folder).string());
-  const std::string heading = absl::FormatTime("--- started %Y-%m-%d %H:%M:%S\n", absl::Now(), absl::LocalTimeZone());
+  const std::string time = absl::FormatTime("%Y-%m-%d %H:%M:%S", absl::Now(), absl::LocalTimeZone());
+  const std::string heading = absl::StrCat(kStartHeading, time, "\n");
   RETURN_IF_ERROR(WithContext(WriteAll(log.get(), heading), TrainerLog(folder).string()));
   return log;
+}
+
+std::string TrainerLastWords(const RunFolder& folder) {
+  std::string words = LastWords(TrainerLog(folder));
+  const size_t heading = words.rfind(kStartHeading);
+  if (heading == std::string::npos) return words;
+  const size_t end = words.find('\n', heading);
+  return end == std::string::npos ? "" : std::string(absl::StripPrefix(words.substr(end + 1), "baton: "));
 }
 
 bool IsTrainingOver(const RunFolder& folder, const proto::Run& run) {

@@ -1,7 +1,6 @@
 // The launcher's part in a job whose trainer is a program of the user's.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -19,10 +18,11 @@ absl::Status AnnounceCoordinator(const RunFolder& folder, const std::string& add
 // What runs trainer.command as one worker.
 std::vector<std::string> TrainerCommand(const RunFolder& folder, const proto::Run& run);
 
-std::filesystem::path TrainerLog(const RunFolder& folder);
-
 // The log holds the user's own output, so each start adds to it, under a line with the time.
 absl::StatusOr<UniqueFd> ContinueTrainerLog(const RunFolder& folder);
+
+// The end of what the command has printed since its latest start.
+std::string TrainerLastWords(const RunFolder& folder);
 
 // Whether every step and evaluation is recorded, so that a trainer may have been told to leave.
 bool IsTrainingOver(const RunFolder& folder, const proto::Run& run);

@@ -184,7 +184,7 @@ class Job {
     if (*exit_code == 0 && (!worker.is_users || IsTrainingOver(folder_, run_))) return absl::OkStatus();
     if (*exit_code <= kKilledBySignal && coordinator_->Wait(absl::Milliseconds(500))) return absl::OkStatus();
     worker.process.reset();
-    const std::string last_words = LastWords(worker.is_users ? TrainerLog(folder_) : folder_.worker_log(index));
+    const std::string last_words = worker.is_users ? TrainerLastWords(folder_) : LastWords(folder_.worker_log(index));
     if (*exit_code == kExitBadInput) return BadInput(last_words);
     const std::string how = *exit_code > kKilledBySignal   ? absl::StrCat("got signal ", *exit_code - kKilledBySignal)
                             : *exit_code == kExitPreempted ? "was preempted"
