@@ -48,8 +48,7 @@ for batch in trainer.batches(save_weights=model.save_pretrained, save_state=save
         optimizer.state.clear()
     optimizer.param_groups[0]["lr"] = batch.learning_rate
     optimizer.zero_grad()
-    parts = batch.split(1 + sum(len(sequence.tokens) for sequence in batch.sequences) // job.micro_batch_tokens)
-    loss, entropy, gap = torch.stack([backward(part) for part in parts if part.sequences]).sum(0)
+    loss, entropy, gap = torch.stack([backward(part) for part in batch.micro_batches(job.micro_batch_tokens)]).sum(0)
     grad_norm = torch.nn.utils.clip_grad_norm_(model.parameters(), job.max_grad_norm or torch.inf)
     optimizer.step()
     trainer.commit(loss=loss, entropy=entropy, grad_norm=grad_norm, logprob_gap_mean=gap)

@@ -52,26 +52,30 @@ def load(folder: Path) -> None:
     states.set_state_dict(model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"])
 
 
+def backward(part: baton.Batch) -> torch.Tensor:
+    data = {name: torch.from_numpy(array).to(job.device) for name, array in vars(part.padded()).items()}
+    logits = model(input_ids=data["tokens"][:, :-1], use_cache=False).logits / part.temperature
+    logprobs = logits.log_softmax(-1).gather(-1, data["tokens"][:, 1:, None]).squeeze(-1)
+    losses, log_ratio = -logprobs, torch.zeros_like(logprobs)
+    if part.objective == "policy":
+        log_ratio, advantages = logprobs - data["logprobs"][:, 1:], data["advantages"][:, None]
+        clipped = log_ratio.exp().clamp(1 - job.clip_low, 1 + job.clip_high)
+        losses = -torch.minimum(log_ratio.exp() * advantages, clipped * advantages)
+    shares = data["loss_weights"][:, 1:] / (part.total_loss_weight or 1)
+    loss = (losses * shares).sum()
+    (loss * ranks).backward()  # FSDP takes the mean of the ranks' gradients, and we want their sum.
+    return torch.stack([loss, (log_ratio.abs() * shares).sum()]).detach()
+
+
 for batch in trainer.batches(save_weights=save_weights, save_state=save_state, load=load):
     if batch.first_of_phase:
         optimizer.state.clear()
     optimizer.param_groups[0]["lr"] = batch.learning_rate
     optimizer.zero_grad()
-    part = batch.split(ranks)[rank]  # A step needs at least a sequence for each rank.
-    data = {name: torch.from_numpy(array).to(job.device) for name, array in vars(part.padded()).items()}
-    logits = model(input_ids=data["tokens"][:, :-1], use_cache=False).logits / batch.temperature
-    logprobs = logits.log_softmax(-1).gather(-1, data["tokens"][:, 1:, None]).squeeze(-1)
-    losses, log_ratio = -logprobs, torch.zeros_like(logprobs)
-    if batch.objective == "policy":
-        log_ratio, advantages = logprobs - data["logprobs"][:, 1:], data["advantages"][:, None]
-        clipped = log_ratio.exp().clamp(1 - job.clip_low, 1 + job.clip_high)
-        losses = -torch.minimum(log_ratio.exp() * advantages, clipped * advantages)
-    shares = data["loss_weights"][:, 1:] / (batch.total_loss_weight or 1)
-    loss = (losses * shares).sum()
-    (loss * ranks).backward()  # FSDP takes the mean of the ranks' gradients, and we want their sum.
+    parts = batch.micro_batches(job.micro_batch_tokens, ranks=ranks)[rank::ranks]
+    dist.all_reduce(totals := torch.stack([backward(part) for part in parts]).sum(0))
     grad_norm = torch.nn.utils.clip_grad_norm_(model.parameters(), job.max_grad_norm or torch.inf).full_tensor()
     optimizer.step()
-    dist.all_reduce(totals := torch.stack([loss, (log_ratio.abs() * shares).sum()]).detach())
     trainer.commit(loss=totals[0], grad_norm=grad_norm, logprob_gap_mean=totals[1])
 
 dist.destroy_process_group()

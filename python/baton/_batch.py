@@ -76,7 +76,7 @@ class Batch:
         )
 
     def split(self, parts: int) -> list[Batch]:
-        """Exactly `parts` batches with about as many tokens each, for ranks or micro-batches.
+        """Exactly `parts` batches with about as many tokens each, before padding.
 
         Every rank gets the same result. Only if there are fewer sequences than parts are some empty.
         """
@@ -89,6 +89,29 @@ class Batch:
             shares[smallest].append(sequence)
             sizes[smallest] += len(sequence.tokens)
         return [dataclasses.replace(self, sequences=tuple(share)) for share in shares]
+
+    def micro_batches(self, max_tokens: int, *, ranks: int = 1) -> list[Batch]:
+        """Batches of sequences of like length, each at most `max_tokens` when padded. A longer one is alone in its own.
+
+        Their number is a multiple of `ranks`, so that with `[rank::ranks]` every rank makes as many passes, as FSDP
+        needs. Where there are too few sequences for that, the last hold a copy of the shortest, with no loss weight.
+        """
+        if max_tokens < 1 or ranks < 1:
+            raise ValueError(f"max_tokens and ranks must be at least 1, not {max_tokens} and {ranks}")
+        ordered = sorted(self.sequences, key=lambda one: -len(one.tokens))
+        parts: list[list[TrainingSequence]] = []
+        for sequence in ordered:
+            if not parts or (len(parts[-1]) + 1) * len(parts[-1][0].tokens) > max_tokens:
+                parts.append([])
+            parts[-1].append(sequence)
+        while len(parts) % ranks:
+            fullest = max(parts, key=len)
+            if half := len(fullest) // 2:
+                parts.append(fullest[-half:])
+                del fullest[-half:]
+            else:
+                parts.append([dataclasses.replace(ordered[-1], loss_weights=np.zeros_like(ordered[-1].loss_weights))])
+        return [dataclasses.replace(self, sequences=tuple(part)) for part in parts]
 
 
 def to_batch(reply: Any, experts_per_token: int) -> Batch:

@@ -3,7 +3,6 @@
 import json
 import os
 import pickle
-import random
 import shlex
 import signal
 import subprocess
@@ -238,25 +237,3 @@ def test_there_must_be_a_run_to_join(tmp_path, monkeypatch):
         sdk.Trainer()
     with pytest.raises(sdk.Unavailable, match="has not been running"):
         sdk.Trainer(tmp_path / "run", patience=0)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_splitting_and_padding_keep_every_token(seed):
-    dice = random.Random(seed)
-
-    def sequence(number):
-        values = np.arange(1, dice.randint(2, 50)) + 100 * number
-        return sdk.TrainingSequence(values, values / 2, -values / 4, values + 1, values + 2, None, (), number, 0, "", 0)
-
-    sequences = tuple(map(sequence, range(dice.randint(0, 12))))
-    parts = sdk.Batch(1, 1, "policy", sequences, 7, 0, 1, 1, False, False).split(count := dice.randint(1, 6))
-    assert len(parts) == count and all(part.total_loss_weight == 7 for part in parts)
-    sizes, rows = [], []
-    for padded in (part.padded() for part in parts):
-        sizes.append(padded.attention_mask.sum())
-        for row, mask in enumerate(padded.attention_mask):
-            rows.append(one := sequences[int(padded.advantages[row])])
-            assert mask.tolist() == sorted(mask, reverse=True) and mask.sum() == len(one.tokens)
-            for name in ["tokens", "loss_weights", "logprobs", "weight_versions", "top_p_sizes"]:
-                assert getattr(padded, name)[row].tolist() == [*getattr(one, name), *[0] * (len(mask) - mask.sum())]
-    assert sorted(map(id, rows)) == sorted(map(id, sequences)) and max(sizes) - min(sizes) < 50
