@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -174,9 +175,10 @@ absl::Status Rollout::Apply(const Event& event) {
 }
 
 int32_t Rollout::SampledTokens() const {
-  int32_t sampled = sequence.sampled;
+  int64_t sampled = sequence.sampled;
   for (const TokenSequence& later : later_sequences) sampled += later.sampled;
-  return sampled;
+  for (const Turn& turn : turns) sampled += turn.reply.chat().completion_tokens();  // An endpoint's own count.
+  return static_cast<int32_t>(std::min<int64_t>(sampled, std::numeric_limits<int32_t>::max()));
 }
 
 const proto::Call* Rollout::PendingCall() const {

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "absl/strings/str_cat.h"
+#include "rollout/job/job.h"
 
 namespace baton {
 namespace {
@@ -76,10 +77,14 @@ Json StepsJson(const proto::Run& run, const ExportedRollout& exported) {
   for (const Turn& turn : rollout.turns) {
     Json& step = add_step("agent", turn.reply.text());
     const bool was_sampled = turn.end > turn.begin;
-    step["llm_call_count"] = was_sampled ? 1 : 0;
-    if (was_sampled && !turn.reply.reasoning().empty()) step["reasoning_content"] = turn.reply.reasoning();
+    const bool from_model = was_sampled || turn.reply.has_chat();
+    step["llm_call_count"] = from_model ? 1 : 0;
+    if (from_model && !turn.reply.reasoning().empty()) step["reasoning_content"] = turn.reply.reasoning();
     AddCallsAndResults(turn, index, step);
     if (was_sampled) step["metrics"] = ReplyMetricsJson(rollout.SequenceAt(turn.sequence), {turn.begin, turn.end});
+    if (const proto::ChatReply& chat = turn.reply.chat(); chat.prompt_tokens() > 0) {
+      step["metrics"] = {{"prompt_tokens", chat.prompt_tokens()}, {"completion_tokens", chat.completion_tokens()}};
+    }
     index += std::max(1, turn.reply.calls_size());
   }
   return steps;
@@ -90,7 +95,7 @@ Json StepsJson(const proto::Run& run, const ExportedRollout& exported) {
 Json AtifJson(const proto::Run& run, const ExportedRollout& exported) {
   const Rollout& rollout = exported.rollout;
   Json agent = {{"name", "baton"}, {"version", "1"}, {"extra", {{"kind", run.job().agent().kind()}}}};
-  if (!run.model_folder().empty()) agent["model_name"] = run.job().model().path();
+  if (NeedsModel(run.job())) agent["model_name"] = run.job().model().path();
 
   Json extra = RolloutFactsJson(exported);
   extra["training_step"] = TrainingStepJson(rollout);
@@ -101,7 +106,7 @@ Json AtifJson(const proto::Run& run, const ExportedRollout& exported) {
   versions.erase(0);
   extra["weight_versions"] = versions;
   int64_t prompt_tokens = 0;
-  for (const Turn& turn : rollout.turns) prompt_tokens += turn.begin;
+  for (const Turn& turn : rollout.turns) prompt_tokens += int64_t{turn.begin} + turn.reply.chat().prompt_tokens();
   const TokenSequence& open = rollout.SequenceAt(rollout.open_sequence);
   if (rollout.reply_start && *rollout.reply_start < open.size()) {
     extra["unfinished_reply"] = ReplyMetricsJson(open, {*rollout.reply_start, open.size()});

@@ -14,6 +14,7 @@
 #include "base/shell_word.h"
 #include "base/text.h"
 #include "rollout/job/job.h"
+#include "rollout/job/servers.h"
 
 namespace baton {
 namespace {
@@ -104,6 +105,10 @@ void ProgressDisplay::OnRewind(int64_t updates_to_redo) {
 
 void ProgressDisplay::SetMissingRoles(const std::string& roles, const std::string& run_folder) {
   if (std::exchange(missing_roles_, roles) == roles || roles.empty()) return;
+  if (UsesServers(run_.job()) && roles == "inference") {
+    return Print(
+        absl::StrCat("waiting for a server; add one with: baton worker ", ShellWord(run_folder), " --url URL"));
+  }
   if (run_.job().trainer().external() && roles.ends_with("trainer")) {
     Print(absl::StrCat("waiting for your trainer; it joins with BATON_RUN=", ShellWord(run_folder)));
     if (roles == "trainer") return;

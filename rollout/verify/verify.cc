@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/status.h"
 #include "rollout/job/job.h"
+#include "rollout/job/servers.h"
 #include "rollout/record/rollout.h"
 #include "rollout/record/staleness.h"
 #include "rollout/scheduler/task_mix.h"
@@ -112,7 +113,8 @@ class Verifier {
     if (!dispatched.held_out() && dispatched.sample() == 0 && settled.drop_reason() == "job_finished")
       ++groups_returned_;
     result_.sampled_tokens += rollout.SampledTokens();
-    Expect(rollout.SampledTokens() <= run_.job().agent().max_tokens() &&
+    // An endpoint may overshoot the limit that it was given.
+    Expect((UsesEndpoint(run_.job()) || rollout.SampledTokens() <= run_.job().agent().max_tokens()) &&
                std::ssize(rollout.turns) <= run_.job().agent().max_turns(),
            "over_budget", "rollout ", id, " has more tokens or turns than the job allows");
     CheckHarness(rollout);

@@ -1,13 +1,17 @@
 """Real jobs that sample through stand-ins for vLLM and SGLang."""
 
+import json
 import os
+import shlex
 import signal
+import sys
 import threading
 
 import pytest
 
 from tests.engines.jobs import assert_trained_on_its_own_samples, engine_job
 from tests.engines.stand_ins import Sglang, Vllm
+from tests.jobs.command import EXAMPLES
 from tests.jobs.counting import assert_nothing_was_lost
 
 both_engines = pytest.mark.parametrize("kind", [Vllm, Sglang])
@@ -125,6 +129,15 @@ def test_weights_that_are_damaged_on_disk_never_reach_the_engine(baton, tiny_lla
         errors = baton(*job(baton, "run", [engine], "train.steps=2")).stderr
     assert_trained_on_its_own_samples(baton)
     assert "published weights were damaged" in errors and damaged and damaged[0] not in engine.updates
+
+
+def test_a_trainer_in_python_publishes_to_an_engine(baton, tiny_llama):
+    baton.environment |= {"PYTHONPATH": str(EXAMPLES.parent / "python"), "OMP_NUM_THREADS": "1"}
+    command = shlex.join([sys.executable, str(EXAMPLES / "external_trainer/train.py")])
+    with Vllm(tiny_llama) as engine:
+        baton(*job(baton, "run", [engine], f"trainer.command={json.dumps(command)}"))
+    assert len(baton.metrics()) == 3 <= len(engine.updates) and baton.json("verify", baton.run)["ok"]
+    assert all(line["logprob_gap_mean"] < 1e-3 for line in baton.metrics())
 
 
 def test_a_server_joins_a_running_job(baton, tiny_llama):

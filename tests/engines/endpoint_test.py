@@ -114,6 +114,11 @@ def test_episodes_are_recorded_scored_and_audited(baton):
 
     assert baton.json("verify", baton.run)["ok"] and baton.json("replay", baton.run, works["id"])["diverged_at"] is None
     assert [found["task"] for found in baton.json("audit", baton.run)["results"] if found["flagged"]] == ["cheats"]
+    trajectories = map(json.loads, baton("export", baton.run, "--format", "atif").stdout.splitlines())
+    (atif,) = [trajectory for trajectory in trajectories if trajectory["extra"]["task"] == "works"]
+    assert atif["agent"]["model_name"] == "big" and atif["final_metrics"]["total_completion_tokens"] == 20
+    assert atif["steps"][2]["llm_call_count"] == 1 and atif["steps"][2]["metrics"]["prompt_tokens"] == 100
+    assert baton.json("diagnose", baton.run)
     assert KEY not in result.stdout + result.stderr + json.dumps(rollouts)
     assert not [path for path in baton.run.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
