@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "rollout/diagnosis/causes.h"
@@ -35,6 +36,26 @@ std::string Headline(const Symptoms& run) {
       return absl::StrCat("The reward has fallen: ", change, ".");
   }
   return "";
+}
+
+// A harness runs its own commands, and a Harbor task brings its own limits, so some keys would change nothing.
+void FitKeys(const Symptoms& run, Cause& cause) {
+  std::vector<std::string> keys;
+  const auto add = [&](const std::string& key) {
+    if (!absl::c_linear_search(keys, key)) keys.push_back(key);
+  };
+  const bool is_harbor = run.history().has_harbor_tasks;
+  for (const std::string& key : cause.keys) {
+    if (run.job().agent().kind() == "harness" && (key == "agent.command_timeout" || key == "agent.max_output_bytes")) {
+      add("agent.command");
+    } else if (is_harbor && (key == "agent.max_seconds" || key == "verifier.timeout")) {
+      add("tasks.timeout_multiplier");
+    } else {
+      if (is_harbor && (key == "sandbox.memory_mb" || key == "sandbox.cpus")) add("tasks.task_limits");
+      add(key);
+    }
+  }
+  cause.keys = std::move(keys);
 }
 
 }  // namespace
@@ -83,6 +104,8 @@ Diagnosis Diagnose(const RunHistory& history) {
   if (run.trains()) FindLearningCauses(run, diagnosis.findings);
   FindSpeedCauses(run, diagnosis.findings);
   AccountForTime(run, diagnosis);
+  for (Cause& cause : diagnosis.findings) FitKeys(run, cause);
+  if (diagnosis.bottleneck) FitKeys(run, *diagnosis.bottleneck);
   return diagnosis;
 }
 

@@ -160,7 +160,7 @@ TEST(DiagnosisTest, TellsApartTheReasonsForEqualRewards) {
   EXPECT_THAT(summary(Simulate([](double) { return 1; })), HasSubstr("too easy"));
   RunHistory history = Simulate(Flat, {{"frac_reward_zero_std", 1}});
   EXPECT_THAT(summary(history), HasSubstr("same reward"));
-  JobOf(history).mutable_agent()->set_temperature(0);
+  JobOf(history).mutable_agent()->set_temperature(0.1);
   EXPECT_THAT(summary(history), HasSubstr("too cold"));
   JobOf(history).mutable_train()->set_group_size(1);
   EXPECT_THAT(summary(history), HasSubstr("group of one"));
@@ -202,6 +202,15 @@ TEST(DiagnosisTest, ACauseComesBeforeWhatItExplains) {
   EXPECT_EQ(Diagnose(cut).findings.at(0).keys.at(0), "agent.max_context");
   EXPECT_THAT(Causes(Simulate(Never, {{"turns_mean", 1}, {"tool_seconds_mean", 0}})),
               ElementsAre("no_tool_calls", "no_reward_variance"));
+}
+
+TEST(DiagnosisTest, NamesOnlyKeysThatHaveAnEffect) {
+  RunHistory history = Simulate(Flat, {{"task_errors", 16}, {"end_reason/time_limit", 0.6}});
+  history.has_harbor_tasks = true;
+  JobOf(history).mutable_agent()->set_kind("harness");
+  ASSERT_THAT(Causes(history), ElementsAre("broken_tasks", "time_limit"));
+  EXPECT_EQ(Diagnose(history).findings[0].keys[0], "agent.command");
+  EXPECT_THAT(Diagnose(history).findings[1].keys, ElementsAre("tasks.timeout_multiplier", "agent.command"));
 }
 
 TEST(DiagnosisTest, FindsACollapseOfEntropy) {

@@ -39,6 +39,11 @@ void FindLostRollouts(const Symptoms& run, std::vector<Cause>& findings) {
                         .advice = "Each such rollout's note says whether the setup, the image, the prompt's length or "
                                   "the verifier is at fault. Mend those tasks, or leave them out.",
                         .keys = {"tasks.path", "verifier.timeout", "agent.max_context"}});
+    if (run.job().agent().kind() != "harness") return;
+    Cause& cause = findings.back();
+    cause.summary = "The harness does not start, or some tasks cannot be scored";
+    cause.advice = "A harness that ends before its first reply counts here. " + cause.advice;
+    cause.keys.insert(cause.keys.begin(), {"agent.command", "sandbox.layers"});
   }
 }
 
@@ -71,7 +76,7 @@ void FindEarlyEndings(const Symptoms& run, std::vector<Cause>& findings) {
   if (const double share = run.Latest("end_reason/time_limit"); IsCommon(run, share)) {
     findings.push_back({.name = "time_limit",
                         .summary = "Rollouts run out of time",
-                        .evidence = evidence(share, "reached their " + Span(agent.max_seconds())),
+                        .evidence = evidence(share, "reached their time limit"),
                         .advice = "Raise the limit, or stop commands that hang sooner.",
                         .keys = {"agent.max_seconds", "agent.command_timeout"}});
   }

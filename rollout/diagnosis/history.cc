@@ -9,6 +9,21 @@
 #include "rollout/job/job.h"
 
 namespace baton {
+namespace {
+
+// A data set is of one kind, so its first task speaks for it.
+bool HasHarborTasks(const proto::Run& run, const Ledger& ledger) {
+  int64_t first = 0;
+  for (const auto* sizes : {&run.train_set_sizes(), &run.eval_set_sizes()}) {
+    for (const int64_t size : *sizes) {
+      if (size > 0 && ledger.ReadTask(first).value_or(proto::RunTask()).task().has_harbor()) return true;
+      first += size;
+    }
+  }
+  return false;
+}
+
+}  // namespace
 
 void Curves::Add(int64_t step, int64_t millis, const google::protobuf::Map<std::string, double>& values) {
   for (const auto& [name, value] : values) {
@@ -44,8 +59,10 @@ bool Continues(const Ledger& ledger, const RunHistory& history) {
 absl::StatusOr<RunHistory> ReadHistory(const RunFolder& folder, const Ledger& ledger, bool live, RunHistory earlier) {
   RunHistory history = std::move(earlier);
   const int64_t known = history.summary.progress.position().updates();
+  const bool is_first_read = !history.summary.run.has_job();
   ASSIGN_OR_RETURN(history.summary, Summarize(folder, ledger, live));
   const proto::Run& run = history.summary.run;
+  if (is_first_read) history.has_harbor_tasks = HasHarborTasks(run, ledger);
   const auto add = [&](const proto::Update& update) {
     const int64_t number = update.batch().update();
     if (number <= WarmStartSteps(run)) {

@@ -35,6 +35,7 @@ struct RunHistory {
   Curves steps;
   Curves evaluations;
   Timeline timeline;
+  bool has_harbor_tasks = false;
 };
 
 // Whether `ledger` still holds all that `history` was read from. It does not if commits were lost, or if the folder has

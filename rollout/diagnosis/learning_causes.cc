@@ -77,16 +77,16 @@ Cause ExplainEqualRewards(const Symptoms& run) {
   if (run.job().train().group_size() == 1) {
     return equal_rewards("A group of one has no baseline", "Sample each prompt several times.", {"train.group_size"});
   }
-  if (run.trend() == Trend::kSaturated) {
-    return equal_rewards("The tasks are too easy",
-                         "Use harder tasks, and check with the `noop` agent that the verifier can fail.",
-                         {"tasks.path"});
-  }
   if (run.job().agent().temperature() <= 0.3) {
     return equal_rewards(
         "Sampling is too cold for a group's rollouts to differ",
         absl::StrCat("The temperature is ", run.job().agent().temperature(), ". RL usually samples near 1."),
         {"agent.temperature"});
+  }
+  if (run.trend() == Trend::kSaturated) {
+    return equal_rewards("The tasks are too easy",
+                         "Use harder tasks, and check with the `noop` agent that the verifier can fail.",
+                         {"tasks.path"});
   }
   if (entropy < 0.3 * run.First("entropy")) {
     return {.name = "entropy_collapse",
@@ -123,7 +123,7 @@ void FindEqualRewards(const Symptoms& run, std::vector<Cause>& findings) {
 
 void FindOffPolicyData(const Symptoms& run, std::vector<Cause>& findings) {
   const double staleness = run.Latest("staleness_mean");
-  if (const double masked = run.Latest("stale_token_fraction"); masked >= 0.2) {
+  if (const double masked = run.Latest("stale_token_fraction"); masked >= 0.1) {
     findings.push_back(
         {.name = "stale_tokens",
          .summary = "Many tokens are too old to train on",

@@ -54,7 +54,7 @@ def test_an_evaluation_with_a_slow_verifier_broken_tasks_and_cheats(baton):
 @pytest.mark.parametrize(
     ("settings", "task", "cause", "key"),
     [
-        (["agent.temperature=0"], {}, "no_reward_variance", "agent.temperature"),
+        (["agent.temperature=0.02"], {}, "no_reward_variance", "agent.temperature"),
         ([], {"verify": "false"}, "no_reward_variance", "warm_start.path"),
         ([], {"verify": "true"}, "no_reward_variance", "tasks.path"),
         (["agent.max_turns=1"], {}, "turn_limit", "agent.max_turns"),
@@ -82,15 +82,22 @@ def test_steps_that_wait_for_one_slow_task(baton, counting_model):
 @pytest.mark.slow
 def test_steps_that_leave_too_many_episodes_behind(baton, counting_model):
     def change(number):
-        return {"setup": counting.SETUP % (2 if number % 2 else 0.01)}
+        return {"setup": counting.SETUP % (2 if number == 0 else 0.01)}
 
-    settings = ["train.max_staleness=1", "train.straggler_share=10", "train.prompts_per_step=2", "train.steps=8"]
+    settings = ["train.max_staleness=1", "train.straggler_share=10", "train.prompts_per_step=1", "train.steps=24"]
+    settings += ["train.group_size=2", "tasks.limit=4"]
     assert "stale_tokens" in causes(train(baton, counting_model, *settings, change=change))
 
 
 @pytest.mark.slow
 def test_slow_commands(baton, counting_model):
-    diagnosis = train(baton, counting_model, "sandbox.max_commands=64", change=lambda _: {"setup": counting.SETUP % 2})
+    diagnosis = train(
+        baton,
+        counting_model,
+        "train.prompts_per_step=1",
+        "train.steps=1",
+        change=lambda _: {"setup": counting.SETUP % 5},
+    )
     assert diagnosis["bottleneck"]["cause"] == "commands"
 
 

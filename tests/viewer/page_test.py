@@ -1,5 +1,6 @@
 """The viewer's page in Firefox, used as a person would."""
 
+import json
 import shutil
 
 import pytest
@@ -148,6 +149,33 @@ def test_from_a_curve_to_a_step_and_its_tokens(browser, straggled):
         assert f"position {first} · id {rollout['tokens'][first]} · masked: too stale" in browser.texts(".readout")[0]
         browser.press("]" if rollout["sample"] == 0 else "[")
         browser.wait_for("h2", f"Rollout {int(rollout['id']) + (1 if rollout['sample'] == 0 else -1)}")
+
+
+HARNESS = """python3 - <<'END'
+import json, os, urllib.request
+for prompt in ["Sort acorn.txt", "Copy amber.txt"]:
+    body = json.dumps({"model": "baton", "messages": [{"role": "user", "content": prompt}]}).encode()
+    urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body).read()
+open("notes.txt", "w").write("asked twice")
+print("all done")
+END"""
+
+
+def test_a_harness_with_two_conversations(browser, baton, counting_model):
+    settings = ["agent.kind=harness", f"agent.command={json.dumps(HARNESS)}", "agent.max_tokens=200", "train.steps=1"]
+    baton(*counting.training_job(baton, counting_model, *settings, "train.prompts_per_step=1", "train.group_size=2"))
+    sequences = baton.export()[0]["sequences"]
+    with serve(baton) as viewer:
+        browser.visit(f"{viewer.url}#/rollouts/0")
+        assert browser.wait_for(".harness pre") == ["all done\n"]
+        assert "+asked twice" in browser.texts(".added") and "sequence 1" in browser.texts(".pill")
+        assert "never got a result" not in browser.texts("main")[0] and "harness {}" not in browser.texts("main")[0]
+        assert [found["match"]["place"] for found in viewer.find(q="all done")] == ["harness"] * 2
+        browser.press("t")
+        titles = [f"Sequence {number}: {len(sequence['tokens'])} tokens" for number, sequence in enumerate(sequences)]
+        assert browser.wait_for(".sequence h3") == titles and len(titles) == 2
+        sampled = sum(logprob is not None for sequence in sequences for logprob in sequence["logprobs"])
+        assert len(browser.texts(".token[data-mask=trained]")) == sampled
 
 
 def test_it_follows_a_live_run_through_a_kill_and_a_preemption(browser, baton, counting_model):

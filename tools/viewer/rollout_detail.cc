@@ -73,6 +73,7 @@ Json EarlierMessagesJson(const proto::Job& job, const proto::Task& task) {
   };
   const bool has_own =
       !task.earlier_messages().empty() && task.earlier_messages(0).role() == proto::TaskMessage::SYSTEM;
+  if (job.agent().kind() == "harness") return messages;  // It brings its own.
   if (!has_own && !job.agent().system_prompt().empty()) add(proto::TaskMessage::SYSTEM, job.agent().system_prompt());
   for (const proto::TaskMessage& message : task.earlier_messages()) add(message.role(), message.text());
   return messages;
@@ -167,7 +168,6 @@ absl::StatusOr<Json> RolloutTokensJson(const Snapshot& snapshot, uint64_t id,
   Json sequences = Json::array();
   for (int number = 0; number < placed.rollout.sequence_count(); ++number) {
     const TokenSequence& sequence = placed.rollout.SequenceAt(number);
-    if (sequence.size() == 0) continue;
     const int32_t stale_prefix = placed.stale_prefix(number);
     Json masks = Json::array();
     for (int32_t i = 0; i < sequence.size(); ++i) masks.push_back(MaskAt(placed, sequence, stale_prefix, i));

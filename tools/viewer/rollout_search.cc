@@ -51,6 +51,9 @@ std::string CommandText(const proto::Call& call) {
   return command ? *std::move(command) : absl::StrCat(call.name(), " ", call.arguments_json());
 }
 
+// A harness's reply with no call has one for what the harness did next. Any command in it is in the reply's text too.
+bool IsStandIn(const proto::Reply& reply) { return reply.has_harness() && reply.harness().calls() == 0; }
+
 // Looks for a text, whatever the case of its ASCII letters.
 class TextFinder {
  public:
@@ -63,10 +66,13 @@ class TextFinder {
     for (const Turn& turn : rollout.turns) {
       if (In(turn.reply.text(), "reply", number) || In(turn.reply.reasoning(), "reasoning", number)) return found_;
       for (int i = 0; i < turn.reply.calls_size(); ++i) {
-        if (In(CommandText(turn.reply.calls(i)), "command", number + i)) return found_;
+        if (!IsStandIn(turn.reply) && In(CommandText(turn.reply.calls(i)), "command", number + i)) return found_;
         if (i < std::ssize(turn.results) && In(turn.results[i], number + i)) return found_;
       }
       number += std::max(1, turn.reply.calls_size());
+    }
+    for (const proto::HarnessStep& step : rollout.harness_steps) {
+      if (In(step.result().output(), "harness")) return found_;
     }
     if (rollout.verdict && (In(rollout.verdict->verifier().output(), "verifier") ||
                             In(rollout.verdict->note(), "note") || In(rollout.verdict->review().evidence(), "audit"))) {
@@ -174,8 +180,7 @@ std::string Preview(const Rollout& rollout) {
   if (rollout.verdict && !rollout.verdict->note().empty()) return rollout.verdict->note();
   if (rollout.turns.empty()) return "";
   const proto::Reply& reply = rollout.turns.front().reply;
-  return reply.calls().empty() || (reply.has_harness() && reply.harness().calls() == 0) ? reply.text()
-                                                                                        : CommandText(reply.calls(0));
+  return reply.calls().empty() || IsStandIn(reply) ? reply.text() : CommandText(reply.calls(0));
 }
 
 Json ListedJson(const Snapshot& snapshot, const Rollout& rollout, const IndexRow& row, Json match) {

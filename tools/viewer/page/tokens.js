@@ -80,7 +80,7 @@ function sequenceCard(sequence, title, advantage, colouring) {
 
 // `colouring` is "mask", "probability" or "weights".
 export function tokenCards({ sequences, advantage, tokenizer_error: error }, colouring) {
-  const title = (index) => (sequences.length > 1 ? `Sequence ${index + 1} of ${sequences.length}` : "Sequence");
+  const title = (index) => (sequences.length > 1 ? `Sequence ${index}` : "Sequence");
   const card = (sequence, index) => sequenceCard(sequence, title(index), advantage, colouring);
   return [
     error && html("p.alert", `The tokens are shown as ids, since the model's tokenizer cannot be read: ${error}`),

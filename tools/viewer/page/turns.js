@@ -81,15 +81,20 @@ const card = (name, title, aside, ...content) =>
   html(`section.card.turn.${name}`, html("div.heading", html("h3", title), aside), content);
 
 function turnCard(rollout, turn, number, wanted) {
-  const call =
-    turn.command ?? (turn.tool === undefined ? null : `${turn.tool} ${JSON.stringify(turn.arguments, null, 2)}`);
-  const isWaiting = call !== null && turn.exit_code === null;
+  // A harness's reply with no call has one that only stands for what the harness did next.
+  const isCall = turn.tool !== undefined && !(rollout.harness && turn.tool === "harness");
+  const call = turn.command ?? (isCall ? `${turn.tool} ${JSON.stringify(turn.arguments, null, 2)}` : null);
+  const isWaiting = call !== null && turn.output === null;
   const title = html("a", { href: link(`rollouts/${rollout.id}`, { turn: number }) }, `Turn ${number}`);
   const files = turn.files ?? [];
   return card(
     `turn-${number}`,
     title,
-    [turn.unparsed_call && html("span.pill.bad", "unreadable call"), outcome(turn)],
+    [
+      turn.sequence > 0 && html("span.pill", `sequence ${turn.sequence}`),
+      turn.unparsed_call && html("span.pill.bad", "unreadable call"),
+      outcome(turn),
+    ],
     turn.reasoning &&
       html(
         "details",
@@ -111,7 +116,7 @@ function turnCard(rollout, turn, number, wanted) {
 }
 
 export function transcript(rollout, wanted, firstTurns) {
-  const { setup, verifier } = rollout;
+  const { setup, harness, verifier } = rollout;
   const turn = (entry, number) => turnCard(rollout, entry, number, wanted);
   return html(
     "div.stack",
@@ -123,6 +128,13 @@ export function transcript(rollout, wanted, firstTurns) {
       (setup.output || setup.exit_code !== 0) &&
       card("setup", "Setup", outcome(setup), block("pre.output", setup.output, wanted)),
     rollout.turns.length > 0 && inPortions(html("div.stack"), rollout.turns, Math.max(100, firstTurns), "turns", turn),
+    harness &&
+      card(
+        "harness",
+        "The harness's own output",
+        outcome(harness),
+        harness.output && block("pre.output", harness.output, wanted),
+      ),
     verifier &&
       card(
         "verifier",
