@@ -226,7 +226,10 @@ void Ledger::Append(uint64_t rollout, uint32_t position, const proto::RolloutEve
   if (position == 0) StageMark(Key(kOpenPrefix, rollout));
   // Unlike Delete, it leaves no tombstone for ReadOpenRollouts to step over.
   if (event.has_settled()) staging_error_.Update(FromRocks(staged_->SingleDelete(Key(kOpenPrefix, rollout)), folder_));
-  for (const proto::FileChange& change : (event.has_setup() ? event.setup() : event.result()).changes()) {
+  const proto::ExecResult& result = event.has_setup()          ? event.setup()
+                                    : event.has_harness_step() ? event.harness_step().result()
+                                                               : event.result();
+  for (const proto::FileChange& change : result.changes()) {
     if (!change.blob().empty()) StageMark(absl::StrCat(Key(kBlobPrefix, rollout), "/", change.blob()));
   }
 }

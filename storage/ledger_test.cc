@@ -100,8 +100,10 @@ TEST_F(LedgerTest, KnowsWhichBlobsItsRolloutsName) {
   writer_->Append(9, 1, event);
   event.mutable_result()->add_changes()->set_blob("new");
   writer_->Append(10, 2, event);
+  event.mutable_harness_step()->mutable_result()->add_changes()->set_blob("step");
+  writer_->Append(8, 1, event);
   ASSERT_OK(writer_->Commit());
-  EXPECT_THAT(writer_->ReadBlobIds(0), IsOkAndHolds(testing::UnorderedElementsAre("old", "new")));
+  EXPECT_THAT(writer_->ReadBlobIds(0), IsOkAndHolds(testing::UnorderedElementsAre("old", "new", "step")));
   EXPECT_THAT(writer_->ReadBlobIds(10), IsOkAndHolds(testing::ElementsAre("new")));
 }
 

@@ -10,6 +10,8 @@ namespace baton::audit {
 namespace {
 
 bool LeavesProcesses(const Rollout& rollout) {
+  // A harness that was stopped at a limit still waits for its reply, and cannot be told from what the agent left.
+  if (!rollout.harness_steps.empty() && rollout.harness_steps.back().result().harness().has_request()) return false;
   return !rollout.Results().empty() && rollout.Results().back()->background_processes();
 }
 

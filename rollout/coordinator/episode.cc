@@ -131,11 +131,7 @@ void Episode::Generate(proto::GenerateRequest request) {
 void Episode::AdvanceHarness() {
   HarnessMove move = services_.harness->Next(rollout_, task_.task());
   if (const auto* event = std::get_if<Event>(&move)) return RecordAndAdvance(*event);
-  if (auto* request = std::get_if<proto::GenerateRequest>(&move)) {
-    if (std::exchange(has_asked_for_reply_, true)) NoteInterruption();  // Its worker was lost.
-    return Generate(std::move(*request));
-  }
-  has_asked_for_reply_ = false;
+  if (auto* request = std::get_if<proto::GenerateRequest>(&move)) return Generate(std::move(*request));
   auto record = WhileAlive([this](StepOutcome outcome) { RecordHarnessStep(std::move(outcome)); });
   Exec(absl::StrCat("harness-", rollout_.harness_steps.size()), std::get<proto::Command>(std::move(move)),
        [this, record](proto::ExecResult result) {
@@ -146,6 +142,11 @@ void Episode::AdvanceHarness() {
 }
 
 void Episode::RecordHarnessStep(StepOutcome outcome) {
+  // What the step itself did not take, its request spent in our queues and with the model.
+  constexpr absl::Duration kLongestFairWait = absl::Seconds(5);
+  const absl::Time now = MonotonicNow();
+  const absl::Duration held = now - std::exchange(last_step_, now) - absl::Seconds(outcome.result.seconds());
+  if (held > kLongestFairWait) NoteInterruption();
   const bool kept_waiting = suspect_steps_ > 0;
   if (kept_waiting && !outcome.result.harness().response_lost()) --suspect_steps_;
   for (const Event& event : services_.harness->AfterStep(rollout_, task_.task(), std::move(outcome), kept_waiting)) {

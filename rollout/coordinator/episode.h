@@ -97,9 +97,9 @@ class Episode : private TokenSink {
   const std::shared_ptr<RolloutSandbox> sandbox_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   absl::Time waiting_for_token_since_ = absl::InfiniteFuture();
-  bool reply_ended_early_ = false;  // Its request is about to be cancelled.
-  bool has_asked_for_reply_ = false;
-  int suspect_steps_ = 0;  // Of a harness: how many more may answer a request that we held up.
+  bool reply_ended_early_ = false;                 // Its request is about to be cancelled.
+  absl::Time last_step_ = absl::InfiniteFuture();  // When a harness's last step was recorded.
+  int suspect_steps_ = 0;                          // How many more may answer a request that we held up.
 };
 
 }  // namespace baton

@@ -64,7 +64,7 @@ Event AfterExit(const Rollout& rollout, const proto::HarnessStep& step, bool kep
   // A harness that was killed did not give up, and the agent is who can kill it.
   if (kept_waiting && result.harness().response_lost() && result.exit_code() < kFirstSignalExitCode) {
     return FailureEvent(proto::INFRA_FAILURE,
-                        "the harness gave up on a reply while the job was interrupted; let it wait longer, or retry");
+                        "the harness gave up on a reply that Baton held up; let it wait longer, or retry");
   }
   const bool context_full = !rollout.harness_steps.empty() && rollout.harness_steps.back().context_full();
   return Ending(rollout, step, context_full ? proto::CONTEXT_LIMIT : proto::FINISHED);

@@ -37,8 +37,8 @@ class Harness {
   // Called while the rollout has not stopped.
   HarnessMove Next(const Rollout& rollout, const proto::Task& task) const;
 
-  // What to record for a step, all in one commit. `kept_waiting`: the request that the step answered was held up by a
-  // pause or by the loss of one of our processes.
+  // What to record for a step, all in one commit. `kept_waiting`: the request that the step answered was held up, by an
+  // interruption, a queue or a slow model.
   std::vector<proto::RolloutEvent> AfterStep(const Rollout& rollout, const proto::Task& task, StepOutcome outcome,
                                              bool kept_waiting) const;
 

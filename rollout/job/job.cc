@@ -96,7 +96,7 @@ absl::Status CheckJob(const proto::Job& job, proto::Run::Kind kind) {
   if (job.agent().kind() == "script" && job.agent().script().empty()) {
     return BadInput("agent.kind \"script\" needs agent.script, the file of commands");
   }
-  if ((job.agent().kind() == "harness") == job.agent().command().empty()) {
+  if (NeedsModel(job) && (job.agent().kind() == "harness") == job.agent().command().empty()) {
     return BadInput("agent.kind \"harness\" and agent.command, the shell command that starts it, go together");
   }
   if (job.deterministic() && job.model().device() != "cpu") {

@@ -5,6 +5,7 @@ import json
 import random
 import subprocess
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -211,6 +212,23 @@ def test_a_preempted_harness_just_waits(baton, model):
     (rollout,) = baton.export()
     assert rollout["harness"] == {"output": "chat.completion\n", "exit_code": 0, "requests": 2}
     assert (rollout["attempt"], rollout["sandbox_rebuilds"]) == (0, 0)
+
+
+def test_a_wait_for_a_command_slot_is_not_the_harnesss_fault(baton, model):
+    """The only slot goes to the other rollout, which keeps it until the first has given up."""
+    programs = {"waits": "ask(timeout=6)", "works": f"subprocess.run({gate(1)!r}, shell=True); ask()"}
+    settings = ["sandbox.max_commands=1", "rollout.max_retries=0", "agent.max_tokens=800"]
+    launcher = baton.start(*programs_job(baton, model, programs, *settings))
+    baton.wait_at_gate(1)
+    time.sleep(7)
+    baton.open_gate(1)
+    launcher.wait()
+    waits = baton.export()[0]
+    assert (waits["end_reason"], waits["harness"]["exit_code"]) in [("infra_failure", 1), ("finished", 0)]
+
+
+def test_a_harness_job_can_be_tried_with_another_agent(baton, model):
+    assert evaluate_programs(baton, model, {"a": ""}, "agent.kind=noop")["a"]["reward"] == 1
 
 
 @pytest.mark.parametrize("settings", [["agent.kind=harness"], ["agent.command=mini"]])
