@@ -112,9 +112,8 @@ std::unique_ptr<Agent> MakeEndpointAgent(const proto::Job& job) { return std::ma
 proto::RolloutEvent ChatReplyEvent(const proto::Job& job, const proto::Task& task, const Rollout& rollout,
                                    const proto::ChatReply& chat) {
   if (chat.context_full()) {
-    return rollout.turns.empty()
-               ? FailureEvent(proto::TASK_ERROR, "the prompt and agent.max_tokens do not fit the endpoint's context")
-               : StopEvent(rollout, proto::CONTEXT_LIMIT);
+    return rollout.turns.empty() ? FailureEvent(proto::TASK_ERROR, "the prompt does not fit the endpoint's context")
+                                 : StopEvent(rollout, proto::CONTEXT_LIMIT);
   }
   const Json message = ParseJson(chat.message_json()).value_or(Json());
   proto::RolloutEvent event;
@@ -127,6 +126,10 @@ proto::RolloutEvent ChatReplyEvent(const proto::Job& job, const proto::Task& tas
   const Json& calls = api::ValueAt(message, "/tool_calls");
   if (job.agent().kind() == "code") {
     *reply.add_calls() = WriteFileCall(task.program_path(), ExtractProgram(reply.text()));
+  } else if (job.agent().kind() == "reply" && !reply.reasoning().empty()) {
+    // Its answer is all that the model said, and the endpoint has taken that apart.
+    reply.set_text(absl::StrCat("<think>", reply.reasoning(), "</think>", reply.text()));
+    reply.clear_reasoning();
   } else if (job.agent().kind() == "shell" && calls.is_array() && !chat.cut_short()) {
     for (const Json& entry : calls) *reply.add_calls() = CallIn(entry);
   }

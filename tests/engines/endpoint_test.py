@@ -129,6 +129,18 @@ def test_the_code_agent_writes_the_program_of_the_reply(baton):
     assert result["mean_reward"] == 1 and "tools" not in endpoint.requests[0]
 
 
+def test_the_reply_agent_answers_with_its_reasoning_within_a_small_context(baton):
+    def counts_the_limit(body):
+        if body["max_tokens"] > 200:
+            return error(400, "This model's maximum context length is 300 tokens.")
+        return reply("done", reasoning="Hm.")
+
+    with Endpoint({"think": [counts_the_limit]}) as endpoint:
+        assert baton.json(*job(baton, endpoint, "agent.kind=reply", "endpoint.max_retries=0"))["mean_reward"] == 1
+    assert [body["max_tokens"] for body in endpoint.requests] == [512, 256, 128]
+    assert baton.export()[0]["answer"] == "<think>Hm.</think>done"
+
+
 def test_passing_trouble_is_retried_and_limits_are_kept(baton):
     running, most = [], []
 

@@ -80,6 +80,15 @@ bool SaysContextIsFull(const http::Reply& reply) {
                           "maximum model length", "prompt is too long", "the context holds"});
 }
 
+// Some servers count the limit as part of the conversation. False if it is too small to be the cause.
+bool HalveLimit(Json& body) {
+  constexpr int64_t kLeastLimit = 16;
+  const auto limit = body.find(body.contains("max_tokens") ? "max_tokens" : "max_completion_tokens");
+  if (limit == body.end() || !limit->is_number_integer() || limit->get<int64_t>() <= kLeastLimit) return false;
+  *limit = std::max(limit->get<int64_t>() / 2, kLeastLimit);
+  return true;
+}
+
 int32_t CountAt(const Json& body, const char* pointer) {
   const Json& count = api::ValueAt(body, pointer);
   return count.is_number_unsigned() ? std::min<uint64_t>(count.get<uint64_t>(), std::numeric_limits<int32_t>::max())
@@ -135,6 +144,7 @@ class ChatEndpoint final : public Server {
       }
       absl::StatusOr<http::Reply> reply = http::Fetch(
           {.url = route_, .json = DumpJson(body), .bearer = link_.key, .longest_silence = link_.timeout, .stop = stop});
+      if (reply.ok() && SaysContextIsFull(*reply) && HalveLimit(body)) continue;
       const bool names_it = reply.ok() && reply->status == 400 && Mentions(*reply, {"max_completion_tokens"});
       if (!names_it || !body.contains("max_tokens") || SaysContextIsFull(*reply)) return reply;
       wants_new_name_ = true;
