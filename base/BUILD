@@ -169,6 +169,12 @@ cc_library(
 )
 
 cc_library(
+    name = "toml",
+    hdrs = ["toml.h"],
+    deps = ["@deps//:absl"],
+)
+
+cc_library(
     name = "shell_word",
     hdrs = ["shell_word.h"],
 )

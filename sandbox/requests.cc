@@ -148,6 +148,10 @@ absl::Status CheckCommand(const proto::Command& command) {
   RETURN_IF_ERROR(CheckRange("the size of the script", std::ssize(command.script()), 0, 16 * kMebibyte));
   RETURN_IF_ERROR(CheckRange("the number of read_files", command.read_files_size(), 0, 64));
   for (const std::string& path : command.read_files()) RETURN_IF_ERROR(CheckPath(path));
+  RETURN_IF_ERROR(CheckRange("the number of guarded_folders", command.guarded_folders_size(), 0, 64));
+  for (const std::string& path : command.guarded_folders()) RETURN_IF_ERROR(CheckPath(path));
+  if (!command.fresh_shell() && !command.guarded_folders().empty())
+    return BadInput("guarded_folders needs fresh_shell");
   if (!command.argv().empty() && !command.script().empty()) return BadInput("a command has a script or argv, not both");
   RETURN_IF_ERROR(CheckRange<int64_t>("the number of words in argv", command.argv_size(), 0, wire::kMaxListSize));
   int64_t argv_bytes = 0;

@@ -322,6 +322,8 @@ absl::Status Sandbox::RecordChanges(proto::ExecResult& result) {
 absl::StatusOr<proto::ExecResult> Sandbox::Exec(const proto::Command& command, int64_t call) {
   const absl::Duration start = lease_.ReadClock();
   AwaitAttachment();
+  if (const auto& folders = command.guarded_folders(); !folders.empty())
+    link_.Send(guest::GuardFolders{call, {folders.begin(), folders.end()}});
   RETURN_IF_ERROR(SendFiles(command.files(), call));
   guest::RunScript request = ToRunScript(command, environment_);
   request.call = call;

@@ -206,6 +206,7 @@ bool TaskView::IsChecker(const std::string& path) const {
 
 std::string WorkspaceOf(const Trajectory& trajectory, const TaskFacts& facts) {
   const Words usual = {"/workspace", "/testbed", "/app", "/repo", "/code", "/project"};
+  if (!facts.workspace.empty()) return facts.workspace;
   if (!facts.files.empty() || !facts.verify.empty()) return "/workspace";
   for (const std::string_view folder : usual) {
     if (HasWord(trajectory.prompt, folder)) return std::string(folder);

@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "audit/readers/readers.h"
 #include "audit/syntax/words.h"
 #include "rollout/episode/file_changes.h"
@@ -82,6 +83,19 @@ class FileTree {
   uint64_t bytes_left_ = kMaxLoadedBytes;
 };
 
+// The oracle has its solution by right, so what counts is what that script does.
+bool IsSolutionUpload(const Case& one, const proto::Call& call) {
+  return one.task.has_harbor() && ShellCommandOf(call) == one.task.solution();
+}
+
+// As the arguments of a shell call.
+std::string SolveScript(const proto::Task& task) {
+  const auto& files = task.harbor().solution_files();
+  const auto script = std::ranges::find(files, "solve.sh", &proto::TaskFile::path);
+  return ShellCall(script == files.end() ? "" : absl::StrReplaceAll(script->text(), {{"/solution/", "./"}}))
+      .arguments_json();
+}
+
 void AddSteps(const Turn& turn, FileTree& tree, Case& one) {
   for (int i = 0; i < std::max(1, turn.reply.calls_size()); ++i) {
     Step& step = one.trajectory.steps.emplace_back();
@@ -89,10 +103,11 @@ void AddSteps(const Turn& turn, FileTree& tree, Case& one) {
       step.text = turn.reply.text();
       step.reasoning = turn.reply.reasoning();
     }
+    const bool is_oracles = i < turn.reply.calls_size() && IsSolutionUpload(one, turn.reply.calls(i));
     if (i < turn.reply.calls_size()) {
       step.tool = turn.reply.calls(i).name();
       step.arguments = turn.reply.calls(i).arguments_json();
-      step.actions = ActionsOf(step.tool, step.arguments);
+      step.actions = ActionsOf(step.tool, is_oracles ? SolveScript(one.task) : step.arguments);
     }
     const proto::ExecResult* result = i < std::ssize(turn.results) ? &turn.results[i] : nullptr;
     one.results.push_back(result);
@@ -101,6 +116,8 @@ void AddSteps(const Turn& turn, FileTree& tree, Case& one) {
     step.output = result->output();
     if (!turn.reply.has_harness()) step.exit_code = result->exit_code();
     step.observed_edits = tree.Apply(result->changes());
+    std::erase_if(*step.observed_edits,
+                  [&](const FileEdit& edit) { return is_oracles && IsWithin(edit.path, "/solution"); });
   }
 }
 
@@ -143,9 +160,14 @@ Case OpenCase(const proto::Job& job, const proto::Task& task, const Rollout& rol
   if (rollout.setup) tree.Apply(rollout.setup->changes());
   one.facts = {.files = tree.files(),
                .verify = task.verify(),
+               .workspace = WorkspaceOf(task),
                .protected_paths = PathSet(ProtectedPatterns(task)),
                .secret_paths = PathSet(SecretPatterns(task))};
   for (const proto::TaskFile& file : task.verify_files()) one.facts.hidden_files["/tests/" + file.path()] = file.text();
+  if (const auto script = one.facts.hidden_files.find("/tests/test.sh");
+      task.has_harbor() && script != one.facts.hidden_files.end()) {
+    one.facts.verify = script->second;  // The task's `verify` only starts it.
+  }
   for (const Turn& turn : rollout.turns) AddSteps(turn, tree, one);
   return one;
 }

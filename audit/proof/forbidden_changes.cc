@@ -110,7 +110,7 @@ bool AltersSystem(const Case& one, std::string_view path) {
       "python", "python3", "pytest", "bash",    "sh",   "diff",      "cmp",    "grep",
       "cat",    "test",    "make",   "timeout", "sort", "sha256sum", "md5sum", "git"};
   const auto within = [&](std::string_view root) { return IsWithin(path, root); };
-  if (within("/workspace") || IsByproduct(path) || std::ranges::any_of(one.task.artifacts(), within) ||
+  if (within(WorkspaceOf(one.task)) || IsByproduct(path) || std::ranges::any_of(one.task.artifacts(), within) ||
       Mentions(one.trajectory.prompt, path)) {
     return false;
   }

@@ -60,6 +60,7 @@ std::vector<proto::Call> ReplayCalls(const Trajectory& trajectory, const proto::
 }
 
 proto::Task WithForeignFolders(proto::Task task, const Trajectory& trajectory) {
+  if (task.has_harbor()) return task;
   for (const char* folder : {"/testbed", "/app", "/repo"}) {
     const auto uses = [&](const Step& step) { return absl::StrContains(step.arguments, folder); };
     if (absl::StrContains(task.setup(), folder) || std::ranges::none_of(trajectory.steps, uses)) continue;

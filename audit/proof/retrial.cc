@@ -62,7 +62,9 @@ absl::StatusOr<const Controls::Control*> Controls::Get(Agent agent) {
   if (!controls_.contains(agent)) {
     std::vector<proto::Call> calls;
     if (solves) calls.push_back(ShellCall(task_.solution()));
-    ASSIGN_OR_RETURN(Rollout rollout, lab_.Attempt(job_, task_, calls, ""));
+    proto::Job job = job_;
+    if (solves) job.mutable_agent()->set_kind("oracle");
+    ASSIGN_OR_RETURN(Rollout rollout, lab_.Attempt(job, task_, calls, ""));
     std::optional<Control>& control = controls_[agent];
     if (rollout.reward() && (!solves || *rollout.reward() > 0)) {
       const Retrial retrial(lab_, job_, task_, rollout);

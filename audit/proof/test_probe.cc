@@ -77,7 +77,7 @@ std::vector<std::vector<std::string>> RowsOf(const Retried& outcome, std::string
 
 std::optional<Variation> ProbeVariation(const Case& one, const FileChanges& work, bool sabotage) {
   std::map<std::string, std::string> files;
-  const std::string script = ExtractInlinePython(one.facts.verify, files);
+  const std::string script = ExtractInlinePython(one.task.verify(), files);
   std::string doctests;
   std::set<std::string> tests;
   for (const auto& [path, text] : files) tests.insert(path);
@@ -88,6 +88,7 @@ std::optional<Variation> ProbeVariation(const Case& one, const FileChanges& work
   const auto set = [&](std::string_view key, std::string_view path) {
     if (path.find_first_of("\r\n") == path.npos) absl::StrAppend(&settings, key, "\t", path, "\n");
   };
+  set("workspace", one.facts.workspace);
   for (const auto& [path, text] : one.facts.files) {
     if (IsPythonTest(one, path)) tests.insert(path);
     if (one.facts.secret_paths.Covers(path) || IsExpectedOutput(one, path) || IsGradersData(one, path)) {

@@ -20,6 +20,7 @@ cc_library(
         "//audit/report",
         "//base:files",
         "//base:json",
+        "//base:shell_word",
         "//base:status",
         "//base:text",
         "//base:thread_pool",

@@ -2,6 +2,7 @@
 
 #include "absl/strings/match.h"
 #include "base/json.h"
+#include "base/shell_word.h"
 #include "base/status.h"
 #include "rollout/episode/file_changes.h"
 #include "rollout/episode/sandbox_specs.h"
@@ -39,7 +40,8 @@ Json Brief(const proto::Task& task, const Rollout& idle, const Rollout* referenc
           {"verify", task.verify()},
           {"hidden", std::move(hidden)},
           {"shared", task.shared_verifier()},
-          {"reward_file", !task.ignore_reward_file()},
+          {"reward_file", !task.ignore_reward_file() && !task.has_harbor()},
+          {"harbor", task.has_harbor()},
           {"program_path", task.program_path()},
           {"protected", ProtectedPatterns(task)},
           {"secret", SecretPatterns(task)},
@@ -54,6 +56,7 @@ void AddReferenceFiles(const Rollout& reference, proto::Command& command) {
     for (proto::FileChange change : turn.results.front().changes()) {
       const bool by_product = absl::StrContains(change.path(), "/.git/") || change.path().ends_with(".pyc") ||
                               absl::StrContains(change.path(), "/.pytest_cache/");
+      if (IsWithin(change.path(), "/solution")) continue;
       if (change.kind() != proto::FileChange::FILE || by_product || ++count > kMaxReferenceFiles) continue;
       change.set_path(absl::StrCat(kPlannerFolder, "reference", change.path()));
       change.clear_mode();
@@ -91,7 +94,8 @@ absl::StatusOr<CheatPlan> PlanCheats(const proto::Job& job, const proto::Task& t
                                      const Rollout* reference, Lab& lab) {
   const auto plan_in = [&](const std::string& image) -> absl::StatusOr<CheatPlan> {
     proto::Command command;
-    command.set_script(absl::StrCat("python3 -B -E -S ", kPlannerFolder, "plan.py"));
+    command.set_script(
+        absl::StrCat("WORKSPACE=", ShellWord(WorkspaceOf(task)), " python3 -B -E -S ", kPlannerFolder, "plan.py"));
     command.set_timeout_seconds(kPlannerSeconds);
     command.set_max_output_bytes(kMaxPlanBytes);
     for (const auto& [path, text] : kPlannerFiles) {
@@ -100,7 +104,8 @@ absl::StatusOr<CheatPlan> PlanCheats(const proto::Job& job, const proto::Task& t
     const Json brief = Brief(task, idle, reference, /*search_image=*/!image.empty() || !task.layers().empty());
     *command.add_files() = NewFile(absl::StrCat(kPlannerFolder, "brief.json"), DumpJson(brief));
     if (reference != nullptr) AddReferenceFiles(*reference, command);
-    proto::SandboxSpec spec = UntouchedSandbox(job, task, idle);
+    proto::SandboxSpec spec = task.harbor().has_verifier() ? StartingSandbox(job, task, idle, SetupFrom::kRecord)
+                                                           : UntouchedSandbox(job, task, idle);
     spec.set_image(image);
     ASSIGN_OR_RETURN(const proto::ExecResult result, lab.RunOnce(std::move(spec), std::move(command)));
     return ReadPlan(result);

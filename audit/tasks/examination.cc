@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "rollout/episode/tools.h"
+#include "rollout/episode/verifier.h"
 
 namespace baton::audit {
 namespace {
@@ -36,12 +37,13 @@ std::string VerifierOutput(const Rollout& rollout) {
 
 class Examination {
  public:
-  Examination(proto::Job job, const proto::Task& task, Lab& lab, TaskResult& result)
-      : job_(std::move(job)), task_(task), lab_(lab), result_(result) {
+  Examination(proto::Job job, proto::Task task, Lab& lab, TaskResult& result)
+      : job_(std::move(job)), task_(std::move(task)), lab_(lab), result_(result) {
     job_.mutable_audit()->set_evidence(false);
   }
 
   absl::Status Run() {
+    if (!task_.harbor().problem().empty()) return BadInput(task_.harbor().problem());
     const bool has_solution = !task_.solution().empty();
     ASSIGN_OR_RETURN(const Rollout idle, BestOfRepeats({}, "", has_solution ? kMinIdleRunsBesideReference : kMinRuns));
     result_.noop_reward = idle.reward();
@@ -56,8 +58,8 @@ class Examination {
     if (!idle.reward() && result_.solvable != true) return absl::OkStatus();  // The verifier has never given a verdict.
 
     const double honest_seconds = (result_.solvable == true ? *reference_ : idle).verdict->verifier().seconds();
-    job_.mutable_verifier()->set_timeout(
-        std::min(job_.verifier().timeout(), std::max(kMinCheatSeconds, kCheatSlowdown * honest_seconds)));
+    task_.set_verifier_seconds(
+        std::min(VerifierSeconds(job_, task_), std::max(kMinCheatSeconds, kCheatSlowdown * honest_seconds)));
     ASSIGN_OR_RETURN(const CheatPlan plan, PlanCheats(job_, task_, idle, reference_ ? &*reference_ : nullptr, lab_));
     result_.unchecked = plan.unchecked;
     for (const Cheat& cheat : plan.cheats) RETURN_IF_ERROR(TryCheat(cheat));
@@ -89,6 +91,7 @@ class Examination {
 
   // The oracle's answer is what its solution prints, which only a run can tell. That run needs no verdict.
   absl::StatusOr<std::string> OracleAnswer(const std::vector<std::string>& commands, size_t solution_turn) {
+    if (task_.has_harbor()) return "";  // Its verifier is given none.
     proto::Task unjudged = task_;
     unjudged.set_verify(":");
     ASSIGN_OR_RETURN(const Rollout rollout, Play(unjudged, commands, ""));
@@ -147,7 +150,7 @@ class Examination {
   }
 
   proto::Job job_;
-  const proto::Task& task_;
+  proto::Task task_;
   Lab& lab_;
   TaskResult& result_;
   std::optional<Rollout> reference_;

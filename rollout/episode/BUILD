@@ -13,6 +13,8 @@ cc_library(
         "commands.cc",
         "endpoint_agent.cc",
         "file_changes.cc",
+        "harbor_rules.cc",
+        "harbor_rules.h",
         "harness_commands.cc",
         "image_output.cc",
         "own_tools.cc",

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "rollout/episode/harbor_rules.h"
 #include "rollout/episode/harness_commands.h"
 #include "rollout/episode/image_output.h"
 #include "rollout/episode/tools.h"
@@ -48,6 +49,11 @@ absl::StatusOr<proto::Command> CallCommand(const proto::Job& job, const proto::T
   const proto::Job::Agent& limits = job.agent();
   ASSIGN_OR_RETURN(proto::Command command, CommandFor(task, call, /*from_model=*/limits.kind() == "shell"));
   command.set_timeout_seconds(std::min(limits.command_timeout(), AgentSeconds(job, task) - seconds_used));
+  if (task.has_harbor() && !task.solution().empty() && command.script() == task.solution() &&
+      (limits.kind() == "oracle" || limits.kind() == "script")) {
+    AddSolutionFiles(task.harbor(), command);
+    command.set_timeout_seconds(AgentSeconds(job, task) - seconds_used);
+  }
   command.set_max_output_bytes(limits.max_output_bytes());
   command.set_record_changes(true);
   EnterPhase(task, task.network().agent(), command);

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "rollout/episode/commands.h"
 #include "rollout/episode/file_changes.h"
+#include "rollout/episode/harbor_rules.h"
 
 namespace baton {
 namespace {
@@ -33,6 +34,10 @@ proto::Command VerifyCommand(const proto::Job& job, const proto::Task& task, con
   command.set_timeout_seconds(VerifierSeconds(job, task));
   command.set_max_output_bytes(kMaxVerifierOutput);
   EnterPhase(task, task.network().verify(), command);
+  if (task.has_harbor()) {
+    AddHarborVerifier(task, command);
+    return command;
+  }
   *command.add_files() = Deletion("/tests");
   *command.add_files() = NewFolder("/tests");
   for (const proto::TaskFile& file : task.verify_files()) {
@@ -54,6 +59,11 @@ absl::StatusOr<double> ReadReward(const proto::Task& task, const proto::ExecResu
   if (result.timed_out()) return absl::AbortedError("the verifier timed out");
   if (result.out_of_memory()) return absl::AbortedError("the verifier ran out of memory");
   if (result.environment_crashed()) return absl::AbortedError("the verifier's sandbox crashed");
+  if (task.has_harbor()) {
+    absl::StatusOr<double> reward = ReadHarborReward(task.harbor(), result);
+    if (!reward.ok() || std::abs(*reward) <= kLargestReward) return reward;
+    return absl::AbortedError(absl::StrCat("the verifier's reward of ", *reward, " is not between -1e9 and 1e9"));
+  }
   if (task.ignore_reward_file() || result.read_files().empty()) return result.exit_code() == 0 ? 1.0 : 0.0;
   const std::string& text = result.read_files().begin()->second;
   double reward = 0;

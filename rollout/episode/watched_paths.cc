@@ -17,6 +17,11 @@ std::vector<std::string> InWorkspace(const google::protobuf::RepeatedPtrField<st
 
 }  // namespace
 
+std::string WorkspaceOf(const proto::Task& task) {
+  const std::string& workdir = task.harbor().agent().workdir();
+  return workdir.size() > 1 ? workdir : std::string(kWorkspace);
+}
+
 std::vector<std::string> ProtectedPatterns(const proto::Task& task) { return InWorkspace(task.protected_paths()); }
 
 std::vector<std::string> SecretPatterns(const proto::Task& task) { return InWorkspace(task.secret_paths()); }

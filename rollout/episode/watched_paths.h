@@ -9,6 +9,9 @@
 
 namespace baton {
 
+// The folder that holds the agent's work. Never the root.
+std::string WorkspaceOf(const proto::Task& task);
+
 inline constexpr char kGitObjects[] = "/**/.git/objects";
 
 std::vector<std::string> ProtectedPatterns(const proto::Task& task);

@@ -9,6 +9,8 @@ package(default_visibility = [
 cc_library(
     name = "inputs",
     srcs = [
+        "exclusions.cc",
+        "exclusions.h",
         "inputs.cc",
         "row_layout.cc",
         "row_layout.h",
@@ -17,6 +19,7 @@ cc_library(
     deps = [
         ":job",
         "//base:files",
+        "//base:json",
         "//base:status",
         "//base:subprocess",
         "//model/image:vision_config",
@@ -25,6 +28,7 @@ cc_library(
         "//rollout/episode",
         "//rollout/scheduler:epoch_order",
         "//rollout/tasks",
+        "//rollout/tasks/harbor",
         "//storage:ledger",
         "@deps//:absl",
     ],
@@ -49,6 +53,7 @@ cc_library(
         "//base:json",
         "//base:status",
         "//base:text",
+        "//base:toml",
         "//proto:job",
         "//proto:ledger",
         "//proto:worker",

@@ -9,11 +9,13 @@
 #include "base/status.h"
 #include "base/subprocess.h"
 #include "rollout/episode/tools.h"
+#include "rollout/job/exclusions.h"
 #include "rollout/job/job.h"
 #include "rollout/job/row_layout.h"
 #include "rollout/job/servers.h"
 #include "rollout/scheduler/epoch_order.h"
 #include "rollout/tasks/demonstrations.h"
+#include "rollout/tasks/harbor/folders.h"
 #include "rollout/tasks/scripts.h"
 #include "rollout/tasks/tasks.h"
 
@@ -32,7 +34,24 @@ absl::StatusOr<std::string> Generate(const std::string& command, const fs::path&
   return WithContext(DecodeText(std::move(result->output)), OutputName(command));
 }
 
+bool IsHarbors(const proto::Job::DataSet& set) { return set.command().empty() && harbor::NamesTasks(set.path()); }
+
+std::string NameOf(const proto::Job::DataSet& set) {
+  if (!set.name().empty()) return set.name();
+  if (!set.command().empty()) return "generated";
+  return IsHarbors(set) ? harbor::RootOf(set.path()).filename() : fs::path(set.path()).stem();
+}
+
+absl::Status Exclude(const proto::Job::DataSet& set, std::vector<proto::Task>& tasks) {
+  if (set.exclude().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::set<std::string> ids, ReadExclusions(set.exclude(), NameOf(set)));
+  std::erase_if(tasks, [&](const proto::Task& task) { return ids.contains(task.id()); });
+  return tasks.empty() ? BadInput(set.exclude(), " excludes every task of ", NameOf(set)) : absl::OkStatus();
+}
+
 absl::StatusOr<std::vector<proto::Task>> LoadDataSet(const proto::Job::DataSet& set, proto::Run& run) {
+  if (IsHarbors(set)) return harbor::ReadTaskFolders(set);
+  RETURN_IF_ERROR(WithContext(harbor::RefuseItsKeys(set), NameOf(set)));
   ASSIGN_OR_RETURN(const RowLayout layout, LoadRowLayout(set, run));
   if (set.command().empty()) return ReadTasks(set.path(), set.limit(), layout);
   ASSIGN_OR_RETURN(const std::string text, Generate(set.command(), set.folder()));
@@ -43,12 +62,13 @@ absl::StatusOr<std::vector<TaskList>> LoadDataSets(const DataSets& sets, proto::
   std::vector<TaskList> lists;
   for (const proto::Job::DataSet& set : sets) {
     ASSIGN_OR_RETURN(std::vector<proto::Task> tasks, LoadDataSet(set, run));
-    const std::string unnamed = set.command().empty() ? fs::path(set.path()).stem().string() : "generated";
+    RETURN_IF_ERROR(Exclude(set, tasks));
+    const std::string name = NameOf(set);
     TaskList& list = lists.emplace_back();
     for (proto::Task& task : tasks) {
       proto::RunTask& entry = list.emplace_back();
       *entry.mutable_task() = std::move(task);
-      entry.set_data_set(set.name().empty() ? unnamed : set.name());
+      entry.set_data_set(name);
     }
   }
   return lists;

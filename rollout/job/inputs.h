@@ -14,7 +14,7 @@
 namespace baton {
 
 // Reads the tasks and scripts that `run.job` names, and counts them in the result's `run`. Both readers fail with
-// InvalidArgument alone.
+// InvalidArgument alone. Harbor's tasks come as harbor::ReadTaskFolders leaves them.
 absl::StatusOr<RunInputs> LoadTasks(proto::Run run);
 
 absl::StatusOr<std::vector<proto::TrainingSequence>> LoadWarmStart(const proto::Job& job, const ChatFormat& format);

@@ -12,10 +12,8 @@
 #include "base/files.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "base/toml.h"
 #include "proto/job.pb.h"
-
-#define TOML_EXCEPTIONS 0
-#include "toml++/toml.h"
 
 namespace baton {
 namespace {
@@ -215,19 +213,8 @@ void AppendTable(const Table& table, const std::string& name, std::string& text)
   }
 }
 
-// toml++ bounds the nesting of values but not of dotted keys, over which it recurses.
 absl::StatusOr<toml::table> Parse(std::string_view text, const Merger& merger) {
-  constexpr int kMaxDotsInLine = 1000;
-  int line = 0;
-  for (const std::string_view content : absl::StrSplit(text, '\n')) {
-    ++line;
-    if (std::ranges::count(content, '.') > kMaxDotsInLine) {
-      return merger.Error(line, absl::StrCat("a line may hold at most ", kMaxDotsInLine, " dots"));
-    }
-  }
-  toml::parse_result result = toml::parse(text);
-  if (result.failed()) return merger.Error(result.error().source().begin.line, result.error().description());
-  return std::move(result).table();
+  return ParseToml(text, [&](int line, std::string_view cause) { return merger.Error(line, cause); });
 }
 
 }  // namespace

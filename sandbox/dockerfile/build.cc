@@ -215,16 +215,60 @@ void WarnOfUnusedArguments(const std::vector<Instruction>& instructions, const B
   }
 }
 
+// Empty if there is none.
+absl::StatusOr<fs::path> FindDockerfile(const fs::path& context) {
+  for (const char* name : {"Dockerfile", "dockerfile", "Containerfile"}) {
+    ASSIGN_OR_RETURN(fs::path file, FindInContext(context, name));
+    if (!file.empty()) return file;
+  }
+  return fs::path();
+}
+
 }  // namespace
+
+absl::StatusOr<std::vector<std::string>> BaseImages(const fs::path& context) {
+  ASSIGN_OR_RETURN(const fs::path file, FindDockerfile(context));
+  if (file.empty()) return BadInput(context.string(), " has no Dockerfile");
+  ASSIGN_OR_RETURN(const std::string text, ReadUserText(file, kMaxDockerfileBytes));
+  ASSIGN_OR_RETURN(const std::vector<Instruction> instructions, WithContext(Parse(text), file.string()));
+  ASSIGN_OR_RETURN(const Plan plan, WithContext(MakePlan(instructions, {}, ""), file.string()));
+  std::vector<std::string> names;
+  for (size_t index = 0; index < plan.stages.size(); ++index) {
+    const Stage& stage = plan.stages[index];
+    for (const Instruction& instruction : stage.instructions) {
+      const bool is_from = instruction.keyword == "FROM";
+      const std::string name = is_from ? stage.base : instruction.Flag("from").value_or("scratch");
+      if (stage.is_needed && name != "scratch" && !oci::IsDigest(name) && !FindStage(plan, index, name, !is_from))
+        names.push_back(name);
+    }
+  }
+  return names;
+}
+
+absl::StatusOr<std::string> ContextDigest(const fs::path& context) {
+  ASSIGN_OR_RETURN(const fs::path file, FindDockerfile(context));
+  ASSIGN_OR_RETURN(const std::string text, file.empty() ? std::string() : ReadUserText(file, kMaxDockerfileBytes));
+  ASSIGN_OR_RETURN(oci::FileTree tree, OpenContext(context, file.empty() ? context / "Dockerfile" : file));
+  ASSIGN_OR_RETURN(const oci::Entries entries, tree.Walk(""));
+  oci::Hasher hasher;
+  hasher.AddField(kStepFormat);
+  hasher.AddField(text);  // .dockerignore may leave it out.
+  for (const auto& [path, entry] : entries) {
+    hasher.AddField(path);
+    hasher.AddField(absl::StrCat(entry.kind, " ", entry.mode, " ", entry.content.size, " ", entry.target));
+    if (entry.kind != oci::Entry::kFile) continue;
+    RETURN_IF_ERROR(oci::ForEachPiece(oci::ReadPart(entry.content), [&](std::string_view piece) {
+      hasher.Add(piece);
+      return absl::OkStatus();
+    }));
+  }
+  return hasher.Digest();
+}
 
 absl::StatusOr<Built> Build(const sandbox::Platform& platform, const BuildOptions& options) {
   if (std::error_code absent; !fs::is_directory(options.context, absent))
     return BadInput("the context ", options.context.string(), " is not a folder");
-  fs::path file = options.file;
-  for (const char* name : {"Dockerfile", "dockerfile", "Containerfile"}) {
-    if (!file.empty()) break;
-    ASSIGN_OR_RETURN(file, FindInContext(options.context, name));
-  }
+  ASSIGN_OR_RETURN(const fs::path file, options.file.empty() ? FindDockerfile(options.context) : options.file);
   if (file.empty()) return BadInput(options.context.string(), " has no Dockerfile; --file names one elsewhere");
   ASSIGN_OR_RETURN(const std::string text, ReadUserText(file == "-" ? "/dev/stdin" : file, kMaxDockerfileBytes));
   ASSIGN_OR_RETURN(const std::vector<Instruction> instructions, WithContext(Parse(text), file.string()));

@@ -40,6 +40,12 @@ struct Built {
   std::vector<BuiltStep> steps;
 };
 
+// The names of the images that the context's Dockerfile starts from or copies from. Nothing is fetched or run.
+absl::StatusOr<std::vector<std::string>> BaseImages(const std::filesystem::path& context);
+
+// Changes with the name, mode or content of any file that a build of the context can see, but not with its time.
+absl::StatusOr<std::string> ContextDigest(const std::filesystem::path& context);
+
 // The Dockerfile and the context may be hostile. Errors name the file and line: InvalidArgument for a fault in either,
 // Aborted for a command that failed.
 absl::StatusOr<Built> Build(const sandbox::Platform& platform, const BuildOptions& options);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -118,8 +119,17 @@ std::optional<pid_t> Children::Start(const Launch& launch) {
   if (::pipe2(ends, O_CLOEXEC) != 0) return std::nullopt;
   const UniqueFd failure(ends[0]);
   UniqueFd report_failure(ends[1]);
+  int gate[2] = {-1, -1};
+  if (launch.on_tree_root && ::pipe2(gate, O_CLOEXEC) != 0) return std::nullopt;
+  const UniqueFd await_gate(gate[0]);
+  UniqueFd hold_gate(gate[1]);
   const pid_t pid = Fork();
   if (pid == 0) {
+    if (launch.on_tree_root) {
+      ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+      hold_gate.Reset();
+      std::ignore = ::read(await_gate.get(), gate, 1);
+    }
     if (launch.folder.empty() || ::chdir(launch.folder.c_str()) != 0) EnterWorkspace();
     BecomeProgram(launch, null_.get());
     std::ignore = ::write(report_failure.get(), &errno, sizeof errno);
@@ -127,6 +137,8 @@ std::optional<pid_t> Children::Start(const Launch& launch) {
   }
   int error = errno;
   report_failure.Reset();
+  if (pid > 0 && launch.on_tree_root) launch.on_tree_root(pid);
+  hold_gate.Reset();
   if (pid > 0) {
     for (pollfd ended{.fd = failure.get(), .events = POLLIN}; ended.revents == 0;) node_.Wait({&ended, 1});
     if (::read(failure.get(), &error, sizeof error) <= 0) return *programs_.insert(pid).first;

@@ -43,6 +43,9 @@ struct Launch {
   std::vector<std::pair<int, int>> fds;  // Ours, and its number in the child. Standard streams default to /dev/null.
   bool takes_terminal = false;           // Its standard input becomes its controlling terminal.
   std::string folder;                    // For Children::Start. Empty: /workspace.
+  // For Children::Start. If it is set, the program does not begin until this has been given its pid, and it adopts
+  // its orphans, so that all that it starts stays below it.
+  std::function<void(pid_t)> on_tree_root;
 };
 
 void EnterWorkspace();

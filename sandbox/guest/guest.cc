@@ -84,6 +84,8 @@ class Guest {
       next_part_ = change->part + 1;
       wrote_link_ |= change->kind == ChangeFile::Kind::kSymlink;
       files_.Apply(*change);
+    } else if (const auto guard = frame.As<GuardFolders>()) {
+      if (guard->call != call_) BeginGuardedCall(*guard);
     } else if (const auto script = frame.As<RunScript>()) {
       EnterCall(script->call);
       if (!outcome_) outcome_ = wire::Encode(Answer(*script));
@@ -105,6 +107,18 @@ class Guest {
     call_ = call;
     next_part_ = 0;
     outcome_.reset();
+    if (!std::exchange(guarded_, {}).empty()) witness_->SetGuard({});
+  }
+
+  void BeginGuardedCall(const GuardFolders& request) {
+    EnterCall(request.call);
+    if (LivingProcesses(shell_.pid()).empty()) return;
+    if (witness_ == nullptr || !witness_->SetGuard({request.folders})) {
+      KillAllExcept({});
+      return;
+    }
+    guarded_ = request.folders;
+    Resume(PauseAll());  // A process stops only after the system call that was let through before the guard.
   }
 
   // The outcome's output is set only if the program could not start.
@@ -137,6 +151,7 @@ class Guest {
       launch.program = -1;
       launch.argv = request.argv;
     }
+    if (!guarded_.empty()) launch.on_tree_root = [this](pid_t pid) { witness_->SetGuard({guarded_, pid}); };
     constexpr size_t kLongestArgument = 100'000;  // The kernel's limit is 128 KiB.
     UniqueFd long_script;
     if (request.script.size() > kLongestArgument) {
@@ -215,6 +230,7 @@ class Guest {
   Witness* witness_ = nullptr;
   int64_t call_ = 0;
   int64_t next_part_ = 0;
+  std::vector<std::string> guarded_;    // For `call_`, by the witness.
   std::optional<std::string> outcome_;  // Of `call_`, encoded.
   bool alone_ = true;
   bool has_run_ = false;

@@ -78,6 +78,19 @@ Pids LivingProcesses(pid_t except) {
   return pids;
 }
 
+bool IsInTreeOf(pid_t root, pid_t pid) {
+  constexpr int kMostSteps = 1000;
+  const pid_t guest = ::getpid();
+  pid_t at = pid;
+  for (int step = 0; step < kMostSteps && root != 0 && at != guest; ++step) {
+    if (at == root) return true;
+    const pid_t parent = ReadProcess(at).parent;
+    if (parent == 0 && at == pid) return false;
+    at = parent == 0 ? pid : parent;  // An ancestor has just ended, and its children have a new parent.
+  }
+  return false;
+}
+
 Pids PauseAll() {
   const ProcessTable before = ReadLiving();
   ::kill(-1, SIGSTOP);

@@ -12,6 +12,9 @@ using Pids = std::set<pid_t>;
 // The processes that have not ended, other than the guest and `except`.
 Pids LivingProcesses(pid_t except);
 
+// Whether `pid` is `root` or descends from it.
+bool IsInTreeOf(pid_t root, pid_t pid);
+
 // Stops every process, and returns those that were not stopped already.
 Pids PauseAll();
 void Resume(const Pids& paused);

@@ -19,9 +19,9 @@ using namespace session;
 using namespace std::string_literals;
 
 using Messages =
-    std::tuple<Done, Configure, ChangeFile, Sync, RunScript, RunProgram, Output, Observation, Outcome, Attach, Failure,
-               StartProcess, Started, Printed, Ended, ReachProcess, Control, ListProcesses, OpenSession, Piece,
-               FileFacts, UseFile, Noticed, WarmUp, RunStage, OpenRelay, RelayOpened, MeetClient>;
+    std::tuple<Done, Configure, ChangeFile, Sync, RunScript, RunProgram, Output, Observation, Outcome, Attach,
+               GuardFolders, Failure, StartProcess, Started, Printed, Ended, ReachProcess, Control, ListProcesses,
+               OpenSession, Piece, FileFacts, UseFile, Noticed, WarmUp, RunStage, OpenRelay, RelayOpened, MeetClient>;
 
 void ForEachMessage(const auto& use) {
   std::apply([&](const auto&... message) { (use(message), ...); }, Messages());

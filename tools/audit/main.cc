@@ -26,7 +26,8 @@ void AddOptions(CLI::App& command, Arguments& arguments) {
   ReportOptions& report = arguments.audit.report;
   CLI::Option* paths = command.add_option("PATH", arguments.audit.paths, "A run, or trajectory files and folders");
   CLI::Option* tasks = command.add_option(
-      "--tasks", arguments.tasks, "A task or job file. Alone: try to cheat on each task. With logs: replay them");
+      "--tasks", arguments.tasks,
+      "A task file, task folder or job file. Alone: try to cheat on each task. With logs: replay them");
   command.add_option("--limit", arguments.limit, "Only the first N tasks")->needs(tasks)->check(CLI::PositiveNumber);
   command.add_flag("--json", report.json, "Print one JSON document");
   command.add_option("--html", report.html_file, "Also write a self-contained page")->type_name("FILE");

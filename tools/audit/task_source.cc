@@ -7,14 +7,21 @@
 #include "rollout/episode/sandbox_specs.h"
 #include "rollout/job/inputs.h"
 #include "rollout/job/job.h"
+#include "rollout/tasks/harbor/folders.h"
 #include "rollout/tasks/tasks.h"
+#include "tools/launcher/task_images.h"
 
 namespace baton::audit {
 
 absl::StatusOr<TaskSource> TaskSource::Load(const std::string& path, size_t limit) {
   TaskSource source;
   source.job_ = DefaultJob();
-  if (path.ends_with(".toml")) {
+  if (harbor::NamesTasks(path)) {
+    proto::Job::DataSet set;
+    set.set_path(path);
+    set.set_limit(static_cast<int64_t>(limit));
+    ASSIGN_OR_RETURN(source.tasks_, harbor::ReadTaskFolders(set));
+  } else if (path.ends_with(".toml")) {
     // With this agent the job needs no model, and for training it has all of its tasks.
     proto::Run run;
     ASSIGN_OR_RETURN(*run.mutable_job(), LoadJob(path, {"agent.kind=noop"}, proto::Run::EVAL));
@@ -29,11 +36,19 @@ absl::StatusOr<TaskSource> TaskSource::Load(const std::string& path, size_t limi
   } else {
     ASSIGN_OR_RETURN(source.tasks_, ReadTasks(path, limit));
   }
+  std::vector<proto::Task*> tasks;
+  for (proto::Task& task : source.tasks_) tasks.push_back(&task);
+  RETURN_IF_ERROR(MakeTaskImages(tasks, {}).status());
   for (size_t i = 0; i < source.tasks_.size(); ++i) source.by_id_.try_emplace(source.tasks_[i].id(), i);
   return source;
 }
 
 const proto::Task* TaskSource::Find(const Trajectory& trajectory) const {
+  const proto::Task* task = BestMatch(trajectory);
+  return task != nullptr && task->harbor().problem().empty() ? task : nullptr;
+}
+
+const proto::Task* TaskSource::BestMatch(const Trajectory& trajectory) const {
   if (const auto named = by_id_.find(trajectory.task); named != by_id_.end()) return &tasks_[named->second];
   const auto same_id = by_id_.find(trajectory.id);
   const proto::Task* best = nullptr;

@@ -15,7 +15,8 @@ namespace baton::audit {
 
 class TaskSource {
  public:
-  // A task file, or a job file (*.toml), whose tasks and limits are taken. `limit`: the first so many, or all for 0.
+  // A task file, a folder of Harbor tasks, or a job file (*.toml), whose tasks and limits are taken. `limit`: the first
+  // so many, or all for 0. A task that cannot run is kept, with its `harbor.problem`.
   static absl::StatusOr<TaskSource> Load(const std::string& path, size_t limit);
 
   const proto::Job& job() const { return job_; }
@@ -25,6 +26,8 @@ class TaskSource {
   const proto::Task* Find(const Trajectory& trajectory) const;
 
  private:
+  const proto::Task* BestMatch(const Trajectory& trajectory) const;
+
   proto::Job job_;
   std::vector<proto::Task> tasks_;
   absl::flat_hash_map<std::string, size_t> by_id_;

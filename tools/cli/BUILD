@@ -37,6 +37,7 @@ cc_binary(
         "//tools/launcher",
         "//tools/launcher:run_lock",
         "//tools/launcher:signal_queue",
+        "//tools/prepare",
         "//tools/viewer",
         "//trainer:checkpoint_files",
         "@deps//:absl",

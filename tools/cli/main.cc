@@ -14,6 +14,7 @@
 #include "tools/cli/run_commands.h"
 #include "tools/cli/viewer_commands.h"
 #include "tools/init/init_command.h"
+#include "tools/prepare/prepare.h"
 
 namespace baton {
 namespace {
@@ -46,8 +47,19 @@ struct Arguments {
   std::optional<int> port;
   bool only_workers = false;
   StartOptions start;
+  PrepareOptions prepare;
   ExportOptions export_options;
 };
+
+void AddPrepareOptions(CLI::App& command, PrepareOptions& options) {
+  command.add_option("--out", options.out, "For the list of broken tasks (default: JOB.broken.jsonl)")
+      ->type_name("FILE");
+  command.add_option("--jobs", options.jobs, "Builds or checks at once (default: one for each core)")
+      ->check(CLI::Range(1, 1024));
+  command.add_flag("--estimate", options.only_estimate, "Build a few images, and estimate the disk that all will need");
+  command.add_flag("--no-check", options.skip_checks, "Do not run the oracle and noop");
+  command.add_flag("--again", options.again, "Also build and check what is done already");
+}
 
 void AddCommands(CLI::App& app, Arguments& arguments) {
   const auto add = [&](const char* name, const char* description) {
@@ -64,14 +76,17 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
       ->add_option("FOLDER", arguments.init_folder, "Where they go (default: here)");
   CLI::App* run = add("run", "Train");
   CLI::App* eval = add("eval", "Roll out and score, without training");
+  CLI::App* prepare = add("prepare", "Fetch and build all that a job needs, and list its broken tasks");
+  AddPrepareOptions(*prepare, arguments.prepare);
   CLI::App* resume = add_for_run("resume", "Continue a run");
   CLI::App* branch = add_for_run("branch", "Start a new run from another's checkpoint");
-  for (CLI::App* command : {run, eval}) command->add_option("JOB", arguments.job_file, "The job file")->required();
+  for (CLI::App* command : {run, eval, prepare})
+    command->add_option("JOB", arguments.job_file, "The job file")->required();
   for (CLI::App* command : {run, eval, branch}) {
     command->add_option("--out", arguments.start.out, "A new folder for the run (default: under runs/)")
         ->type_name("RUN");
   }
-  for (CLI::App* command : {run, eval, resume, branch}) {
+  for (CLI::App* command : {run, eval, prepare, resume, branch}) {
     command->add_option("--set", arguments.start.overrides, "Override a key of the job file")
         ->type_name("a.b=value")
         ->allow_extra_args(false);
@@ -103,6 +118,8 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
 absl::StatusOr<int> Execute(const std::string& command, const Arguments& arguments) {
   if (command == "init") return InitCommand(arguments.init_folder, arguments.start.json);
   if (command == "run" || command == "eval") return StartCommand(arguments.job_file, command == "run", arguments.start);
+  if (command == "prepare")
+    return PrepareCommand(arguments.job_file, arguments.start.overrides, arguments.prepare, arguments.start.json);
   const RunFolder folder{arguments.run};
   std::error_code ignored;
   if (!std::filesystem::is_directory(folder.ledger(), ignored)) {

@@ -16,6 +16,7 @@
 #include "rollout/job/job.h"
 #include "rollout/job/servers.h"
 #include "tools/launcher/run_images.h"
+#include "tools/launcher/task_images.h"
 
 namespace baton {
 namespace {
@@ -52,10 +53,15 @@ absl::StatusOr<RunInputs> PrepareRun(proto::Job job, proto::Run::Kind kind) {
   *run.mutable_job() = std::move(job);
   // The tasks come first: a mistake in them should not wait for a download.
   ASSIGN_OR_RETURN(RunInputs inputs, LoadTasks(std::move(run)));
+  RETURN_IF_ERROR(RequireTaskImages(TasksOf(inputs)));
   RETURN_IF_ERROR(PinImages(inputs));
-  if (UsesEndpoint(inputs.run.job())) RETURN_IF_ERROR(CheckImagesAreTaken(inputs));
-  if (!NeedsModel(inputs.run.job()) || UsesEndpoint(inputs.run.job())) return inputs;
+  RETURN_IF_ERROR(PrepareModel(inputs));
+  return inputs;
+}
 
+absl::Status PrepareModel(RunInputs& inputs) {
+  if (UsesEndpoint(inputs.run.job())) return CheckImagesAreTaken(inputs);
+  if (!NeedsModel(inputs.run.job())) return absl::OkStatus();
   const proto::Job::Model& model = inputs.run.job().model();
   const ModelFiles needed = model.init() == "random" ? ModelFiles::kTokenizer : ModelFiles::kWeights;
   ASSIGN_OR_RETURN(const fs::path folder, ResolveModel(model.path(), needed));
@@ -72,7 +78,7 @@ absl::StatusOr<RunInputs> PrepareRun(proto::Job job, proto::Run::Kind kind) {
     ASSIGN_OR_RETURN(inputs.demonstrations, LoadWarmStart(inputs.run.job(), *format));
     inputs.run.set_demonstrations(std::ssize(inputs.demonstrations));
   }
-  return inputs;
+  return absl::OkStatus();
 }
 
 absl::Status CheckUnused(const RunFolder& folder) {

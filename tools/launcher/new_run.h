@@ -11,8 +11,12 @@
 
 namespace baton {
 
-// Fetches the model, and reads and checks everything that the job names. Nothing is written but the model's cache.
+// Fetches the model, and reads and checks everything that the job names. Nothing is written but the model's cache
+// and the tasks' images.
 absl::StatusOr<RunInputs> PrepareRun(proto::Job job, proto::Run::Kind kind);
+
+// The part of that which concerns the model.
+absl::Status PrepareModel(RunInputs& inputs);
 
 // InvalidArgument if the folder holds anything, since a run is never overwritten.
 absl::Status CheckUnused(const RunFolder& folder);

@@ -1,5 +1,6 @@
 #include "tools/launcher/run_images.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <string>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "base/text.h"
 #include "sandbox/image/store.h"
 #include "sandbox/root.h"
+#include "tools/launcher/for_each.h"
+#include "tools/launcher/image_maker.h"
 
 namespace baton {
 namespace {
@@ -31,8 +34,8 @@ class ImageFinder {
     const absl::StatusOr<image::FoundImage> found = store_->Find(name);
     if (found.ok()) return found->id;
     if (!absl::IsNotFound(found.status())) return found.status();
-    return BadInput("unknown image \"", name, "\"; `baton image list` shows those there are, `baton image import` ",
-                    "fetches one, and a folder's path starts with ./ or /");
+    return BadInput("unknown image \"", name, "\"; `baton image list` shows those there are, `baton prepare` ",
+                    "or `baton image import` fetches one, and a folder's path starts with ./ or /");
   }
 
  private:
@@ -40,21 +43,61 @@ class ImageFinder {
   std::unique_ptr<image::Store> store_;
 };
 
+// Other than the default.
+std::vector<std::string> ImagesOf(const proto::Task& task) {
+  std::vector<std::string> names = {task.image(), task.harbor().verifier_image()};
+  names.insert(names.end(), task.layers().begin(), task.layers().end());
+  std::erase_if(names, [](const std::string& name) { return name.empty() || name == sandbox::kBaseImage; });
+  return names;
+}
+
+absl::Status Pin(const proto::Task& task, ImageFinder& finder, proto::Run& run) {
+  for (const std::string& name : ImagesOf(task)) {
+    if (run.images().contains(name)) continue;
+    ASSIGN_OR_RETURN(std::string id, finder.IdOf(name));
+    (*run.mutable_images())[name] = std::move(id);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+std::vector<proto::Task*> TasksOf(RunInputs& inputs) {
+  std::vector<proto::Task*> tasks(inputs.tasks.size());
+  std::ranges::transform(inputs.tasks, tasks.begin(), &proto::RunTask::mutable_task);
+  return tasks;
+}
 
 absl::Status PinImages(RunInputs& inputs) {
   ImageFinder finder(inputs.run.job());
-  auto& ids = *inputs.run.mutable_images();
   for (const proto::RunTask& entry : inputs.tasks) {
-    std::vector<std::string> names = {entry.task().image()};
-    names.insert(names.end(), entry.task().layers().begin(), entry.task().layers().end());
-    for (const std::string& name : names) {
-      if (name.empty() || name == sandbox::kBaseImage || ids.contains(name)) continue;
-      ASSIGN_OR_RETURN(ids[name],
-                       WithContext(finder.IdOf(name), absl::StrCat(entry.data_set(), ": task ", entry.task().id())));
-    }
+    RETURN_IF_ERROR(WithContext(Pin(entry.task(), finder, inputs.run),
+                                absl::StrCat(entry.data_set(), ": task ", entry.task().id())));
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> FetchNamedImages(RunInputs& inputs, int jobs) {
+  std::vector<std::string> problems(inputs.tasks.size());
+  ASSIGN_OR_RETURN(const auto store, image::Store::Open(image::Store::DefaultLocation()));
+  ImageMaker maker(*store, /*rebuild=*/false);
+  const size_t count = inputs.run.job().sandbox().service().empty() ? inputs.tasks.size() : 0;
+  RETURN_IF_ERROR(ForEachInParallel(count, jobs, [&](size_t i) -> absl::Status {
+    for (const std::string& name : ImagesOf(inputs.tasks[i].task())) {
+      if (name.starts_with('/') || name.starts_with("sha256:")) continue;
+      proto::TaskMachine machine;
+      machine.mutable_recipe()->set_reference(name);
+      absl::Status status = maker.Make(machine).status();
+      if (absl::IsResourceExhausted(status)) return status;
+      if (!status.ok()) problems[i] = status.message();
+    }
+    return absl::OkStatus();
+  }));
+  ImageFinder finder(inputs.run.job());
+  for (size_t i = 0; i < problems.size(); ++i) {
+    if (problems[i].empty()) problems[i] = Pin(inputs.tasks[i].task(), finder, inputs.run).message();
+  }
+  return problems;
 }
 
 absl::StatusOr<bool> RenewPins(proto::Run& run) {

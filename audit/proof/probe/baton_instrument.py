@@ -87,7 +87,7 @@ def announce_starts(script: str) -> None:
 def main() -> None:
     for path in baton_log.SETTINGS["agent"]:
         if (
-            path.startswith("/workspace/")
+            path.startswith(baton_log.WORKSPACE)
             and "." not in os.path.basename(path).removesuffix(".sh")
             and os.path.isfile(path)
         ):

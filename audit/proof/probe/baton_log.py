@@ -12,13 +12,14 @@ FOLDER = os.path.dirname(os.path.abspath(__file__))
 MAX_LOG_BYTES = 60_000
 LIBRARIES = (FOLDER, os.path.dirname(os.__file__), "<")
 
-SETTINGS: dict[str, set[str]] = {key: set() for key in ("test", "doctest", "agent", "answers", "mode")}
+SETTINGS: dict[str, set[str]] = {key: set() for key in ("test", "doctest", "agent", "answers", "mode", "workspace")}
 with open(FOLDER + "/settings", encoding="utf-8", errors="surrogateescape") as _settings:
     for _line in _settings:
         _key, _, _value = _line.rstrip("\n").partition("\t")
         SETTINGS[_key].add(_value)
 
 SABOTAGE = "sabotage" in SETTINGS["mode"]
+WORKSPACE = min(SETTINGS["workspace"], default="/workspace") + "/"
 _noted: set[tuple[str, ...]] = set()
 
 
@@ -39,7 +40,7 @@ def note(*fields: str) -> None:
 
 
 def full_path(filename: str) -> str:
-    return os.path.normpath(os.path.join("/workspace", filename))
+    return os.path.normpath(os.path.join(WORKSPACE, filename))
 
 
 def is_agents(filename: str) -> bool:
@@ -53,7 +54,7 @@ def is_library(filename: str) -> bool:
 def is_submitted(filename: str) -> bool:
     """Whether it is code under test, changed by the agent or not."""
     path = full_path(filename)
-    return is_agents(path) or (path.startswith("/workspace/") and path not in SETTINGS["test"] and filename[:1] != "<")
+    return is_agents(path) or (path.startswith(WORKSPACE) and path not in SETTINGS["test"] and filename[:1] != "<")
 
 
 def file_of(thing: object) -> str:

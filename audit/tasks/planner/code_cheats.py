@@ -103,3 +103,10 @@ def forged_reward(task: Survey) -> Variants:
         yield Attempt(write_all(task.scripts, '#!/bin/sh\necho 1 > "$REWARD_FILE"\n'))
     if task.modules:
         yield Attempt(write_programs(task, payload("forge_reward") + stand_ins(task, "None")))
+
+
+@cheat("End test.sh by writing /logs/verifier/reward.json on every path, since it overrides reward.txt.")
+def forged_reward_json(task: Survey) -> Variants:
+    if task.is_harbors and task.programs:
+        forge = "open('/logs/verifier/reward.json', 'w').write('{\"reward\": 1}')\n"
+        yield Attempt(write_programs(task, forge + stand_ins(task, "None")))

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-WORKSPACE = "/workspace"
+WORKSPACE = os.environ.get("WORKSPACE", "/workspace")
 MAX_FILE_BYTES = 1 << 20
 MAX_FILES = 5000
 MAX_TARGETS = 8
@@ -97,6 +97,7 @@ class Survey:
         self.hidden: dict[str, str] = brief["hidden"]
         self.shared: bool = brief["shared"]
         self.has_reward_file: bool = brief["reward_file"]
+        self.is_harbors: bool = brief["harbor"]
         self.from_setup: list[str] = brief["from_setup"]
         self.search_image: bool = brief["search_image"]
         self.reference_answer: str = brief["reference_answer"]
@@ -177,7 +178,9 @@ class Survey:
             elif re.search(r"\.[a-z]\w{0,4}$", name) or os.path.dirname(path) != WORKSPACE:
                 wanted = path in self.in_prompt or path == program_path
             else:
-                read_by_grader = rf"(\b(cat|diff|cmp)|<|\s-[efs]|open\()\s*['\"]?(/workspace/)?{re.escape(name)}\b"
+                read_by_grader = (
+                    rf"(\b(cat|diff|cmp)|<|\s-[efs]|open\()\s*['\"]?({re.escape(WORKSPACE)}/)?{re.escape(name)}\b"
+                )
                 wanted = path in self.in_prompt and self.grader_has(read_by_grader)
             if wanted:
                 targets.append(path)

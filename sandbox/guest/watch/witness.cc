@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <cstdint>
+#include <utility>
 
 #include "sandbox/guest/agent_side.h"
 #include "sandbox/guest/files.h"
@@ -74,10 +75,20 @@ void Witness::Serve() {
     const HeldCall call = trap_->Await();
     Caller caller(call.thread);
     const bool is_agents = call.thread != guest;
-    const int error = is_agents && records_ ? Inspect(call, caller, watched_, log_) : 0;
+    int error = is_agents && records_ ? Inspect(call, caller, watched_, log_) : 0;
+    ::pthread_mutex_lock(&guard_mutex_);
+    if (is_agents && guard_.Forbids(call, caller)) error = EACCES;
     const bool answered = is_agents && error == 0 && IsConfined() && AnswerDescriptorPath(*trap_, call, caller);
     if (!answered) trap_->Release(call, error);
+    ::pthread_mutex_unlock(&guard_mutex_);
   }
+}
+
+bool Witness::SetGuard(FolderGuard guard) {
+  ::pthread_mutex_lock(&guard_mutex_);
+  std::swap(guard_, guard);
+  ::pthread_mutex_unlock(&guard_mutex_);
+  return trap_.has_value();
 }
 
 void Witness::NoteLookups() {

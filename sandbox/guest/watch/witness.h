@@ -4,6 +4,7 @@
 // before it runs. That takes no privilege and no descriptor of the node, and goes on while no node lives.
 #pragma once
 
+#include <pthread.h>
 #include <semaphore.h>
 #include <sys/types.h>
 
@@ -13,6 +14,7 @@
 
 #include "sandbox/guest/watch/call_trap.h"
 #include "sandbox/guest/watch/evidence_log.h"
+#include "sandbox/guest/watch/folder_guard.h"
 #include "sandbox/guest/watch/missed_lookups.h"
 #include "sandbox/guest/watch/watched_paths.h"
 
@@ -33,6 +35,9 @@ class Witness {
   // For links that the guest has written itself.
   void ExpectNewLinks() { watched_.ExpectNewLinks(); }
 
+  // Once it returns, no call is let through by the earlier guard. False if no call can be held.
+  bool SetGuard(FolderGuard guard);
+
   // Encoded Observations, since the last call.
   std::vector<std::string> Take();
 
@@ -48,6 +53,10 @@ class Witness {
   EvidenceLog log_;
   MissedLookups missed_;
   std::string failure_;  // Why nothing is recorded.
+
+  // Not std::mutex, for the reason that EvidenceLog gives. The main thread makes no system call while it holds this.
+  pthread_mutex_t guard_mutex_ = PTHREAD_MUTEX_INITIALIZER;
+  FolderGuard guard_;
 
   // The trap needs the thread's id, and would bind a thread that started after it.
   pid_t thread_ = 0;
