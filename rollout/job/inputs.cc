@@ -42,11 +42,19 @@ std::string NameOf(const proto::Job::DataSet& set) {
   return IsHarbors(set) ? harbor::RootOf(set.path()).filename() : fs::path(set.path()).stem();
 }
 
-absl::Status Exclude(const proto::Job::DataSet& set, std::vector<proto::Task>& tasks) {
+// verl's layout has gsm8k/train.parquet beside math/train.parquet.
+std::string NameAmong(const DataSets& sets, const proto::Job::DataSet& set) {
+  std::string name = NameOf(set);
+  const auto clashes = [&](const auto& other) { return other.path() != set.path() && NameOf(other) == name; };
+  if (!set.name().empty() || set.path().empty() || std::ranges::none_of(sets, clashes)) return name;
+  return fs::path(set.path()).parent_path().filename() / name;
+}
+
+absl::Status Exclude(const proto::Job::DataSet& set, const std::string& name, std::vector<proto::Task>& tasks) {
   if (set.exclude().empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::set<std::string> ids, ReadExclusions(set.exclude(), NameOf(set)));
+  ASSIGN_OR_RETURN(const std::set<std::string> ids, ReadExclusions(set.exclude(), name));
   std::erase_if(tasks, [&](const proto::Task& task) { return ids.contains(task.id()); });
-  return tasks.empty() ? BadInput(set.exclude(), " excludes every task of ", NameOf(set)) : absl::OkStatus();
+  return tasks.empty() ? BadInput(set.exclude(), " excludes every task of ", name) : absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<proto::Task>> LoadDataSet(const proto::Job::DataSet& set, proto::Run& run) {
@@ -62,8 +70,8 @@ absl::StatusOr<std::vector<TaskList>> LoadDataSets(const DataSets& sets, proto::
   std::vector<TaskList> lists;
   for (const proto::Job::DataSet& set : sets) {
     ASSIGN_OR_RETURN(std::vector<proto::Task> tasks, LoadDataSet(set, run));
-    RETURN_IF_ERROR(Exclude(set, tasks));
-    const std::string name = NameOf(set);
+    const std::string name = NameAmong(sets, set);
+    RETURN_IF_ERROR(Exclude(set, name, tasks));
     TaskList& list = lists.emplace_back();
     for (proto::Task& task : tasks) {
       proto::RunTask& entry = list.emplace_back();
@@ -119,7 +127,8 @@ absl::Status AttachScripts(const std::string& path, std::vector<proto::RunTask>&
 }
 
 // Builds the tokens the way a rollout does, so that the warm start teaches the format that RL will sample.
-proto::TrainingSequence Tokenize(const Demonstration& messages, const proto::Job& job, const ChatFormat& format) {
+proto::TrainingSequence Tokenize(const Demonstration& messages, const proto::Job& job, const std::vector<Tool>& tools,
+                                 const ChatFormat& format) {
   proto::TrainingSequence sequence;
   const auto append = [&](const std::vector<int32_t>& tokens, float weight) {
     sequence.mutable_tokens()->Add(tokens.begin(), tokens.end());
@@ -130,8 +139,7 @@ proto::TrainingSequence Tokenize(const Demonstration& messages, const proto::Job
     if (reply->role != Role::kAssistant) continue;
     const std::vector<Message> before(given, reply);
     if (given == messages.begin()) {
-      append(format.Prompt(WithSystemPrompt(job.agent(), before), DeclaredTools(job.agent(), {})),
-             job.warm_start().prompt_loss_weight());
+      append(format.Prompt(WithSystemPrompt(job.agent(), before), tools), job.warm_start().prompt_loss_weight());
     } else {
       append(format.AfterReply(*sequence.tokens().rbegin(), before), 0);
     }
@@ -144,7 +152,9 @@ proto::TrainingSequence Tokenize(const Demonstration& messages, const proto::Job
 
 }  // namespace
 
-absl::StatusOr<std::vector<proto::TrainingSequence>> LoadWarmStart(const proto::Job& job, const ChatFormat& format) {
+absl::StatusOr<std::vector<proto::TrainingSequence>> LoadWarmStart(const RunInputs& inputs, const ChatFormat& format) {
+  const proto::Job& job = inputs.run.job();
+  const std::vector<Tool> tools = DeclaredTools(job.agent(), inputs.tasks.front().task());
   const proto::Job::WarmStart& source = job.warm_start();
   const std::string name = source.command().empty() ? source.path() : OutputName(source.command());
   std::vector<Demonstration> demonstrations;
@@ -156,7 +166,7 @@ absl::StatusOr<std::vector<proto::TrainingSequence>> LoadWarmStart(const proto::
   }
   std::vector<proto::TrainingSequence> sequences;
   for (const Demonstration& demonstration : demonstrations) {
-    sequences.push_back(Tokenize(demonstration, job, format));
+    sequences.push_back(Tokenize(demonstration, job, tools, format));
     if (sequences.back().tokens_size() > job.agent().max_context()) {
       return BadInput(name, ": conversation ", sequences.size(), " has ", sequences.back().tokens_size(),
                       " tokens, more than agent.max_context = ", job.agent().max_context());
@@ -210,8 +220,10 @@ absl::Status CheckToolsCanBeCalled(const RunInputs& inputs, const ChatFormat& fo
 absl::Status CheckImagesAreTaken(const RunInputs& inputs) {
   const proto::Job& job = inputs.run.job();
   ASSIGN_OR_RETURN(const std::optional<VisionConfig> vision, LoadVision(inputs.run));
-  if (vision || !NeedsModel(job)) return absl::OkStatus();
-  const std::string cause = UsesServers(job)
+  const bool is_harness = job.agent().kind() == "harness";
+  if ((vision && !is_harness) || !NeedsModel(job)) return absl::OkStatus();
+  const std::string cause = is_harness ? ", but a harness is given no images"
+                            : UsesServers(job)
                                 ? ", but only Baton's own engine takes images"
                                 : absl::StrCat(", but the model ", job.model().path(), " has no vision tower");
   if (job.agent().max_image_bytes() > 0) return BadInput("agent.max_image_bytes is set", cause);

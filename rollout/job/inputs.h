@@ -17,7 +17,8 @@ namespace baton {
 // InvalidArgument alone. Harbor's tasks come as harbor::ReadTaskFolders leaves them.
 absl::StatusOr<RunInputs> LoadTasks(proto::Run run);
 
-absl::StatusOr<std::vector<proto::TrainingSequence>> LoadWarmStart(const proto::Job& job, const ChatFormat& format);
+// Its prompts declare the tools of the first task.
+absl::StatusOr<std::vector<proto::TrainingSequence>> LoadWarmStart(const RunInputs& inputs, const ChatFormat& format);
 
 // Null when the job's agent needs no model.
 absl::StatusOr<std::unique_ptr<ChatFormat>> LoadChatFormat(const proto::Run& run);

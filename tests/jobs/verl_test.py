@@ -79,6 +79,16 @@ def test_whatever_a_function_does_is_a_reward_or_a_named_error(baton):
     assert "No module named 'absent_package'" in broken["note"]
 
 
+def test_files_of_one_name_are_told_apart(baton):
+    job = scoring_job(baton, [verl_row("1")], "def compute_score():\n    return 1", ["x"])
+    for folder in ("gsm8k", "math"):
+        (baton.folder / folder).mkdir()
+        (baton.folder / folder / "train.parquet").symlink_to("../train.parquet")
+    tables = ", ".join(f"{{path='{folder}/train.parquet', reward='reward.py'}}" for folder in ("gsm8k", "math"))
+    baton(*job, "--set", f"tasks=[{tables}]")
+    assert sorted(rollout["data_set"] for rollout in baton.export()) == ["gsm8k/train", "math/train"]
+
+
 def test_breaking_a_function_is_no_better_than_a_wrong_answer(baton):
     function = "def compute_score(solution_str):\n    return 1 if solution_str and eval(solution_str) == 2 else -1"
     result = baton.json(*scoring_job(baton, [verl_row("2")] * 3, function, ["1 + 1", "3", "1 / 0"]))

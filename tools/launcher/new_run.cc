@@ -75,7 +75,7 @@ absl::Status PrepareModel(RunInputs& inputs) {
   ASSIGN_OR_RETURN(const std::unique_ptr<ChatFormat> format, LoadChatFormat(inputs.run));
   RETURN_IF_ERROR(CheckToolsCanBeCalled(inputs, *format));
   if (WarmStartSteps(inputs.run) > 0) {
-    ASSIGN_OR_RETURN(inputs.demonstrations, LoadWarmStart(inputs.run.job(), *format));
+    ASSIGN_OR_RETURN(inputs.demonstrations, LoadWarmStart(inputs, *format));
     inputs.run.set_demonstrations(std::ssize(inputs.demonstrations));
   }
   return absl::OkStatus();
