@@ -1,5 +1,6 @@
 #include "rollout/episode/verifier.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "absl/strings/numbers.h"
@@ -103,7 +104,7 @@ proto::Verdict MakeVerdict(const proto::Task& task, proto::ExecResult result,
   if (const absl::StatusOr<double> reward = ReadReward(task, result); reward.ok()) {
     verdict.set_reward(*reward);
   } else if (const absl::StatusOr<double> baseline = ReadReward(task, *control); baseline.ok()) {
-    verdict.set_reward(0);
+    verdict.set_reward(std::min(0.0, *baseline));  // Where failing scores below 0, breaking it must not pay.
     verdict.set_note(absl::StrCat(reward.status().message(), "; it works on the untouched task"));
   } else {
     verdict.set_failure(proto::TASK_ERROR);

@@ -58,7 +58,10 @@ absl::Status Exclude(const proto::Job::DataSet& set, const std::string& name, st
 }
 
 absl::StatusOr<std::vector<proto::Task>> LoadDataSet(const proto::Job::DataSet& set, proto::Run& run) {
-  if (IsHarbors(set)) return harbor::ReadTaskFolders(set);
+  if (IsHarbors(set)) {
+    RETURN_IF_ERROR(WithContext(RefuseRowKeys(set), NameOf(set)));
+    return harbor::ReadTaskFolders(set);
+  }
   RETURN_IF_ERROR(WithContext(harbor::RefuseItsKeys(set), NameOf(set)));
   ASSIGN_OR_RETURN(const RowLayout layout, LoadRowLayout(set, run));
   if (set.command().empty()) return ReadTasks(set.path(), set.limit(), layout);

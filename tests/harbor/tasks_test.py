@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import socket
 
 import pytest
@@ -239,3 +240,24 @@ def test_the_task_audit_finds_what_a_task_gives_away(harbor):
     assert (results["sound"]["solvable"], results["sound"]["exploits"]) == (True, [])
     assert {"forged_reward_json", "replaced_system_program"} <= set(results["runs"]["exploits"])
     assert "environment.gpus" in results["gpu"]["error"]
+
+
+def test_keys_for_rows_are_refused(harbor):
+    harbor.task("one")
+    result = harbor.baton("eval", harbor.job(keys='reward = "reward.py"'), status=2)
+    assert "the key reward is only for a file of rows" in result.stderr
+
+
+def test_a_harness_works_in_the_tasks_folder_and_is_verified(harbor):
+    harbor.task("one")
+    ask = (
+        "import json, os, sys, urllib.request as web; body = {'messages': [{'role': 'user', 'content': sys.argv[1]}]};"
+        "url = os.environ['OPENAI_BASE_URL'] + '/chat/completions';"
+        "web.urlopen(url, json.dumps(body | {'max_tokens': 3}).encode()).read(); open('done', 'w')"
+    )
+    command = json.dumps(f'python3 -c "{ask}" "$BATON_PROMPT"')
+    model = json.dumps(str(harbor.baton.examples / "quickstart/model"))
+    (rollout,) = harbor.evaluate(
+        "harness", tables=f'command = {command}\n[model]\npath = {model}\ninit = "random"'
+    ).values()
+    assert (rollout["reward"], rollout["end_reason"], len(rollout["turns"])) == (1, "finished", 1)
