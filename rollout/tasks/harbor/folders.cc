@@ -127,8 +127,6 @@ absl::Status RefuseItsKeys(const proto::Job::DataSet& set) {
 }
 
 absl::StatusOr<std::vector<proto::Task>> ReadTaskFolders(const proto::Job::DataSet& set) {
-  if (!set.defaults().empty() || !set.reward().empty() || !set.label_key().empty())
-    return BadInput(set.path(), ": the keys defaults, reward and label_key are for rows, and not for Harbor tasks");
   for (const std::string& rule : set.allow()) RETURN_IF_ERROR(WithContext(egress::CheckRule(rule), "tasks.allow"));
   const fs::path root = RootOf(set.path());
   std::set<fs::path> seen;
