@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -87,8 +88,9 @@ def test_builds_run_side_by_side_and_a_kill_loses_only_those_under_way(harbor):
 
 
 def test_the_estimate_comes_from_a_sample(harbor):
-    harbor.task("first")
+    first = harbor.task("first")
     harbor.baton("prepare", harbor.job(), "--no-check")
+    shutil.rmtree(first)  # Its base stays in the store, and must not count as added.
     for i in range(12):
         harbor.task(f"task-{i}", dockerfile=APP + "COPY data .\n", files={"environment/data": f"{i:<100000}"})
     sampled = harbor.baton.json("prepare", "job.toml", "--estimate")

@@ -127,6 +127,7 @@ absl::StatusOr<NamedImage> ImageMaker::Ensure(const std::string& name, bool may_
       is_stale ? absl::NotFoundError("it is to be made again") : store_.Find(name);
   if (may_work && (absl::IsNotFound(found.status()) || absl::IsDataLoss(found.status()))) {
     const absl::Status status = Once(name, [&]() -> absl::Status {
+      if (const auto earlier = store_.Find(name); earlier.ok()) RETURN_IF_ERROR(CountLayers(earlier->image, nullptr));
       RETURN_IF_ERROR(FreeBytes() < kDiskReserveBytes ? absl::ResourceExhaustedError("no room") : work());
       ASSIGN_OR_RETURN(const image::FoundImage made, store_.Find(name));
       return CountLayers(made.image, is_base ? &Totals::base_bytes : &Totals::own_bytes);
