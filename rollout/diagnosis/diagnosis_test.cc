@@ -91,6 +91,7 @@ std::vector<std::string> Causes(const RunHistory& history) {
   }
   EXPECT_THAT(DiagnosisText(history.summary, diagnosis), testing::Not(HasSubstr("nan")));
   std::vector<std::string> names;
+  names.reserve(diagnosis.findings.size());
   for (const Cause& cause : diagnosis.findings) names.push_back(cause.name);
   return names;
 }

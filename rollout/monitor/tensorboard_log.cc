@@ -98,7 +98,9 @@ absl::Status Level(const fs::path& path, int64_t count,
   if (std::ifstream file(path, std::ios::binary); file) {
     uint64_t size = ReadRecord(file) == VersionRecord() ? VersionRecord().size() : 0;
     std::string last;
-    for (std::string record; size > 0 && kept < count && !(record = ReadRecord(file)).empty(); ++kept) {
+    for (; size > 0 && kept < count; ++kept) {
+      std::string record = ReadRecord(file);
+      if (record.empty()) break;
       size += record.size();
       last = std::move(record);
     }

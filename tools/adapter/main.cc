@@ -21,7 +21,7 @@ constexpr absl::Duration kProbeInterval = absl::Milliseconds(250);
 
 absl::StatusOr<std::string> ReadKey(const std::string& variable) {
   const char* value = std::getenv(variable.c_str());
-  const std::string key(absl::StripAsciiWhitespace(value != nullptr ? value : ""));
+  std::string key(absl::StripAsciiWhitespace(value != nullptr ? value : ""));
   if (std::ranges::all_of(key, absl::ascii_isgraph)) return key;
   return BadInput("$", variable, " holds a character that no key has");
 }

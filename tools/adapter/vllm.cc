@@ -21,7 +21,7 @@ class Vllm final : public TokenServer {
  private:
   absl::Status CheckSettings(const proto::WorkerSpec& spec) const override {
     if (!spec.server().load_weights()) return absl::OkStatus();
-    const absl::Status labelled = link().Ask("/weight_info").status();
+    absl::Status labelled = link().Ask("/weight_info").status();
     if (absl::IsNotFound(labelled)) {
       return BadInput("it has no route /weight_info; start a recent vLLM with VLLM_SERVER_DEV_MODE=1");
     }

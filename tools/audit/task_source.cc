@@ -37,6 +37,7 @@ absl::StatusOr<TaskSource> TaskSource::Load(const std::string& path, size_t limi
     ASSIGN_OR_RETURN(source.tasks_, ReadTasks(path, limit));
   }
   std::vector<proto::Task*> tasks;
+  tasks.reserve(source.tasks_.size());
   for (proto::Task& task : source.tasks_) tasks.push_back(&task);
   RETURN_IF_ERROR(MakeTaskImages(tasks, {}).status());
   for (size_t i = 0; i < source.tasks_.size(); ++i) source.by_id_.try_emplace(source.tasks_[i].id(), i);

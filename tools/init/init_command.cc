@@ -37,7 +37,7 @@ absl::StatusOr<int> InitCommand(const fs::path& folder, bool json) {
     return BadInput(made.message());
   }
   RETURN_IF_ERROR(WriteNewFile(job, kStarterJob));
-  if (const absl::Status written = WriteNewFile(tasks, kStarterTasks); !written.ok()) {
+  if (absl::Status written = WriteNewFile(tasks, kStarterTasks); !written.ok()) {
     ::unlink(job.c_str());
     return written;
   }
