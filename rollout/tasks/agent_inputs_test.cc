@@ -66,7 +66,7 @@ TEST(Demonstrations, RefusesMistakes) {
       {{kUser, R"({"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]})"},
        "\"arguments\": invalid JSON"},
       {{kUser, R"({"role": "assistant", "tool_calls": [{"function": 1}]})"}, "\"name\" is missing"},
-      {{"1"}, "a list of objects"},
+      {{"1"}, "must be an object with a role and content"},
   };
   for (const auto& [messages, cause] : cases) EXPECT_THAT(Conversation(messages).status(), IsBadInput(cause));
 }

@@ -66,7 +66,7 @@ TEST(Tasks, ErrorsNameLineFieldAndCause) {
       {Row(R"("a\nb")"), R"("id" holds a control character)"},
       {R"({"id": 2, "prompt": "p", "verify": null})", R"("verify" is missing (found: id, prompt))"},
       {R"({"id": 2, "prompt": "p", "verify": " "})", R"("verify" is empty)"},
-      {R"({"id": 2, "prompt": [], "verify": "v"})", R"("prompt" must be a string, not an array)"},
+      {R"({"id": 2, "prompt": [], "verify": "v"})", R"("prompt" must end with a user)"},
       {R"({"id": 2, "promtp": "p", "verify": "v"})", R"(unknown field "promtp"; did you mean "prompt"?)"},
       {Row("2", R"("Verify-File": {})"), R"(did you mean "verify_files")"},
       {Row("2", R"("setup": "a\u0000")"), R"("setup" holds a NUL byte)"},

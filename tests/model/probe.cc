@@ -93,9 +93,11 @@ absl::Status Probe(const char* request_file, const char* out) {
   for (size_t i = 0; i < ids.size(); ++i) sequences[i] = {.tokens = marked[i], .images = placed[i]};
   PackedBatch batch(model->facts(), sequences);
   double indexer_loss = 0;
+  const std::vector<int32_t> row_uses(batch.layout().size(), 1);
   batch.set_training({.recompute_layers = request.value("recompute", false),
                       .indexer_loss_weight = request.value("indexer_loss_weight", 0.0F),
-                      .indexer_loss = &indexer_loss});
+                      .indexer_loss = &indexer_loss,
+                      .row_uses = row_uses});
   for (const Parameter& parameter : model->weights().parameters()) {
     if (request.contains("indexer_loss_weight") && parameter.name.find(".indexer.") != std::string::npos) {
       parameter.value.set_requires_grad(true);

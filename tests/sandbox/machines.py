@@ -26,6 +26,7 @@ class Machine(Baton):
     def __init__(self, programs, folder, scratch, kind):
         super().__init__(programs, folder)
         cache, *installed = setup_paths("BATON_CACHE", "BATON_DEPS", "BATON_BASE_IMAGE")
+        installed = [os.path.realpath(path) for path in installed]  # The programs name their libraries so.
         self.kind = kind.split()
         self.shown = [programs, folder, ROOT / "examples", *installed]
         self.is_wrapped = os.geteuid() == 0 and kind != "root"
