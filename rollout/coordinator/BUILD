@@ -30,6 +30,7 @@ cc_library(
         "episode.h",
         "evaluation.h",
         "group_setup.h",
+        "harness_waits.h",
         "inference_pool.h",
         "leases.h",
         "review_desk.h",

@@ -348,7 +348,7 @@ std::shared_ptr<GroupSetup> Coordinator::SetupOf(const proto::Dispatched& dispat
 }
 
 void Coordinator::StartEpisode(Rollout rollout, proto::RunTask task, bool sandbox_alive) {
-  UsePinnedImages(run_, *task.mutable_task());
+  CompleteFromRun(run_, *task.mutable_task());
   std::shared_ptr<GroupSetup> group = SetupOf(rollout.dispatched);
   std::unique_ptr<Episode>& episode = episodes_[rollout.id];
   episode = std::make_unique<Episode>(services_, std::move(task), std::move(rollout), std::move(group), sandbox_alive);

@@ -32,7 +32,7 @@ Episode::Episode(const EpisodeServices& services, proto::RunTask task, Rollout r
                                 .group = group_,
                                 .record = [this](const Event& event) { CHECK_OK(TryRecord(event)); }},
           sandbox_alive)) {
-  if (sandbox_alive) NoteInterruption();
+  if (sandbox_alive) harness_waits_.NoteInterruption();
 }
 
 void Episode::Advance() {
@@ -58,12 +58,9 @@ void Episode::Advance() {
 
 void Episode::PauseIfWaitingSince(absl::Time time) {
   if (waiting_for_token_since_ >= time) return;
-  NoteInterruption();
+  harness_waits_.NoteInterruption();
   sandbox_->Pause();
 }
-
-// The harness may be waiting for the response of the next step, or have sent the request that this step returns.
-void Episode::NoteInterruption() { suspect_steps_ = 2; }
 
 void Episode::Cancel() {
   services_.inference.Cancel(*this);
@@ -132,23 +129,15 @@ void Episode::AdvanceHarness() {
   HarnessMove move = services_.harness->Next(rollout_, task_.task());
   if (const auto* event = std::get_if<Event>(&move)) return RecordAndAdvance(*event);
   if (auto* request = std::get_if<proto::GenerateRequest>(&move)) return Generate(std::move(*request));
-  auto record = WhileAlive([this](StepOutcome outcome) { RecordHarnessStep(std::move(outcome)); });
   Exec(absl::StrCat("harness-", rollout_.harness_steps.size()), std::get<proto::Command>(std::move(move)),
-       [this, record](proto::ExecResult result) {
-         services_.decoders.Schedule([&loop = services_.loop, record, result = std::move(result)]() mutable {
-           loop.Post([record, outcome = ReadStepOutcome(std::move(result))]() mutable { record(std::move(outcome)); });
-         });
+       [this](proto::ExecResult result) {
+         DecodeApart([result = std::move(result)]() mutable { return ReadStepOutcome(std::move(result)); },
+                     std::bind_front(&Episode::RecordHarnessStep, this));
        });
 }
 
 void Episode::RecordHarnessStep(StepOutcome outcome) {
-  // What the step itself did not take, its request spent in our queues and with the model.
-  constexpr absl::Duration kLongestFairWait = absl::Seconds(5);
-  const absl::Time now = MonotonicNow();
-  const absl::Duration held = now - std::exchange(last_step_, now) - absl::Seconds(outcome.result.seconds());
-  if (held > kLongestFairWait) NoteInterruption();
-  const bool kept_waiting = suspect_steps_ > 0;
-  if (kept_waiting && !outcome.result.harness().response_lost()) --suspect_steps_;
+  const bool kept_waiting = harness_waits_.WasKeptWaiting(outcome.result, MonotonicNow());
   for (const Event& event : services_.harness->AfterStep(rollout_, task_.task(), std::move(outcome), kept_waiting)) {
     CHECK_OK(TryRecord(event));
   }
@@ -201,10 +190,8 @@ void Episode::RunCall(const proto::Call& call) {
 void Episode::RecordResult(proto::ExecResult result) {
   const proto::Job::Agent& limits = services_.job.agent();
   if (!PrintedImage(limits, result)) return RecordAndAdvance(ResultEvent(limits, std::move(result)));
-  auto record = WhileAlive([this](const Event& event) { RecordAndAdvance(event); });
-  services_.decoders.Schedule([&loop = services_.loop, &limits, record, result = std::move(result)]() mutable {
-    loop.Post([record, event = ResultEvent(limits, std::move(result))]() mutable { record(event); });
-  });
+  DecodeApart([&limits, result = std::move(result)]() mutable { return ResultEvent(limits, std::move(result)); },
+              std::bind_front(&Episode::RecordAndAdvance, this));
 }
 
 void Episode::Exec(std::string call_id, proto::Command command, std::function<void(proto::ExecResult)> done) {

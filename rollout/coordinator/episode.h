@@ -10,6 +10,7 @@
 #include "proto/ledger.pb.h"
 #include "rollout/coordinator/commit_loop.h"
 #include "rollout/coordinator/group_setup.h"
+#include "rollout/coordinator/harness_waits.h"
 #include "rollout/coordinator/inference_pool.h"
 #include "rollout/coordinator/review_desk.h"
 #include "rollout/coordinator/rollout_sandbox.h"
@@ -71,13 +72,21 @@ class Episode : private TokenSink {
     };
   }
 
+  // Runs `decode` off the loop, and then `done` on it with the result.
+  template <typename Decode, typename Done>
+  void DecodeApart(Decode decode, Done done) {
+    services_.decoders.Schedule(
+        [&loop = services_.loop, decode = std::move(decode), done = WhileAlive(std::move(done))]() mutable {
+          loop.Post([done, decoded = decode()]() mutable { done(std::move(decoded)); });
+        });
+  }
+
   absl::Status TryRecord(const proto::RolloutEvent& event);
   void RecordAndAdvance(const proto::RolloutEvent& event);
   void Fail(const absl::Status& status);
   void Generate(proto::GenerateRequest request);
   void AdvanceHarness();
   void RecordHarnessStep(StepOutcome outcome);
-  void NoteInterruption();
   void AwaitSetup();
   void RunSetup();
   void FinishSetup(proto::ExecResult result, std::optional<proto::SetupLayer> layer);
@@ -98,8 +107,7 @@ class Episode : private TokenSink {
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   absl::Time waiting_for_token_since_ = absl::InfiniteFuture();
   bool reply_ended_early_ = false;                 // Its request is about to be cancelled.
-  absl::Time last_step_ = absl::InfiniteFuture();  // When a harness's last step was recorded.
-  int suspect_steps_ = 0;                          // How many more may answer a request that we held up.
+  HarnessWaits harness_waits_;
 };
 
 }  // namespace baton

@@ -111,7 +111,7 @@ proto::SandboxSpec SandboxAfter(const std::vector<const proto::ExecResult*>& res
 
 }  // namespace
 
-void UsePinnedImages(const proto::Run& run, proto::Task& task) {
+void CompleteFromRun(const proto::Run& run, proto::Task& task) {
   const auto pin = [&](std::string& name) {
     const auto pinned = run.images().find(name);
     if (pinned != run.images().end() && !pinned->second.empty()) name = pinned->second;

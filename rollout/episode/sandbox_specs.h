@@ -10,7 +10,7 @@ namespace baton {
 enum class SetupFrom { kRecord, kLayer };
 
 // Gives a stored task what the run holds for it: the ids of its images, and the files of its reward function.
-void UsePinnedImages(const proto::Run& run, proto::Task& task);
+void CompleteFromRun(const proto::Run& run, proto::Task& task);
 
 // Whether it has more than the default image.
 bool HasOwnImage(const proto::Task& task);

@@ -109,7 +109,6 @@ proto::HarnessRequest RecordedRequest(const ParsedRequest& request) {
   proto::HarnessRequest recorded;
   recorded.set_api(request.api);
   recorded.set_history_digest(request.history_digests.back());
-  recorded.set_messages(static_cast<int32_t>(request.chat.messages.size()));
   recorded.set_has_tools(!request.chat.tools.empty());
   recorded.set_model(options.model);
   recorded.set_max_tokens(options.max_tokens.value_or(0));

@@ -27,7 +27,7 @@ absl::StatusOr<TaskSource> TaskSource::Load(const std::string& path, size_t limi
     ASSIGN_OR_RETURN(*run.mutable_job(), LoadJob(path, {"agent.kind=noop"}, proto::Run::EVAL));
     ASSIGN_OR_RETURN(RunInputs inputs, LoadTasks(run));
     for (proto::RunTask& task : inputs.tasks) {
-      UsePinnedImages(inputs.run, source.tasks_.emplace_back(std::move(*task.mutable_task())));
+      CompleteFromRun(inputs.run, source.tasks_.emplace_back(std::move(*task.mutable_task())));
     }
     if (limit > 0 && limit < source.tasks_.size()) source.tasks_.resize(limit);
     *source.job_.mutable_sandbox() = run.job().sandbox();

@@ -110,7 +110,7 @@ class Pipeline {
         report_.AddError(folder.root, absl::StrCat("rollout ", id, ": ", task.status().message()));
         continue;
       }
-      UsePinnedImages(run, *task->mutable_task());
+      CompleteFromRun(run, *task->mutable_task());
       Submit([auditor, folder, job, rollout = *std::move(rollout), task = *std::move(task)] {
         Audited audited = auditor->Audit(*job, task.task(), rollout, BlobStore(folder.blobs()));
         audited.trajectory.file = folder.root;

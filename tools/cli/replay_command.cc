@@ -89,7 +89,7 @@ absl::StatusOr<int> ReplayCommand(const RunFolder& folder, const std::string& ro
   }
   ASSIGN_OR_RETURN(const Rollout rollout, ReadRollout(*ledger, id));
   ASSIGN_OR_RETURN(proto::RunTask task, ledger->ReadTask(rollout.dispatched.task()));
-  UsePinnedImages(run, *task.mutable_task());
+  CompleteFromRun(run, *task.mutable_task());
   std::vector<RecordedCommand> commands = RecordedCommands(run.job(), task.task(), rollout);
   for (RecordedCommand& recorded : commands) recorded.command.set_record_changes(false);
 

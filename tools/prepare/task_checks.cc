@@ -126,7 +126,7 @@ absl::StatusOr<std::vector<TaskCheck>> CheckTasks(const proto::Run& run, const s
     ASSIGN_OR_RETURN(const auto lab, audit::PrivateLab::Make(job.sandbox().service()));
     RETURN_IF_ERROR(ForEachInParallel(std::min(batch, tasks.size() - first), jobs, [&](size_t i) -> absl::Status {
       proto::Task task = *tasks[first + i];
-      UsePinnedImages(run, task);
+      CompleteFromRun(run, task);
       ASSIGN_OR_RETURN(checks[first + i], CheckTask(job, task, lab->lab(), again));
       ++done;
       if (pace.IsDue()) std::fprintf(stderr, "%zu of %zu tasks checked\n", done.load(), tasks.size());
