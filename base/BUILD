@@ -210,6 +210,7 @@ cc_library(
     name = "path_set",
     srcs = ["path_set.cc"],
     hdrs = ["path_set.h"],
+    precompiled = False,
 )
 
 cc_library(

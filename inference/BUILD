@@ -7,6 +7,7 @@ package(default_visibility = [
 
 cc_library(
     name = "scheduler",
+    precompiled = False,  # LibTorch has a CHECK of its own, and this links without it.
     srcs = [
         "block_tiers.cc",
         "page_allocator.cc",

@@ -16,11 +16,12 @@ cc_library(
     deps = ["//base:unique_fd"],
 )
 
-# Linked into a static program: the standard library alone.
+# Linked into a static program.
 cc_library(
     name = "spawner",
     srcs = ["spawner.cc"],
     hdrs = ["spawner.h"],
+    precompiled = False,
     deps = [
         ":spawn_protocol",
         "//sandbox/container:spawn_protocol",

@@ -14,7 +14,7 @@ cc_library(
     deps = ["//base:unique_fd"],
 )
 
-# Linked into a static program: the standard library alone.
+# Linked into a static program.
 cc_library(
     name = "spawner",
     srcs = [
@@ -26,6 +26,7 @@ cc_library(
         "spawner.h",
         "steps.h",
     ],
+    precompiled = False,
     visibility = [
         "//sandbox/confined:__pkg__",
         "//tools/bench/sandbox:__pkg__",

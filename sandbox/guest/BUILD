@@ -14,6 +14,7 @@ cc_library(
     name = "protocol",
     srcs = ["wire.cc"],
     hdrs = PROTOCOL_HEADERS,
+    precompiled = False,
     deps = ["//base:unique_fd"],
 )
 
@@ -30,6 +31,7 @@ cc_library(
         ["**/*.h"],
         exclude = PROTOCOL_HEADERS,
     ),
+    precompiled = False,
     deps = [
         ":protocol",
         "//base:path_set",

@@ -1,10 +1,12 @@
-"""The rules of rules_cc, with each target's sources compiled, and linted, as one file.
+"""The rules of rules_cc, with each target's sources compiled, and linted, as one file, after a precompiled header.
 
 Nearly all of a source's compile time goes into the headers of Protobuf, gRPC and LibTorch, so this takes a half or less.
 The price is that the sources of one target must not give the same name to two file-local things.
+`precompiled = False` is for a target that must not see those libraries.
 """
 
 load("@rules_cc//cc:defs.bzl", rules_cc_binary = "cc_binary", rules_cc_library = "cc_library", rules_cc_test = "cc_test")
+load(":precompiled.bzl", "with_precompiled_header")
 
 def _joined_source_impl(ctx):
     joined = ctx.actions.declare_file(ctx.label.name + ".cc")
@@ -31,12 +33,16 @@ def _joined(name, kwargs, deps_attribute):
         deps_attribute: kwargs.get(deps_attribute, []) + [joined],
     }
 
-def cc_library(name, **kwargs):
-    rules_cc_library(name = name, **_joined(name, kwargs, "implementation_deps"))
+def _prepared(name, kwargs, deps_attribute, precompiled):
+    joined = _joined(name, kwargs, deps_attribute)
+    return with_precompiled_header(joined, deps_attribute) if precompiled else joined
 
-def cc_binary(name, **kwargs):
-    rules_cc_binary(name = name, **_joined(name, kwargs, "deps"))
+def cc_library(name, precompiled = True, **kwargs):
+    rules_cc_library(name = name, **_prepared(name, kwargs, "implementation_deps", precompiled))
+
+def cc_binary(name, precompiled = True, **kwargs):
+    rules_cc_binary(name = name, **_prepared(name, kwargs, "deps", precompiled))
 
 # Tests spend their time in the libraries they call; optimising them only slows the build.
-def cc_test(name, copts = [], **kwargs):
-    rules_cc_test(name = name, copts = copts + ["-O0"], **_joined(name, kwargs, "deps"))
+def cc_test(name, copts = [], precompiled = True, **kwargs):
+    rules_cc_test(name = name, **_prepared(name, kwargs | {"copts": copts + ["-O0"]}, "deps", precompiled))

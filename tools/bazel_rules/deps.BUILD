@@ -21,6 +21,7 @@ cc_toolchain_config(
         "-Wno-missing-field-initializers",  # Designated initialisers leave fields at their defaults on purpose.
         "-fno-omit-frame-pointer",
         "-DNDEBUG",  # Must match the prebuilt Abseil in every mode.
+        "-DPROTOBUF_USE_DLLS",
         "-isystem" + PREFIX + "/include",
         "-isystem" + PREFIX + "/include/torch/csrc/api/include",
     ],
@@ -85,7 +86,6 @@ cc_library(
 
 cc_library(
     name = "protobuf",
-    defines = ["PROTOBUF_USE_DLLS"],
     linkopts = ["-lprotobuf"],
     deps = [":absl"],
 )

@@ -1,7 +1,7 @@
 """Protobuf and gRPC code generation."""
 
 load("@deps//:paths.bzl", "PREFIX")
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load(":cc.bzl", "cc_library")
 
 def baton_proto(name, imports = [], service = False):
     """Compiles NAME.proto into :NAME, and its services into :NAME_grpc.

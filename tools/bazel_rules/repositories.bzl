@@ -28,8 +28,9 @@ def _deps_impl(ctx):
         if library.basename.startswith("libabsl_") and library.basename.endswith(".so") and
            not [word for word in ["test", "mock", "matchers"] if word in library.basename]
     ])
-    clang_tidy = ctx.getenv("BATON_DEV") + "/bin/clang-tidy"
-    ctx.file("paths.bzl", "PREFIX = %r\nABSL_LIBS = %r\nCLANG_TIDY = %r\n" % (prefix, absl, clang_tidy))
+    linters = ctx.getenv("BATON_DEV") + "/bin/"
+    paths = {"ABSL_LIBS": absl, "CLANG": linters + "clang-22", "CLANG_TIDY": linters + "clang-tidy", "PREFIX": prefix}
+    ctx.file("paths.bzl", "".join(["%s = %r\n" % entry for entry in paths.items()]))
 
     # Programs name none of its symbols: it registers its operations when it is loaded.
     torch_cuda = ["-Wl,--push-state,--no-as-needed,-ltorch_cuda,--pop-state"]

@@ -18,6 +18,7 @@ cc_binary(
     srcs = ["guest_main.cc"],
     features = ["fully_static_link"],
     linkopts = ["-s"],
+    precompiled = False,
     deps = [
         "//sandbox/confined:spawner",
         "//sandbox/container:spawner",

@@ -13,25 +13,15 @@ IMAGE=$BATON_CACHE/test-images/apt-$(short_hash <"${BASH_SOURCE[0]}")
 build_image() {
   [[ -d $IMAGE ]] && return
   say "building an image with apt, for the tests (about 25 MB to download, once)"
-  local work=$IMAGE.partial folder package
+  local work=$IMAGE.partial
   umask 022
   rm -rf "$work"
-  mkdir -p "$work/downloads/partial" "$work/root"
+  mkdir -p "$work"
   chmod 700 "${work%/*}"
-  : >"$work/status" # With nothing installed, apt fetches every dependency.
   update_private_apt
-  private_apt -o Dir::State::status="$work/status" -o Dir::State::extended_states="$work/states" \
-    -o Dir::Cache::archives="$work/downloads" install --yes --download-only --no-install-recommends "${PACKAGES[@]}" >&2 ||
-    die "apt cannot fetch the packages of the test image"
+  fetch_packages "$work/downloads" "${PACKAGES[@]}" || die "apt cannot fetch the packages of the test image"
+  unpack_packages "$work/downloads" "$work/root" --exclude='./usr/lib/*/gconv'
   cd "$work/root"
-  for folder in bin sbin lib lib64; do
-    mkdir -p "usr/$folder"
-    ln -s "usr/$folder" "$folder"
-  done
-  for package in "$work"/downloads/*.deb; do
-    dpkg-deb --fsys-tarfile "$package" | tar --extract --keep-directory-symlink --no-same-owner --no-same-permissions \
-      --exclude=./usr/share/{doc,info,locale,man} --exclude='./usr/lib/*/gconv'
-  done
   mkdir -p home root
   : >var/lib/dpkg/status
   # apt drops its privileges only if it has a user to become.

@@ -11,25 +11,6 @@ source "$BATON_ROOT/tools/setup/install.sh"
 PACKAGES=(base-files bash coreutils dash debianutils diffutils findutils git grep gzip hostname libc-bin mawk
   ncurses-base patch procps python3 python3-pytest sed tar tzdata util-linux)
 
-# unpack DOWNLOADS ROOT
-unpack() {
-  local downloads=$1 root=$2 folder package
-  mkdir -p "$downloads/partial"
-  : >"$downloads/status" # With nothing installed, apt fetches every dependency.
-  update_private_apt
-  private_apt -o Dir::State::status="$downloads/status" -o Dir::State::extended_states="$downloads/states" \
-    -o Dir::Cache::archives="$downloads" install --yes --download-only --no-install-recommends "${PACKAGES[@]}" >&2 ||
-    die "apt cannot fetch the packages of the sandbox image; on Ubuntu, enable the universe component"
-  for folder in bin sbin lib lib64; do
-    mkdir -p "$root/usr/$folder"
-    ln -s "usr/$folder" "$root/$folder"
-  done
-  for package in "$downloads"/*.deb; do
-    dpkg-deb --fsys-tarfile "$package" | tar --extract --directory "$root" --keep-directory-symlink --no-same-owner \
-      --no-same-permissions --exclude=./usr/share/{doc,info,locale,man}
-  done
-}
-
 configure() {
   cd "$1"
   mkdir -p media mnt opt srv usr/local/{bin,etc,include,lib,sbin,share,src}
@@ -58,7 +39,10 @@ build_image() {
   rm -rf "$work"
   mkdir -p "$work"
   chmod 700 "${work%/*}"
-  unpack "$work/downloads" "$work/root"
+  update_private_apt
+  fetch_packages "$work/downloads" "${PACKAGES[@]}" ||
+    die "apt cannot fetch the packages of the sandbox image; on Ubuntu, enable the universe component"
+  unpack_packages "$work/downloads" "$work/root"
   (unset "${!PYTHON@}" SOURCE_DATE_EPOCH && configure "$work/root")
   # Sandboxes that root starts run as this user. Where it does not exist, they run as we do.
   if ((EUID == 0)); then chown --recursive --no-dereference 65534:65534 "$work/root" 2>/dev/null || true; fi

@@ -4,24 +4,8 @@
 MICROMAMBA_URL=${BATON_MICROMAMBA_URL:-https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-linux-64}
 MICROMAMBA_SHA256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
 
-say() { echo "baton: $*" >&2; }
-
-die() {
-  say "$*"
-  exit 1
-}
-
-# with_lock NAME COMMAND...: runs COMMAND while no other process holds NAME.
-# A parent holds the lock so that Bazel's server, which outlives COMMAND, cannot inherit it.
-with_lock() {
-  local name=$1
-  shift
-  mkdir -p "$BATON_CACHE"
-  (
-    flock -n 9 || { say "waiting for another set-up to finish" && flock 9; }
-    ("$@") 9>&-
-  ) 9>"$BATON_CACHE/$name.lock"
-}
+# shellcheck source=tools/setup/common.sh
+source "$BATON_ROOT/tools/setup/common.sh"
 
 download() {
   if command -v curl >/dev/null; then
@@ -65,17 +49,6 @@ create_prefix() {
   "$micromamba" create --yes --quiet --root-prefix "$BATON_CACHE/mamba" --prefix "$prefix" \
     --channel conda-forge --override-channels --file "$lock" >&2 || die "cannot install the packages of $lock"
 }
-
-# apt-get with package lists of our own: it needs no root and leaves the machine's apt state alone.
-private_apt() {
-  local state=$BATON_CACHE/apt
-  mkdir -p "$state/lists/partial" "$state/cache/archives/partial"
-  apt-get -qq -o Dir::State::Lists="$state/lists" -o Dir::Cache="$state/cache" \
-    -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)" "$@"
-}
-
-# One unreachable third-party source fails the update without mattering; a missing package is reported later.
-update_private_apt() { private_apt update >/dev/null 2>&1 || true; }
 
 install_bazel_rules() {
   local folder=$BATON_DEPS/debian package
