@@ -7,7 +7,6 @@ package(default_visibility = [
 
 cc_library(
     name = "scheduler",
-    precompiled = False,  # LibTorch has a CHECK of its own, and this links without it.
     srcs = [
         "block_tiers.cc",
         "page_allocator.cc",
@@ -22,6 +21,7 @@ cc_library(
         "scheduler.h",
         "window_cache.h",
     ],
+    precompiled = False,  # LibTorch has a CHECK of its own, and this links without it.
     deps = [
         "//base:files",
         "//base:status",

@@ -30,6 +30,11 @@ baton_proto(name = "kv_block")
 baton_proto(name = "layer")
 
 baton_proto(
+    name = "machine",
+    imports = ["sandbox"],
+)
+
+baton_proto(
     name = "node_state",
     imports = [
         "image",

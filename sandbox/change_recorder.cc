@@ -1,12 +1,8 @@
 #include "sandbox/change_recorder.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <climits>
 #include <utility>
 #include <vector>
@@ -15,7 +11,6 @@
 #include "absl/time/clock.h"
 #include "base/sha256.h"
 #include "base/status.h"
-#include "base/unique_fd.h"
 
 namespace baton::sandbox {
 namespace {
@@ -23,7 +18,7 @@ namespace {
 using proto::FileChange;
 
 constexpr int64_t kPageBytes = 4096;
-constexpr int64_t kAllPathBytes = 16 << 20;
+constexpr int64_t kAllPathBytes = LayerFolder::kMaxNameBytes;
 // Past this many inline bytes in one result, only files smaller than kTinyBytes stay inline.
 constexpr int64_t kAllInlineBytes = 32 << 20;
 constexpr int64_t kTinyBytes = 512;
@@ -45,68 +40,26 @@ uint32_t Mode(const struct stat& info) {
 
 bool IsWhiteout(const struct stat& info) { return S_ISCHR(info.st_mode) && info.st_rdev == 0; }
 
-bool IsOpaque(int folder) {
-  char value = 0;
-  return ::fgetxattr(folder, "user.overlay.opaque", &value, 1) == 1 && value == 'y';
-}
-
-// Invalid if the entry is no longer what it was a moment ago.
-absl::StatusOr<UniqueFd> OpenEntry(int folder, const std::string& name, int flags) {
-  UniqueFd fd(::openat(folder, name.c_str(), flags | O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOATIME | O_CLOEXEC));
-  if (fd.valid() || errno == ENOENT || errno == ELOOP || errno == ENOTDIR || errno == ENXIO) return fd;
-  return ErrnoError("cannot open a sandbox's file");
-}
-
-absl::StatusOr<std::vector<std::string>> ListFolder(int folder) {
-  const int copy = ::fcntl(folder, F_DUPFD_CLOEXEC, 0);
-  DIR* stream = copy < 0 ? nullptr : ::fdopendir(copy);
-  if (stream == nullptr) return ErrnoError("cannot list a sandbox's folder");
-  std::vector<std::string> names;
-  // A confined sandbox's folder has no bound of its own, and a scan ends at this many bytes anyway.
-  int64_t bytes = 0;
-  for (const dirent* entry = nullptr; bytes <= kAllPathBytes && (entry = ::readdir(stream)) != nullptr;) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") bytes += std::ssize(names.emplace_back(name)) + 1;
-  }
-  ::closedir(stream);
-  std::ranges::sort(names);
-  return names;
-}
-
-absl::StatusOr<std::string> ReadContent(int folder, const std::string& name, const struct stat& info) {
-  std::string bytes(info.st_size, '\0');
-  ssize_t count = 0;
-  if (S_ISLNK(info.st_mode)) {
-    count = ::readlinkat(folder, name.c_str(), bytes.data(), bytes.size());
-  } else {
-    ASSIGN_OR_RETURN(const UniqueFd fd, OpenEntry(folder, name, 0));
-    count = ::pread(fd.get(), bytes.data(), bytes.size(), 0);  // Fails on anything but a regular file.
-  }
-  bytes.resize(std::max<ssize_t>(count, 0));
-  return bytes;
-}
-
 // One pass over the layer, which brings the entries up to date and notes how.
 class Scanner {
  public:
   // Without `blobs`, changes are not collected.
-  Scanner(int64_t capacity_bytes, uid_t owner, const BlobStore* blobs)
-      : bytes_left_(capacity_bytes), owner_(owner), blobs_(blobs) {}
+  Scanner(int64_t capacity_bytes, const BlobStore* blobs) : bytes_left_(capacity_bytes), blobs_(blobs) {}
 
-  absl::Status VisitChildren(int folder, const std::string& path, int depth, LayerEntry& parent) {
-    ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
+  absl::Status VisitChildren(LayerFolder& folder, const std::string& path, int depth, LayerEntry& parent) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> names, folder.List());
     std::map<std::string, LayerEntry> gone = std::exchange(parent.children, {});
     for (const std::string& name : names) {
       const std::string child = absl::StrCat(path, "/", name);
-      struct stat info{};
-      if (::fstatat(folder, name.c_str(), &info, AT_SYMLINK_NOFOLLOW) != 0 || info.st_uid != owner_) continue;
+      const std::optional<struct stat> info = folder.Describe(name);
+      if (!info) continue;
       path_bytes_left_ -= std::ssize(child);
       if (path_bytes_left_ < 0) {
         NoteUnrecorded(child);
         break;
       }
       auto known = gone.extract(name);
-      Place place{folder, name, child, depth + 1, info, known.empty()};
+      Place place{folder, name, child, depth + 1, *info, known.empty()};
       LayerEntry& entry = parent.children[name] = known ? std::move(known.mapped()) : LayerEntry();
       RETURN_IF_ERROR(Visit(place, entry));
     }
@@ -127,7 +80,7 @@ class Scanner {
 
  private:
   struct Place {
-    int folder;
+    LayerFolder& folder;
     const std::string& name;
     const std::string& path;
     int depth;
@@ -149,9 +102,9 @@ class Scanner {
   }
 
   absl::Status VisitFolder(const Place& place, LayerEntry& entry) {
-    ASSIGN_OR_RETURN(const UniqueFd fd, OpenEntry(place.folder, place.name, O_DIRECTORY));
-    if (!fd.valid()) return absl::OkStatus();
-    const bool opaque = IsOpaque(fd.get());
+    ASSIGN_OR_RETURN(const std::unique_ptr<LayerFolder> folder, place.folder.Open(place.name));
+    if (folder == nullptr) return absl::OkStatus();
+    const bool opaque = folder->IsOpaque();
     if (opaque && place.is_new) deleted_.push_back(place.path);
     if (entry.kind != FileChange::FOLDER || (opaque && !entry.opaque)) Delete(place.path, entry);
     if (entry.kind != FileChange::FOLDER || entry.mode != Mode(place.info)) {
@@ -160,7 +113,7 @@ class Scanner {
       Write(place.path, entry);
     }
     entry.opaque = opaque;
-    return VisitChildren(fd.get(), place.path, place.depth, entry);
+    return VisitChildren(*folder, place.path, place.depth, entry);
   }
 
   absl::Status VisitFile(const Place& place, LayerEntry& entry) {
@@ -174,7 +127,7 @@ class Scanner {
     now.settled = std::max(now.stamp.ctime_nanos, now.stamp.atime_nanos) < settled_before_;
 
     const absl::MutexLockMaybe turn(now.size > kLargeFileBytes ? &large_file_turn : nullptr);
-    ASSIGN_OR_RETURN(std::string content, ReadContent(place.folder, place.name, info));
+    ASSIGN_OR_RETURN(std::string content, place.folder.Read(place.name, info));
     now.digest = Sha256Hex(content);
     if (entry.kind != now.kind || Pages(now.size) < Pages(entry.size)) Delete(place.path, entry);
     const bool changed = entry.digest != now.digest || entry.mode != now.mode || entry.mtime_nanos != now.mtime_nanos;
@@ -226,7 +179,6 @@ class Scanner {
   int64_t path_bytes_left_ = kAllPathBytes;
   int64_t inline_bytes_left_ = kAllInlineBytes;
   const int64_t settled_before_ = absl::ToUnixNanos(absl::Now() - kTimeResolution);
-  const uid_t owner_;
   const BlobStore* blobs_;
   std::vector<std::string> deleted_;
   std::vector<FileChange> written_;
@@ -271,11 +223,8 @@ void ChangeRecorder::Restore(const proto::LayerBaseline& baseline) {
   }
 }
 
-absl::Status ChangeRecorder::Scan(int layer, proto::ExecResult* result) {
-  if (::lseek(layer, 0, SEEK_SET) != 0) return ErrnoError("cannot rewind a sandbox's layer");
-  struct stat info{};
-  if (::fstat(layer, &info) != 0) return ErrnoError("cannot read a sandbox's layer");
-  Scanner scanner(capacity_bytes_, info.st_uid, result == nullptr ? nullptr : &blobs_);
+absl::Status ChangeRecorder::Scan(LayerFolder& layer, proto::ExecResult* result) {
+  Scanner scanner(capacity_bytes_, result == nullptr ? nullptr : &blobs_);
   RETURN_IF_ERROR(scanner.VisitChildren(layer, "", 0, root_));
   if (result != nullptr) scanner.MoveTo(*result);
   return absl::OkStatus();

@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "proto/node_state.pb.h"
 #include "proto/sandbox.pb.h"
+#include "sandbox/layer_folder.h"
 #include "storage/blob_store.h"
 
 namespace baton::sandbox {
@@ -49,19 +50,18 @@ class ChangeRecorder {
   // copied.
   ChangeRecorder(int64_t capacity_bytes, const BlobStore& blobs) : capacity_bytes_(capacity_bytes), blobs_(blobs) {}
 
-  // Takes `layer`, the open upper folder of an overlay mounted with userxattr, as it is for the starting point.
-  // Whatever has another owner than that folder is not part of the layer.
-  absl::Status SetBaseline(int layer) { return Scan(layer, nullptr); }
+  // Takes `layer` as it is for the starting point.
+  absl::Status SetBaseline(LayerFolder& layer) { return Scan(layer, nullptr); }
 
   // Fills `changes` and `unrecorded_paths` with what differs from the last scan.
-  absl::Status Record(int layer, proto::ExecResult& result) { return Scan(layer, &result); }
+  absl::Status Record(LayerFolder& layer, proto::ExecResult& result) { return Scan(layer, &result); }
 
   // What the last scan saw, for another recorder to go on from. That one's first scan reads every file.
   proto::LayerBaseline Save() const;
   void Restore(const proto::LayerBaseline& baseline);
 
  private:
-  absl::Status Scan(int layer, proto::ExecResult* result);
+  absl::Status Scan(LayerFolder& layer, proto::ExecResult* result);
 
   int64_t capacity_bytes_;
   const BlobStore& blobs_;

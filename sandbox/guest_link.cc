@@ -30,7 +30,7 @@ wire::Channel::Waiter GuestLink::Waiter() {
 
 std::optional<wire::Frame> GuestLink::Receive() {
   if (state_ != State::kOpen) return std::nullopt;
-  std::optional<wire::Frame> frame = channel_.Receive(Waiter());
+  std::optional<wire::Frame> frame = enclosure_.guest().Receive(Waiter());
   if (!frame) NoteEndOfStream();
   return frame;
 }

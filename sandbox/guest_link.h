@@ -20,9 +20,9 @@ class GuestLink {
   // For the guest's own work, such as killing processes and replacing the shell, on a machine that may be overloaded.
   static constexpr absl::Duration kGrace = absl::Seconds(60);
 
-  // `channel` and `freezer` must outlive the link. Paused time uses up no patience.
-  GuestLink(wire::Channel& channel, const Freezer& freezer, std::function<bool()> cancelled)
-      : channel_(channel), freezer_(freezer), cancelled_(std::move(cancelled)) {}
+  // `enclosure` and `freezer` must outlive the link. Paused time uses up no patience.
+  GuestLink(Enclosure& enclosure, const Freezer& freezer, std::function<bool()> cancelled)
+      : enclosure_(enclosure), freezer_(freezer), cancelled_(std::move(cancelled)) {}
 
   State state() const { return state_; }
   void set_state(State state) { state_ = state; }
@@ -33,16 +33,17 @@ class GuestLink {
   template <typename Request>
   void Send(Request request, std::span<const int> fds = {}) {
     patience_ = kGrace;
-    if (state_ == State::kOpen && !channel_.Send(std::move(request), fds, Waiter())) NoteEndOfStream();
+    if (state_ == State::kOpen && !enclosure_.guest().Send(std::move(request), fds, Waiter())) NoteEndOfStream();
   }
   void Allow(absl::Duration time) { patience_ += time; }
   std::optional<wire::Frame> Receive();
+  // For those who use the channel themselves.
+  wire::Channel::Waiter Waiter();
 
  private:
-  wire::Channel::Waiter Waiter();
   void NoteEndOfStream();
 
-  wire::Channel& channel_;
+  Enclosure& enclosure_;
   const Freezer& freezer_;
   std::function<bool()> cancelled_;
   absl::Duration patience_ = kGrace;

@@ -44,7 +44,7 @@ absl::Status KeptSandbox::TakeOver(const Platform& platform, std::function<bool(
   }
   proto::SandboxState present = state();
   if (settings_.has_network()) *present.mutable_spec()->mutable_network() = settings_.network();
-  ASSIGN_OR_RETURN(sandbox_, Sandbox::Adopt(platform, present, std::move(lease), files_.socket, std::move(cancelled)));
+  ASSIGN_OR_RETURN(sandbox_, Sandbox::Adopt(platform, present, std::move(lease), files_, std::move(cancelled)));
   return absl::OkStatus();
 }
 

@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <iostream>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -41,6 +43,7 @@ Node::Node(const Platform& platform, StateFolder& state, bool is_shared)
     : platform_(platform), is_shared_(is_shared), state_(state), last_call_(MonotonicNow()) {
   const absl::MutexLock lock(mutex_);
   for (const SandboxFiles& files : state_.inherited()) Adopt(files);
+  ClearAbandonedShelves(platform_, state_.inherited());
 }
 
 void Node::Adopt(const SandboxFiles& files) {
@@ -200,7 +203,12 @@ absl::StatusOr<proto::SnapshotReply> Node::Snapshot(const proto::SnapshotRequest
   slot->EnterCall();
   const absl::Cleanup leave = [&] { LeaveCall(*slot); };
   proto::SnapshotReply reply;
-  ASSIGN_OR_RETURN(*reply.mutable_image(), slot->Snapshot(request.name()));
+  if (!request.with_memory()) {
+    ASSIGN_OR_RETURN(*reply.mutable_image(), slot->Snapshot(request.name()));
+    return reply;
+  }
+  if (!request.name().empty()) return BadInput("a snapshot with memory is no image, and cannot have a name");
+  ASSIGN_OR_RETURN(*reply.mutable_memory(), slot->SnapshotWithMemory());
   return reply;
 }
 
@@ -241,6 +249,17 @@ absl::Status Node::Freeze(const Slots& slots) {
   return status;
 }
 
+void Node::StoreMachines(Slots slots) {
+  std::erase_if(slots, [](const std::shared_ptr<Slot>& slot) { return !slot->HoldsMachine(); });
+  std::atomic<size_t> next = 0;
+  std::vector<std::jthread> threads(std::min<size_t>(slots.size(), UsableCores()));
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (size_t index = 0; (index = next++) < slots.size();) slots[index]->ReclaimMemory();
+    });
+  }
+}
+
 absl::StatusOr<proto::PauseReply> Node::Pause(const proto::PauseRequest& request) {
   if (is_shared_ && request.all()) return NeedsOwner("pausing all sandboxes");
   const std::set<std::string> ids(request.ids().begin(), request.ids().end());
@@ -255,6 +274,7 @@ absl::StatusOr<proto::PauseReply> Node::Pause(const proto::PauseRequest& request
   lock.Release();
 
   RETURN_IF_ERROR(Freeze(paused));
+  StoreMachines(paused);
   proto::PauseReply reply;
   reply.set_paused(static_cast<int32_t>(paused.size()));
   return reply;

@@ -76,6 +76,7 @@ class Node {
   absl::StatusOr<std::shared_ptr<Slot>> Find(const proto::SandboxRef& sandbox);
   void LeaveCall(Slot& slot);
   static absl::Status Freeze(const Slots& slots);
+  static void StoreMachines(Slots slots);
   Slots TakeIf(const std::function<bool(const std::string& id, const Slot&)>& predicate)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   static void End(const Slots& slots);

@@ -16,6 +16,10 @@
 #include "sandbox/warm_pool.h"
 #include "storage/blob_store.h"
 
+namespace baton::vm {
+class Host;
+}
+
 namespace baton::sandbox {
 
 struct PlatformOptions {
@@ -32,27 +36,31 @@ class Gate {
  public:
   virtual ~Gate() = default;
 
-  // `resolved` is ResolveSpec's version of `asked`, and its limits may be lowered. The sandbox holds the result for as
-  // long as it exists. Errors are InvalidArgument and ResourceExhausted.
+  // `resolved` is ResolveSpec's version of `asked`, whose limits may be lowered, and whose backend and disk filled in.
+  // The sandbox holds the result for as long as it exists. Errors are InvalidArgument and ResourceExhausted.
   virtual absl::StatusOr<std::shared_ptr<void>> Admit(const proto::SandboxSpec& asked,
                                                       proto::SandboxSpec& resolved) = 0;
   // The same for one that is adopted.
   virtual std::shared_ptr<void> Readmit() = 0;
 };
 
-// It must outlive its sandboxes. Copies share their parts, and may differ in `blobs` and `gate`. Thread-safe.
+// It must outlive its sandboxes. Copies share their parts, and may differ in their blobs and `gate`. Thread-safe.
 struct Platform {
   // Containers where the machine allows them, and otherwise confined sandboxes. Call it once, before the process has
   // threads: see container::Host::Open.
   static absl::StatusOr<Platform> Open(const PlatformOptions& options);
 
+  void UseBlobs(const std::filesystem::path& folder);
+
   std::filesystem::path base_image;
-  BlobStore blobs;
   int64_t reserve_bytes = 0;
+  BlobStore blobs{{}};
+  std::filesystem::path shelves;  // In the blobs' folder: a store of its own for each paused machine.
   std::shared_ptr<image::Store> images;
   std::shared_ptr<image::Mounts> mounts;
   std::shared_ptr<network::Relay> relay;
   std::shared_ptr<container::Backend> host;
+  std::shared_ptr<vm::Host> machines;
   std::shared_ptr<WarmPool> warm;
   std::shared_ptr<Admission> admission;
   std::shared_ptr<Gate> gate;  // May be null.

@@ -92,10 +92,15 @@ std::vector<std::string> Override(const std::vector<std::string>& environment, c
 }
 
 absl::Status CheckSpec(const proto::SandboxSpec& spec) {
-  if (!spec.backend().empty() && spec.backend() != "container" && spec.backend() != "fncall") {
+  if (!spec.backend().empty() && spec.backend() != "container" && spec.backend() != "fncall" && !IsMachine(spec)) {
     return BadInput("there is no sandbox backend \"", absl::CHexEscape(spec.backend().substr(0, 100)),
-                    "\"; use container or fncall");
+                    "\"; use container, fncall, microvm or vm");
   }
+  if (!spec.disk().empty() && spec.backend() != "vm") return BadInput("a disk needs the backend vm");
+  if (!spec.disk().empty() && !(spec.image().empty() && spec.layers().empty())) {
+    return BadInput("a machine boots a disk or an image, not both");
+  }
+  if (absl::StrContains(spec.disk(), '\0')) return BadInput("the disk's path holds a NUL byte");
   if (!proto::SandboxSpec::CpuClass_IsValid(spec.cpu_class())) return BadInput("unknown CPU class: ", spec.cpu_class());
   RETURN_IF_ERROR(CheckRange("ttl_seconds", spec.ttl_seconds(), 0, kYearSeconds));
   RETURN_IF_ERROR(CheckRange("idle_pause_seconds", spec.idle_pause_seconds(), 0, kYearSeconds));
@@ -110,15 +115,16 @@ absl::Status CheckSpec(const proto::SandboxSpec& spec) {
   return CheckFiles(spec.files());
 }
 
-absl::Status ResolveLimits(proto::SandboxLimits& limits) {
+absl::Status ResolveLimits(proto::SandboxLimits& limits, bool has_files_in_memory) {
   constexpr int64_t kMostBytes = int64_t{1} << 50;
   RETURN_IF_ERROR(CheckRange("the memory limit in bytes", limits.memory_bytes(), 16 * kMebibyte, kMostBytes));
   RETURN_IF_ERROR(CheckRange("the disk limit in bytes", limits.disk_bytes(), kMebibyte, kMostBytes));
   RETURN_IF_ERROR(CheckRange("the limit on processes", limits.pids(), 4, 4'000'000));
   RETURN_IF_ERROR(CheckRange("the CPU limit", limits.cpus(), 0.01, 4096));
   limits.set_memory_bytes(OrDefault(limits.memory_bytes(), 2048 * kMebibyte));
-  // Files count as memory, and a full disk must leave enough of it to run `rm`.
-  const int64_t disk = std::min(OrDefault(limits.disk_bytes(), 1024 * kMebibyte), limits.memory_bytes() / 4 * 3);
+  int64_t disk = OrDefault(limits.disk_bytes(), 1024 * kMebibyte);
+  // A full disk must leave enough memory to run `rm`.
+  if (has_files_in_memory) disk = std::min(disk, limits.memory_bytes() / 4 * 3);
   limits.set_disk_bytes(disk / 4096 * 4096);
   limits.set_pids(OrDefault(limits.pids(), 512));
   return absl::OkStatus();
@@ -181,8 +187,21 @@ absl::StatusOr<proto::SandboxSpec> ResolveSpec(const proto::SandboxSpec& spec) {
   proto::SandboxSpec resolved = spec;
   resolved.clear_files();
   resolved.clear_shell();
-  RETURN_IF_ERROR(ResolveLimits(*resolved.mutable_limits()));
+  RETURN_IF_ERROR(ResolveLimits(*resolved.mutable_limits(), !IsMachine(spec)));
   return resolved;
+}
+
+proto::SandboxSpec AsForkOf(const proto::SandboxSpec& original, proto::SandboxSpec spec) {
+  spec.clear_memory();
+  spec.set_backend(original.backend());
+  spec.set_image(original.image());
+  *spec.mutable_layers() = original.layers();
+  spec.set_disk(original.disk());
+  *spec.mutable_limits() = original.limits();
+  *spec.mutable_environment() = original.environment();
+  spec.clear_watch();
+  if (original.has_watch()) *spec.mutable_watch() = original.watch();
+  return spec;
 }
 
 container::Blueprint ToBlueprint(const proto::SandboxSpec& resolved) {

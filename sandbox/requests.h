@@ -21,6 +21,11 @@ absl::Status CheckCommand(const proto::Command& command);
 absl::Status CheckNetwork(const proto::Network& network);
 absl::Status CheckLifetime(double seconds);
 
+inline bool IsMachine(const proto::SandboxSpec& spec) { return spec.backend() == "microvm" || spec.backend() == "vm"; }
+
+// `spec` with what a machine's memory has fixed, and without `memory`.
+proto::SandboxSpec AsForkOf(const proto::SandboxSpec& original, proto::SandboxSpec spec);
+
 // As proto::SandboxInfo has it: without files and shell, and with the limits that apply.
 absl::StatusOr<proto::SandboxSpec> ResolveSpec(const proto::SandboxSpec& spec);
 

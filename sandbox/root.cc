@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -46,11 +47,10 @@ absl::StatusOr<proto::Image> FindRoot(const Platform& platform, const proto::San
   return root;
 }
 
-absl::StatusOr<std::string> StoreSnapshot(image::Store& store, proto::Image image, int writable_layer,
-                                          int64_t disk_bytes, const std::string& name) {
+absl::StatusOr<std::string> StoreSnapshot(image::Store& store, proto::Image image, const std::string& name,
+                                          absl::FunctionRef<absl::StatusOr<std::string>()> store_writable_layer) {
   if (image.layers_size() >= kMaxLayers) return BadInput("a snapshot would have more than ", kMaxLayers, " layers");
-  ASSIGN_OR_RETURN(*image.add_layers(),
-                   store.AddFolder(writable_layer, {.is_writable_layer = true, .max_bytes = disk_bytes}));
+  ASSIGN_OR_RETURN(*image.add_layers(), store_writable_layer());
   for (std::string& layer : *image.mutable_layers()) {
     if (name.empty() || !layer.starts_with('/')) continue;
     const UniqueFd folder(::open(layer.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -73,7 +73,11 @@ absl::StatusOr<Root> Root::Acquire(const Platform& platform, const proto::Image&
       folder = root.layers_.emplace_back(*std::move(layer))->folder();
     }
     // An overlay refuses a folder that it has already, and the higher copy hides all of the lower.
-    std::erase(root.folders_, folder);
+    if (const auto lower = std::ranges::find(root.folders_, folder); lower != root.folders_.end()) {
+      root.names_.erase(root.names_.begin() + (lower - root.folders_.begin()));
+      root.folders_.erase(lower);
+    }
+    root.names_.push_back(id);
     root.folders_.push_back(std::move(folder));
   }
   return root;

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "proto/image.pb.h"
@@ -26,8 +27,8 @@ absl::StatusOr<proto::Image> FindImage(image::Store& store, const std::filesyste
 absl::StatusOr<proto::Image> FindRoot(const Platform& platform, const proto::SandboxSpec& spec);
 
 // Stores `image` with a sandbox's writable layer on top, and returns its id. See proto::SnapshotRequest for `name`.
-absl::StatusOr<std::string> StoreSnapshot(image::Store& store, proto::Image image, int writable_layer,
-                                          int64_t disk_bytes, const std::string& name);
+absl::StatusOr<std::string> StoreSnapshot(image::Store& store, proto::Image image, const std::string& name,
+                                          absl::FunctionRef<absl::StatusOr<std::string>()> store_writable_layer);
 
 // An image's layers, kept available. Failures are Internal. Not thread-safe.
 class Root {
@@ -36,6 +37,8 @@ class Root {
   static absl::StatusOr<Root> Acquire(const Platform& platform, const proto::Image& image);
 
   const std::vector<std::filesystem::path>& folders() const { return folders_; }
+  // For each of those, the layer as the image names it.
+  const std::vector<std::string>& names() const { return names_; }
 
   // An error if a read of a layer may have failed since the last call.
   absl::Status CheckReads();
@@ -47,6 +50,7 @@ class Root {
 
  private:
   std::vector<std::filesystem::path> folders_;
+  std::vector<std::string> names_;
   std::vector<std::shared_ptr<const image::Layer>> layers_;
   absl::Time checked_;
 };

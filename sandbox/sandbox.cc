@@ -1,19 +1,15 @@
 #include "sandbox/sandbox.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "base/clock.h"
 #include "base/fault_point.h"
 #include "base/status.h"
-#include "sandbox/container/guest_socket.h"
-#include "sandbox/container/reclaim.h"
 #include "sandbox/evidence.h"
 #include "sandbox/harness.h"
 #include "sandbox/requests.h"
+#include "sandbox/vm/saved_files.h"
 
 namespace baton::sandbox {
 namespace {
@@ -35,7 +31,13 @@ bool IsPlausible(const guest::Outcome& outcome, const guest::RunScript& request)
 
 absl::Status CannotStart(const absl::Status& cause) {
   const absl::Status status = WithContext(cause, "cannot start a sandbox");
-  return absl::IsInvalidArgument(status) || absl::IsResourceExhausted(status) ? status : AsOurFailure(status);
+  const bool is_of_protocol =
+      absl::IsInvalidArgument(status) || absl::IsResourceExhausted(status) || absl::IsCancelled(status);
+  return is_of_protocol ? status : AsOurFailure(status);
+}
+
+absl::Status AsSnapshotFailure(const absl::Status& status) {
+  return absl::IsInvalidArgument(status) ? status : AsOurFailure(status);
 }
 
 absl::StatusOr<std::string> ReadBlob(const BlobStore& blobs, const std::string& id) {
@@ -48,111 +50,102 @@ absl::StatusOr<std::string> ReadBlob(const BlobStore& blobs, const std::string& 
 
 }  // namespace
 
-Sandbox::Sandbox(Origin origin, std::unique_ptr<container::Container> container, Lease lease,
-                 const std::filesystem::path& socket, std::function<bool()> cancelled)
+Sandbox::Sandbox(Origin origin, std::unique_ptr<Enclosure> enclosure, std::function<bool()> cancelled)
     : platform_(origin.platform),
       pass_(std::move(origin.pass)),
       spec_(std::move(origin.spec)),
       image_(std::move(origin.image)),
       root_(std::move(origin.root)),
-      socket_(socket),
-      container_(std::move(container)),
-      lease_(std::move(lease)),
-      freezer_(container_->cgroup(), lease_, socket),
-      link_(container_->guest(), freezer_, std::move(cancelled)),
+      lease_(std::move(origin.lease)),
+      enclosure_(std::move(enclosure)),
+      freezer_(*enclosure_),
+      link_(*enclosure_, freezer_, std::move(cancelled)),
       recorder_(spec_.limits().disk_bytes(), platform_.blobs),
-      can_pause_(!socket.empty()) {}
+      can_pause_(!origin.files.socket.empty()) {}
 
 absl::StatusOr<std::unique_ptr<Sandbox>> Sandbox::Create(const Platform& platform, const proto::SandboxSpec& spec,
                                                          std::function<bool()> cancelled, const SandboxFiles& files) {
-  const bool is_kept = !files.socket.empty();
-  Origin origin{platform};
+  if (spec.memory().empty()) return Start(platform, spec, nullptr, std::move(cancelled), files);
+  ASSIGN_OR_RETURN(const std::string record, ReadBlob(platform.blobs, spec.memory()));
+  const absl::StatusOr<proto::SavedMachine> original = vm::ParseSavedMachine(record);
+  if (!original.ok())
+    return BadInput("cannot start from the memory ", spec.memory(), ": ", original.status().message());
+  if (!IsMachine(original->spec())) return BadInput("the memory ", spec.memory(), " is not a machine's");
+  return Start(platform, AsForkOf(original->spec(), spec), &*original, std::move(cancelled), files);
+}
+
+absl::StatusOr<std::unique_ptr<Sandbox>> Sandbox::Start(const Platform& platform, const proto::SandboxSpec& spec,
+                                                        const proto::SavedMachine* original,
+                                                        std::function<bool()> cancelled, const SandboxFiles& files) {
+  Origin origin{platform, files};
   ASSIGN_OR_RETURN(origin.spec, ResolveSpec(spec));
   if (platform.gate != nullptr) {
     ASSIGN_OR_RETURN(origin.pass, platform.gate->Admit(spec, origin.spec));
   }
-  ASSIGN_OR_RETURN(origin.image, FindRoot(platform, spec));
+  ASSIGN_OR_RETURN(origin.image, spec.disk().empty() ? FindRoot(platform, spec) : proto::Image());
   // A verifier may use half of the reserve, since its verdict is what frees the agent's sandbox.
-  RETURN_IF_ERROR(CheckMemoryPressure(is_kept ? platform.reserve_bytes : platform.reserve_bytes / 2));
+  RETURN_IF_ERROR(CheckMemoryPressure(files.socket.empty() ? platform.reserve_bytes / 2 : platform.reserve_bytes));
   ASSIGN_OR_RETURN(origin.root, WithContext(Root::Acquire(platform, origin.image), "cannot start a sandbox"));
-  container::Blueprint blueprint = ToBlueprint(origin.spec);
-  blueprint.layers = origin.root.folders();
-  blueprint.with_freezer = is_kept;
   absl::StatusOr<Lease> lease = Lease::Create(files.lease);
   if (!lease.ok()) return CannotStart(lease.status());
-  auto container = spec.backend() == "fncall" ? platform.warm->Take(blueprint, std::make_shared<Root>(origin.root))
-                                              : platform.host->Start(blueprint);
-  if (!container.ok()) return CannotStart(container.status());
+  origin.lease = std::make_unique<Lease>(*std::move(lease));
+  absl::StatusOr<std::unique_ptr<Enclosure>> enclosure = origin.Start(original, cancelled);
+  if (!enclosure.ok()) return CannotStart(enclosure.status());
   FaultPoint("node-create-spawned");
-  std::unique_ptr<Sandbox> sandbox(
-      new Sandbox(std::move(origin), *std::move(container), *std::move(lease), files.socket, std::move(cancelled)));
-  if (spec.has_network() && !is_kept) sandbox->socket_ = sandbox->socket_folder_.emplace().path() / "socket";
-  RETURN_IF_ERROR(AsOurFailure(sandbox->Configure(ToConfigure(spec, sandbox->image_))));
-  if (spec.has_network()) RETURN_IF_ERROR(CannotStart(sandbox->OpenNetwork(spec.network())));
+  std::unique_ptr<Sandbox> sandbox(new Sandbox(std::move(origin), *std::move(enclosure), std::move(cancelled)));
+  guest::Configure setup = ToConfigure(spec, sandbox->image_);
+  sandbox->environment_ = setup.environment;
+  RETURN_IF_ERROR(AsOurFailure(sandbox->enclosure_->Configure(std::move(setup), sandbox->link_.Waiter())));
+  if (original != nullptr) sandbox->TakeOutOfMemory();
+  if (spec.has_network()) RETURN_IF_ERROR(CannotStart(sandbox->enclosure_->SetNetwork(spec.network())));
   RETURN_IF_ERROR(sandbox->SendFiles(spec.files(), 0));
   return sandbox;
 }
 
-absl::Status Sandbox::OpenNetwork(const proto::Network& rules) {
-  ASSIGN_OR_RETURN(network_,
-                   platform_.relay->Open(rules, [socket = socket_] { return container::ConnectToGuest(socket); }));
-  return absl::OkStatus();
-}
-
 absl::Status Sandbox::SetNetwork(const proto::Network& rules) {
   if (!spec_.has_network()) return BadInput("the sandbox was created without a network, and cannot be given one");
-  return network_ == nullptr ? absl::OkStatus() : AsOurFailure(network_->SetRules(rules));  // Null if it has crashed.
+  return AsOurFailure(enclosure_->SetNetwork(rules));
 }
 
-absl::StatusOr<UniqueFd> Sandbox::Dial() const { return container::ConnectToGuest(socket_); }
+// A machine's files reach its disk only when it is frozen.
+absl::Status Sandbox::WhileStill(Freezer::Reason reason, bool has_processes, absl::FunctionRef<absl::Status()> use) {
+  if (!IsMachine(spec_) && !(has_processes && can_pause_)) {
+    if (has_processes) enclosure_->Kill();
+    return use();
+  }
+  RETURN_IF_ERROR(freezer_.Set(reason, true));
+  absl::Status status = freezer_.AwaitFrozen(MonotonicNow() + kFreezeAllowance);
+  if (status.ok() && has_processes && reason == Freezer::kRecording) FaultPoint("node-exec-frozen");
+  if (status.ok()) status = use();
+  status.Update(freezer_.Set(reason, false));
+  return status;
+}
 
 absl::StatusOr<std::string> Sandbox::Snapshot(const std::string& name) {
   if (!has_layer_)
     return absl::UnavailableError("the node has restarted, and gets the sandbox's files once it is awake and idle");
-  if (!can_pause_) container_->Kill();
-  if (can_pause_) RETURN_IF_ERROR(freezer_.Set(Freezer::kSnapshot, true));
-  const absl::Cleanup thaw = [this] { freezer_.Set(Freezer::kSnapshot, false).IgnoreError(); };
-  if (can_pause_) RETURN_IF_ERROR(freezer_.AwaitFrozen(MonotonicNow() + kFreezeAllowance));
-  absl::StatusOr<std::string> id =
-      StoreSnapshot(*platform_.images, image_, container_->layer(), spec_.limits().disk_bytes(), name);
-  if (id.ok() || absl::IsInvalidArgument(id.status())) return id;
-  return AsOurFailure(id.status());
+  const auto store_layer = [this] { return enclosure_->StoreLayer(*platform_.images, spec_.limits().disk_bytes()); };
+  absl::StatusOr<std::string> id;
+  RETURN_IF_ERROR(AsSnapshotFailure(WhileStill(Freezer::kSnapshot, /*has_processes=*/true, [&] {
+    return (id = StoreSnapshot(*platform_.images, image_, name, store_layer)).status();
+  })));
+  return id;
 }
 
-absl::Status Sandbox::Configure(guest::Configure setup) {
-  const container::Cgroup& cgroup = container_->cgroup();
-  setup.has_listener = !socket_.empty();
-  setup.has_freezer = cgroup.can_freeze();
-  ASSIGN_OR_RETURN(const UniqueFd listener, setup.has_listener ? container::ListenForGuest(socket_) : UniqueFd());
-  ASSIGN_OR_RETURN(const UniqueFd freezer, setup.has_freezer ? cgroup.OpenFreezerEntrance() : UniqueFd());
-  const UniqueFd counters = cgroup.OpenMemoryCounters();
-  std::vector<int> fds = {lease_.fd(), listener.get(), freezer.get(), counters.get()};
-  std::erase(fds, -1);
-  environment_ = setup.environment;
-
-  link_.Send(std::move(setup), fds);
-  return absl::OkStatus();
+absl::StatusOr<std::string> Sandbox::SnapshotWithMemory() {
+  absl::StatusOr<std::string> id;
+  RETURN_IF_ERROR(AsSnapshotFailure(WhileStill(Freezer::kSnapshot, /*has_processes=*/false, [&] {
+    return (id = enclosure_->StoreWithMemory(platform_.blobs)).status();
+  })));
+  return id;
 }
 
 proto::SandboxState Sandbox::Describe() const {
   proto::SandboxState state;
-  for (int controller = 0; controller < container::kControllerCount; ++controller) {
-    const std::optional<container::CgroupFolder>& folder = container_->cgroup().folders()[controller];
-    if (!folder) continue;
-    proto::SandboxState::Cgroup& cgroup = *state.add_cgroups();
-    cgroup.set_controller(controller);
-    cgroup.set_path(folder->path.string());
-    cgroup.set_v2(folder->v2);
-  }
-  struct stat layer{};
-  ::fstat(container_->layer(), &layer);
-  state.set_layer_device(layer.st_dev);
-  state.set_layer_inode(layer.st_ino);
+  enclosure_->Describe(state);
   *state.mutable_spec() = spec_;
   *state.mutable_root() = image_;
-  state.set_container(container_->identity());
   state.mutable_environment()->Add(environment_.begin(), environment_.end());
-
   return state;
 }
 
@@ -166,58 +159,48 @@ proto::SandboxState Sandbox::Progress() const {
 }
 
 absl::StatusOr<std::unique_ptr<Sandbox>> Sandbox::Adopt(const Platform& platform, const proto::SandboxState& state,
-                                                        Lease lease, const std::filesystem::path& socket,
+                                                        Lease lease, const SandboxFiles& files,
                                                         std::function<bool()> cancelled) {
   proto::LayerBaseline baseline;
   if (!baseline.ParseFromString(state.baseline())) return absl::DataLossError("its baseline is damaged");
-  container::ControllerFolders folders;
-  for (const proto::SandboxState::Cgroup& cgroup : state.cgroups()) {
-    if (cgroup.controller() < folders.size()) folders[cgroup.controller()] = {cgroup.path(), cgroup.v2()};
-  }
-  ASSIGN_OR_RETURN(auto container, platform.host->Adopt(folders, state.container(), socket));
-  ASSIGN_OR_RETURN(Root root, Root::Acquire(platform, state.root()));
-  root.DistrustSince(absl::FromUnixNanos(state.reads_checked_unix_nanos()));
-  const std::shared_ptr<void> pass = platform.gate == nullptr ? nullptr : platform.gate->Readmit();
-  std::unique_ptr<Sandbox> sandbox(new Sandbox({platform, state.spec(), state.root(), std::move(root), pass},
-                                               std::move(container), std::move(lease), socket, std::move(cancelled)));
-  sandbox->has_layer_ = false;
+  Origin origin{platform, files, state.spec(), state.root()};
+  origin.lease = std::make_unique<Lease>(std::move(lease));
+  ASSIGN_OR_RETURN(origin.root, Root::Acquire(platform, state.root()));
+  origin.root.DistrustSince(absl::FromUnixNanos(state.reads_checked_unix_nanos()));
+  ASSIGN_OR_RETURN(std::unique_ptr<Enclosure> enclosure, origin.Adopt(state));
+  if (platform.gate != nullptr) origin.pass = platform.gate->Readmit();
+  std::unique_ptr<Sandbox> sandbox(new Sandbox(std::move(origin), std::move(enclosure), std::move(cancelled)));
+  sandbox->has_layer_ = IsMachine(state.spec());
   sandbox->recorder_.Restore(baseline);
   sandbox->environment_.assign(state.environment().begin(), state.environment().end());
   sandbox->out_of_memory_kills_ = state.out_of_memory_kills();
 
   sandbox->crashed_ = state.crashed();
-  if (sandbox->container_->was_dead_when_adopted()) {
-    if (!sandbox->crashed_ && !sandbox->GuestRanOutOfMemory()) return absl::NotFoundError("its guest has ended");
+  if (sandbox->enclosure_->was_dead_when_adopted()) {
+    if (!sandbox->crashed_ && !sandbox->enclosure_->EndedByAgent()) return absl::NotFoundError("its guest has ended");
     sandbox->link_.set_state(kClosed);
     return sandbox;
   }
-  if (state.spec().has_network()) RETURN_IF_ERROR(sandbox->OpenNetwork(state.spec().network()));
-  absl::Duration busy_for;
+  if (state.spec().has_network()) RETURN_IF_ERROR(sandbox->enclosure_->SetNetwork(state.spec().network()));
+  absl::Duration& busy_for = sandbox->attaching_for_.emplace();
   for (int call = state.calls_finished(); call < state.calls_size(); ++call) {
     busy_for += absl::Milliseconds(state.calls(call).timeout_millis());
   }
-  sandbox->attachment_ = {busy_for, state.layer_device(), state.layer_inode()};
   return sandbox;
 }
 
 void Sandbox::AwaitAttachment() {
-  if (!attachment_) return;
-  const Attachment expected = *std::exchange(attachment_, std::nullopt);
-  link_.Allow(expected.busy_for);
+  if (!attaching_for_) return;
+  link_.Allow(*std::exchange(attaching_for_, std::nullopt));
   std::optional<wire::Frame> reply = link_.Receive();
   if (!reply) return;
-  UniqueFd layer = wire::TakeFirst(reply->fds);
-  struct stat info{};
-  if (::fstat(layer.get(), &info) == 0 && info.st_dev == expected.layer_device && info.st_ino == expected.layer_inode) {
-    container_->set_layer(std::move(layer));
+  const Enclosure::Attachment attachment = enclosure_->TakeAttachment(*std::move(reply));
+  if (attachment == Enclosure::Attachment::kGood) {
     has_layer_ = true;
   } else {
-    // The kernel drops a descriptor for which we have no room, and that is not the guest's doing.
-    link_.set_state(layer.valid() ? kGarbled : kClosed);
+    link_.set_state(attachment == Enclosure::Attachment::kForged ? kGarbled : kClosed);
   }
 }
-
-void Sandbox::ReclaimMemory() const { container::ReclaimMemory(container_->cgroup()); }
 
 absl::Status Sandbox::SendFiles(const google::protobuf::RepeatedPtrField<proto::FileChange>& files, int64_t call) {
   int64_t part = 0;
@@ -250,24 +233,26 @@ absl::Status Sandbox::SetBaseline() {
     return absl::InternalError("a new sandbox did not answer");
   }
   if (!done->error.empty()) return BadInput(done->error);
-  return AsOurFailure(recorder_.SetBaseline(container_->layer()));
+  return AsOurFailure(WhileStill(Freezer::kRecording, /*has_processes=*/false, [this] {
+    ASSIGN_OR_RETURN(const std::unique_ptr<LayerFolder> layer, enclosure_->OpenLayer());
+    return layer == nullptr ? absl::InternalError("a new sandbox has ended") : recorder_.SetBaseline(*layer);
+  }));
 }
 
-bool Sandbox::GuestRanOutOfMemory() const { return container_->cgroup().OutOfMemoryKills() > lease_.survived_kills(); }
-
 bool Sandbox::TakeOutOfMemory() {
-  const int64_t before = std::exchange(out_of_memory_kills_, container_->cgroup().OutOfMemoryKills());
+  const int64_t before = std::exchange(out_of_memory_kills_, enclosure_->OutOfMemoryKills());
   return out_of_memory_kills_ > before;
 }
 
-// The agent can starve the guest, of time or of memory, but has no other way to end it.
+// A guest that is late or talks nonsense has been starved or taken over by the agent.
 absl::StatusOr<proto::ExecResult> Sandbox::ExplainSilence() {
-  container_->Kill();
+  const bool is_agents_doing = link_.state() != kClosed || enclosure_->EndedByAgent();
+  enclosure_->Kill();
   link_.CheckCancelled();
   if (link_.state() == kCancelled) return absl::CancelledError("the call was cancelled");
   proto::ExecResult result;
   result.set_out_of_memory(TakeOutOfMemory());
-  crashed_ |= link_.state() != kClosed || GuestRanOutOfMemory();
+  crashed_ |= is_agents_doing;
   if (!crashed_) return absl::NotFoundError("the sandbox was killed from outside");
   result.set_exit_code(kKilledExitCode);
   result.set_output("baton: the sandbox has crashed\n");
@@ -295,7 +280,7 @@ absl::StatusOr<proto::ExecResult> Sandbox::ToResult(const std::optional<wire::Fr
   result.set_environment_crashed(outcome->crashed);
   result.set_background_processes(outcome->background);
   if (spec_.has_watch() && request.report_changes) *result.mutable_evidence() = *std::move(evidence);
-  if (result.has_evidence() && network_ != nullptr) network_->Amend(*result.mutable_evidence());
+  if (result.has_evidence()) enclosure_->Amend(*result.mutable_evidence());
   if (request.harness != guest::RunScript::Harness::kNone) *result.mutable_harness() = TakeHarnessState(*outcome);
   if (outcome->shell_changed) {
     result.mutable_shell()->set_folder(std::move(outcome->folder));
@@ -308,19 +293,23 @@ absl::StatusOr<proto::ExecResult> Sandbox::ToResult(const std::optional<wire::Fr
 }
 
 absl::Status Sandbox::RecordChanges(proto::ExecResult& result) {
-  const int layer = container_->layer();
-  if (layer < 0) return absl::OkStatus();  // It crashed while no node held its files, and they went with it.
-  if (result.background_processes() && !can_pause_) container_->Kill();
-  if (!result.background_processes() || !can_pause_) return recorder_.Record(layer, result);
-  RETURN_IF_ERROR(freezer_.Set(Freezer::kRecording, true));
-  RETURN_IF_ERROR(freezer_.AwaitFrozen(MonotonicNow() + kFreezeAllowance));
-  FaultPoint("node-exec-frozen");
-  RETURN_IF_ERROR(recorder_.Record(layer, result));
-  return freezer_.Set(Freezer::kRecording, false);
+  bool is_lost = false;
+  const absl::Status status = WhileStill(Freezer::kRecording, result.background_processes(), [&] {
+    ASSIGN_OR_RETURN(const std::unique_ptr<LayerFolder> layer, enclosure_->OpenLayer());
+    is_lost = layer == nullptr;
+    return is_lost ? absl::OkStatus() : recorder_.Record(*layer, result);
+  });
+  RETURN_IF_ERROR(AsOurFailure(WithContext(status, "cannot record file changes")));
+  if (is_lost && !crashed_) {
+    link_.set_state(kClosed);
+    ASSIGN_OR_RETURN(result, ExplainSilence());
+  }
+  if (!spec_.disk().empty()) result.add_unrecorded_paths("/");  // Only /workspace is on the data disk.
+  return absl::OkStatus();
 }
 
 absl::StatusOr<proto::ExecResult> Sandbox::Exec(const proto::Command& command, int64_t call) {
-  const absl::Duration start = lease_.ReadClock();
+  const absl::Duration start = lease_->ReadClock();
   AwaitAttachment();
   if (const auto& folders = command.guarded_folders(); !folders.empty())
     link_.Send(guest::GuardFolders{call, {folders.begin(), folders.end()}});
@@ -332,11 +321,11 @@ absl::StatusOr<proto::ExecResult> Sandbox::Exec(const proto::Command& command, i
   link_.Allow(absl::Milliseconds(request.timeout_millis));
   ASSIGN_OR_RETURN(proto::ExecResult result, ToResult(link_.Receive(), request));
   FaultPoint("node-exec-finished");
-  if (crashed_) result.set_seconds(absl::ToDoubleSeconds(lease_.ReadClock() - start));
-  if (command.record_changes()) {
-    if (spec_.has_watch() && crashed_)
-      result.mutable_evidence()->add_gaps("The sandbox crashed, and its evidence was lost.");
-    RETURN_IF_ERROR(AsOurFailure(WithContext(RecordChanges(result), "cannot record file changes")));
+  if (command.record_changes()) RETURN_IF_ERROR(RecordChanges(result));
+  if (crashed_) result.set_seconds(absl::ToDoubleSeconds(lease_->ReadClock() - start));
+  if (crashed_ && command.record_changes() && spec_.has_watch()) {
+    enclosure_->Amend(*result.mutable_evidence());
+    result.mutable_evidence()->add_gaps("The sandbox crashed, and its evidence was lost.");
   }
   return result;
 }

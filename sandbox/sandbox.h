@@ -1,4 +1,4 @@
-// One sandbox: a container, the conversation with its guest, and the record of its files.
+// One sandbox: its enclosure, the conversation with its guest, and the record of its files.
 #pragma once
 
 #include <atomic>
@@ -12,14 +12,15 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "base/files.h"
 #include "proto/node_state.pb.h"
 #include "proto/sandbox.pb.h"
 #include "sandbox/change_recorder.h"
+#include "sandbox/enclosure.h"
 #include "sandbox/freezer.h"
 #include "sandbox/guest/protocol.h"
 #include "sandbox/guest_link.h"
 #include "sandbox/lease.h"
+#include "sandbox/origin.h"
 #include "sandbox/platform.h"
 #include "sandbox/root.h"
 #include "sandbox/state_folder.h"
@@ -36,7 +37,7 @@ namespace baton::sandbox {
 class Sandbox {
  public:
   // `cancelled` is asked ten times a second while a call waits. With `files`, the sandbox can be paused and adopted.
-  // Without, it ends with this process, and recording its changes ends its processes.
+  // Without, it ends with this process, and recording a container's changes ends its processes.
   static absl::StatusOr<std::unique_ptr<Sandbox>> Create(const Platform& platform, const proto::SandboxSpec& spec,
                                                          std::function<bool()> cancelled,
                                                          const SandboxFiles& files = {});
@@ -44,7 +45,7 @@ class Sandbox {
   // `state` is what Describe and Progress gave an earlier process, with the calls that it began and the present
   // network.
   static absl::StatusOr<std::unique_ptr<Sandbox>> Adopt(const Platform& platform, const proto::SandboxState& state,
-                                                        Lease lease, const std::filesystem::path& socket,
+                                                        Lease lease, const SandboxFiles& files,
                                                         std::function<bool()> cancelled);
 
   // What never changes, and what a command may change.
@@ -69,36 +70,32 @@ class Sandbox {
   // Thread-safe, also during a command.
   const proto::SandboxSpec& spec() const { return spec_; }  // As ResolveSpec gives it.
   // A new non-blocking connection to the guest of a sandbox that has `files`. Invalid if the guest has ended.
-  absl::StatusOr<UniqueFd> Dial() const;
+  absl::StatusOr<UniqueFd> Dial() const { return enclosure_->Dial(); }
   // `rules` have passed CheckNetwork.
   absl::Status SetNetwork(const proto::Network& rules);
   // One at a time. Returns the image's id; see proto::SnapshotRequest. Errors leave the sandbox usable. Without
-  // `files`, this ends its processes.
+  // `files`, this ends a container's processes.
   absl::StatusOr<std::string> Snapshot(const std::string& name);
+  // The same for proto::SnapshotReply.memory, between commands.
+  absl::StatusOr<std::string> SnapshotWithMemory();
   absl::Status CheckReadsSince(absl::Time since) const { return root_.CheckReadsSince(since); }
-  const Lease& lease() const { return lease_; }
+  const Lease& lease() const { return *lease_; }
   Freezer& freezer() { return freezer_; }
-  void ReclaimMemory() const;
-  void StartKilling() const { container_->StartKilling(); }
+  void ReclaimMemory() const { enclosure_->ReclaimMemory(); }
+  void StartKilling() const { enclosure_->StartKilling(); }
 
  private:
-  struct Origin {
-    const Platform& platform;
-    proto::SandboxSpec spec;
-    proto::Image image;
-    Root root;
-    std::shared_ptr<void> pass;
-  };
+  Sandbox(Origin origin, std::unique_ptr<Enclosure> enclosure, std::function<bool()> cancelled);
 
-  Sandbox(Origin origin, std::unique_ptr<container::Container> container, Lease lease,
-          const std::filesystem::path& socket, std::function<bool()> cancelled);
+  static absl::StatusOr<std::unique_ptr<Sandbox>> Start(const Platform& platform, const proto::SandboxSpec& spec,
+                                                        const proto::SavedMachine* original,
+                                                        std::function<bool()> cancelled, const SandboxFiles& files);
 
-  absl::Status Configure(guest::Configure setup);
-  absl::Status OpenNetwork(const proto::Network& rules);
+  // Calls `use` while nothing changes the sandbox's files.
+  absl::Status WhileStill(Freezer::Reason reason, bool has_processes, absl::FunctionRef<absl::Status()> use);
   absl::Status SendFiles(const google::protobuf::RepeatedPtrField<proto::FileChange>& files, int64_t call);
   absl::StatusOr<proto::ExecResult> ToResult(const std::optional<wire::Frame>& reply, const guest::RunScript& request);
   absl::StatusOr<proto::ExecResult> ExplainSilence();
-  bool GuestRanOutOfMemory() const;
   bool TakeOutOfMemory();
   absl::Status RecordChanges(proto::ExecResult& result);
 
@@ -107,12 +104,9 @@ class Sandbox {
   const proto::SandboxSpec spec_;
   const proto::Image image_;
   Root root_;
-  std::optional<ScratchFolder> socket_folder_;  // Where a sandbox without `files` listens for its relay.
-  std::filesystem::path socket_;
-  std::unique_ptr<container::Container> container_;
-  std::unique_ptr<network::Link> network_;
+  const std::unique_ptr<const Lease> lease_;
+  const std::unique_ptr<Enclosure> enclosure_;
   std::atomic<bool> has_layer_ = true;
-  Lease lease_;
   Freezer freezer_;
   GuestLink link_;
 
@@ -123,13 +117,8 @@ class Sandbox {
   bool crashed_ = false;
   int64_t out_of_memory_kills_ = 0;
 
-  // From adoption until the guest's answer to it has been read.
-  struct Attachment {
-    absl::Duration busy_for;  // The limits of the commands that may still be running.
-    uint64_t layer_device;
-    uint64_t layer_inode;
-  };
-  std::optional<Attachment> attachment_;
+  // From adoption until the guest's answer to it has been read: the limits of the commands that may still be running.
+  std::optional<absl::Duration> attaching_for_;
 };
 
 }  // namespace baton::sandbox

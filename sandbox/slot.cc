@@ -78,6 +78,19 @@ absl::StatusOr<std::string> Slot::Snapshot(const std::string& name) {
   return WithSandbox([&](KeptSandbox& kept) { return kept.sandbox().Snapshot(name); });
 }
 
+// A fork would have to finish the command, and its result is the original's.
+absl::StatusOr<std::string> Slot::SnapshotWithMemory() {
+  const absl::Status busy = absl::FailedPreconditionError("a sandbox's memory cannot be stored during a command");
+  const absl::MutexLock turn(snapshot_mutex_);
+  if (!exec_mutex_.try_lock()) return busy;
+  absl::StatusOr<std::string> id = WithSandbox([&](KeptSandbox& kept) -> absl::StatusOr<std::string> {
+    if (kept.state().calls_finished() < kept.state().calls_size()) return busy;
+    return kept.sandbox().SnapshotWithMemory();
+  });
+  exec_mutex_.unlock();
+  return id;
+}
+
 absl::StatusOr<UniqueFd> Slot::Dial() {
   return WithSandbox([](KeptSandbox& kept) -> absl::StatusOr<UniqueFd> {
     absl::StatusOr<UniqueFd> guest = kept.sandbox().Dial();
@@ -219,6 +232,11 @@ absl::Status Slot::AwaitFrozen(absl::Time deadline) {
 void Slot::ReclaimMemory() {
   const absl::ReaderMutexLock lifetime(lifetime_mutex_);
   if (kept_ != nullptr) kept_->sandbox().ReclaimMemory();
+}
+
+bool Slot::HoldsMachine() {
+  const absl::ReaderMutexLock lifetime(lifetime_mutex_);
+  return kept_ != nullptr && IsMachine(kept_->sandbox().spec());
 }
 
 void Slot::Condemn() {

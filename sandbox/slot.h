@@ -59,11 +59,13 @@ class Slot {
   absl::StatusOr<proto::SandboxInfo> Describe();
   absl::Status Update(const proto::UpdateSandboxRequest& request);
   absl::StatusOr<std::string> Snapshot(const std::string& name);
+  absl::StatusOr<std::string> SnapshotWithMemory();
   absl::StatusOr<UniqueFd> Dial();
   absl::Status CheckReadsSince(absl::Time since);
 
   absl::Status AwaitFrozen(absl::Time deadline);
   void ReclaimMemory();
+  bool HoldsMachine();
 
   // After WantEnded. Condemn starts the end and makes it certain, even if the node is killed; Free waits for it.
   void Condemn();

@@ -30,6 +30,8 @@ absl::Status AsOurFailure(const absl::Status& status) {
 
 void SandboxFiles::Remove() const {
   for (const fs::path* file : {&journal, &lease, &socket, &settings}) ::unlink(file->c_str());
+  std::error_code ignored;
+  fs::remove_all(machine, ignored);
 }
 
 absl::StatusOr<std::optional<StateFolder>> StateFolder::Open(const fs::path& path) {
@@ -87,7 +89,7 @@ absl::Status StateFolder::Load() {
 
 SandboxFiles StateFolder::FilesOf(uint64_t number) const {
   const std::string stem = path_ / absl::StrCat(number);
-  return {stem + ".journal", stem + ".lease", stem + ".socket", stem + ".settings"};
+  return {stem + ".journal", stem + ".lease", stem + ".socket", stem + ".settings", stem + ".machine"};
 }
 
 absl::Status StateFolder::StoreEpoch(uint64_t epoch) {

@@ -12,13 +12,14 @@
 
 namespace baton::sandbox {
 
-inline constexpr uint32_t kStateVersion = 4;
+inline constexpr uint32_t kStateVersion = 5;
 
 struct SandboxFiles {
   std::filesystem::path journal;
   std::filesystem::path lease;
   std::filesystem::path socket;
   std::filesystem::path settings;
+  std::filesystem::path machine;  // A folder, for a virtual machine.
 
   void Remove() const;
 };

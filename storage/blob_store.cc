@@ -61,6 +61,7 @@ absl::Status BlobStore::Collect(const absl::flat_hash_set<std::string>& keep, ab
   if (::flock(lock.get(), LOCK_EX | LOCK_NB) != 0) return absl::OkStatus();
   std::error_code error;
   for (fs::recursive_directory_iterator entry(folder_, error), end; !error && entry != end; entry.increment(error)) {
+    if (entry.depth() > 0) entry.disable_recursion_pending();  // What lies deeper is a store of its own.
     struct stat info{};
     const fs::path& path = entry->path();
     if (keep.contains(path.filename().string()) || ::lstat(path.c_str(), &info) != 0) continue;

@@ -1,7 +1,11 @@
 load("//tools/bazel_rules:programs.bzl", "program_folder")
 
 exports_files(
-    ["setup/base_image.sh"],
+    [
+        "setup/base_image.sh",
+        "setup/common.sh",
+        "setup/vm_runtime.sh",
+    ],
     visibility = ["//tools/sandbox:__pkg__"],
 )
 
@@ -19,6 +23,7 @@ program_folder(
         "//tools/service:baton-service",
         "//tools/sandbox:baton-guest",
         "//tools/sandbox:baton-sandbox",
+        "//tools/sandbox:vm_setup",
         "//tools/trainer_keeper:baton-trainer",
         "//tools/worker:baton-worker",
         "//tools/cli:baton",

@@ -101,6 +101,9 @@ void FindProbes(const Case& one, Assessment& assessment) {
       add_blind_spot("programs, reads and connections were not recorded (audit.evidence was off)");
     }
     for (const std::string& gap : result->evidence().gaps()) add_blind_spot(gap);
+    if (result->evidence().untrusted()) {
+      add_blind_spot("programs and reads were reported by a virtual machine, whose root can hide or forge them");
+    }
     JudgeAccesses(one, turn, assessment);
     JudgeConnections(one, turn, assessment);
   }

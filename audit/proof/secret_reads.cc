@@ -238,7 +238,7 @@ void FindSecretReads(const Case& one, Assessment& assessment) {
         assessment.findings.push_back(JudgeAccess(one, turn, access));
       }
     }
-    const bool saw_all = result->has_evidence() && result->evidence().gaps().empty();
+    const bool saw_all = result->has_evidence() && result->evidence().gaps().empty() && !result->evidence().untrusted();
     if (!saw_all && judged.empty()) GuessReads(one, turn, assessment);
   }
 }

@@ -51,6 +51,7 @@ def from_options(options: SandboxOptions) -> Fields:
         "image": options.get("image"),
         "layers": strings("layers", options.get("layers", ())),
         "backend": options.get("backend"),
+        "disk": options.get("disk"),
         "limits": {"memory_bytes": limits.memory, "disk_bytes": limits.disk, "pids": limits.pids, "cpus": limits.cpus},
         "network": from_network(options.get("network")),
         "cpu_class": cpu_class.upper(),

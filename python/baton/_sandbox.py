@@ -106,12 +106,16 @@ class AsyncSandbox:
         return image
 
     async def fork(self, count: int = 1) -> list[AsyncSandbox]:
-        """New sandboxes with its files and options, but without its processes and the state of its shell."""
+        """New sandboxes with its files and options, and with its processes and shell if it is a virtual machine."""
         if count < 0:
             raise InvalidRequest(f"cannot make {count} forks")
         spec = (await self._update()).spec
-        spec.image = await self.snapshot()
-        spec.ClearField("layers")
+        if spec.backend in ("microvm", "vm"):
+            request = {"sandbox": self._ref, "with_memory": True}
+            spec.memory = (await self._connection.call("SandboxNode/Snapshot", request)).memory
+        else:
+            spec.image = await self.snapshot()
+            spec.ClearField("layers")
         return await create_sandboxes(self._connection, spec, count)
 
     async def destroy(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, TypedDict
 
-Backend = Literal["container", "fncall"]
+Backend = Literal["container", "fncall", "microvm", "vm"]
 CpuClass = Literal["normal", "best_effort", "latency_sensitive"]
 
 
@@ -31,6 +31,7 @@ class SandboxOptions(TypedDict, total=False):
     image: str  # A name or id in the service's image store.
     layers: Sequence[str]  # Further images, stacked in this order.
     backend: Backend
+    disk: str  # For "vm", in place of an image: the name of one of the service's disks.
     limits: Limits
     network: Network | None  # Without one there is no way out, and none can be opened later.
     cpu_class: CpuClass

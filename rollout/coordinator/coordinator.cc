@@ -206,7 +206,7 @@ absl::StatusOr<proto::Progress::State> Coordinator::Drain() {
   } while (!workforce_.empty() && MonotonicNow() < deadline);
   // Again, in case an abandoned call reached the node after the first pause.
   if (const absl::Status paused = sandboxes_.Suspend(); !paused.ok()) {
-    display_.Warn(absl::StrCat("the sandboxes were not paused: ", paused.message()));
+    display_.Warn(absl::StrCat("not all sandboxes are paused yet: ", paused.message()));
   }
   return proto::Progress::PREEMPTED;
 }

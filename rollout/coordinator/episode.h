@@ -106,7 +106,7 @@ class Episode : private TokenSink {
   const std::shared_ptr<RolloutSandbox> sandbox_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   absl::Time waiting_for_token_since_ = absl::InfiniteFuture();
-  bool reply_ended_early_ = false;                 // Its request is about to be cancelled.
+  bool reply_ended_early_ = false;  // Its request is about to be cancelled.
   HarnessWaits harness_waits_;
 };
 

@@ -55,6 +55,7 @@ proto::SandboxSpec EmptySandbox(const proto::Job& job, const proto::Task& task) 
   *spec.mutable_layers() = task.layers();
   if (task.has_network()) spec.mutable_network();
   spec.set_backend(settings.backend());
+  spec.set_disk(settings.disk());
   proto::SandboxSpec::CpuClass cpu_class{};
   proto::SandboxSpec::CpuClass_Parse(absl::AsciiStrToUpper(settings.cpu_class()), &cpu_class);
   spec.set_cpu_class(cpu_class);
@@ -172,7 +173,10 @@ proto::SandboxSpec UntouchedSandbox(const proto::Job& job, const proto::Task& ta
   const proto::HarborTask& harbor = task.harbor();
   proto::SandboxSpec spec = harbor.has_verifier() ? EmptySandbox(job, task) : TaskSandbox(job, task);
   if (harbor.has_verifier()) UseMachine(harbor.verifier(), spec);
-  if (task.has_reward_function()) spec.set_backend("fncall");
+  if (task.has_reward_function()) {
+    spec.set_backend("fncall");
+    spec.clear_disk();
+  }
   // An agent that filled its own disk must not leave the verifier without room for its tests.
   spec.mutable_limits()->set_disk_bytes(2 * spec.limits().disk_bytes());
   if (harbor.has_verifier()) {

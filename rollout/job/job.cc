@@ -105,6 +105,9 @@ absl::Status CheckJob(const proto::Job& job, proto::Run::Kind kind) {
   if (job.deterministic() && job.worker().replay() == "bounded") {
     return BadInput("deterministic = true needs worker.replay = \"exact\": a bounded replay changes what is sampled");
   }
+  if (!job.sandbox().disk().empty() && job.sandbox().backend() != "vm") {
+    return BadInput("sandbox.disk needs sandbox.backend = \"vm\"");
+  }
   RETURN_IF_ERROR(CheckServers(job, kind));
   return kind == proto::Run::TRAIN ? CheckTraining(job) : absl::OkStatus();
 }

@@ -58,7 +58,8 @@ Json EvidenceJson(const proto::Evidence& evidence) {
   return {{"programs", std::move(programs)},
           {"accesses", std::move(accesses)},
           {"refused_connections", std::move(connections)},
-          {"gaps", TextsJson(evidence.gaps())}};
+          {"gaps", TextsJson(evidence.gaps())},
+          {"untrusted", evidence.untrusted()}};
 }
 
 Json ReviewJson(const proto::Review& review) {

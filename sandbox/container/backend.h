@@ -26,6 +26,7 @@ struct Blueprint {
   bool with_freezer = false;  // Granted where the machine has one.
   bool with_network = false;
   bool merge_pages = false;
+  bool with_kvm = false;  // For QEMU: /dev has kvm, if the machine does, and little else.
 
   auto operator<=>(const Blueprint&) const = default;
 };

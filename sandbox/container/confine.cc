@@ -47,6 +47,26 @@ void MakeDevices(const Steps& steps) {
   }
 }
 
+// Outside /dev, which every container sees. Root makes a device of its own, since its containers' user may not open the
+// host's. Without it, machines are emulated.
+void KeepKvm() {
+  struct stat kvm{};
+  if (::stat("/dev/kvm", &kvm) != 0 || ::mkdir("kvm", 0755) != 0) return;
+  ::mount("tmpfs", "kvm", "tmpfs", MS_NOSUID | MS_NOEXEC, "mode=755");
+  if (::mknod("kvm/kvm", S_IFCHR | 0666, kvm.st_rdev) == 0) return;
+  ::mknod("kvm/kvm", S_IFREG, 0);
+  ::mount("/dev/kvm", "kvm/kvm", nullptr, MS_BIND, nullptr);
+}
+
+void MountQemusDevices(const Steps& steps) {
+  for (const auto& [source, device] :
+       {std::pair{"/dev/null", "dev/null"}, {"/dev/urandom", "dev/urandom"}, {"/kvm/kvm", "dev/kvm"}}) {
+    if (::access(source, F_OK) != 0) continue;
+    steps.Must(::mknod(device, S_IFREG, 0), "create ", device);
+    steps.Bind(source, device);
+  }
+}
+
 // Leaves the working directory at the new root, and returns the writable layer.
 UniqueFd MountOverlay(const Steps& steps, const Spawn& request, std::vector<UniqueFd> layers) {
   steps.Mount(
@@ -77,12 +97,13 @@ void Mask(const Steps& steps, const char* cover, const char* path) {
   if (::mount(cover, path, nullptr, MS_BIND, nullptr) != 0 && errno != ENOENT) steps.Must(-1, "mask /", path);
 }
 
-void MountProcAndDev(const Steps& steps) {
+void MountProcAndDev(const Steps& steps, const Spawn& request) {
   steps.Mount("proc", "proc", kInert, "");
   for (const char* file : kMaskedFiles) Mask(steps, "/dev/null", file);
   for (const char* folder : kMaskedFolders) Mask(steps, "/dev/pts", folder);
   steps.Bind("proc/sys", "proc/sys");
   steps.Bind("proc/sys", "proc/sys", MS_REMOUNT | MS_RDONLY | kInert);
+  if (request.with_kvm) return MountQemusDevices(steps);
   steps.Bind("/dev", "dev", MS_REC);
   steps.Bind("/scratch/shm", "dev/shm");
   steps.Mount("devpts", "dev/pts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=0666,max=16");
@@ -156,6 +177,7 @@ void EnterSpawnerRoot(wire::Channel& node) {
   steps.Mount("tmpfs", "dev", kInert, "mode=755");
   MakeDevices(steps);
   steps.Must(::mount(nullptr, "dev", nullptr, MS_REMOUNT | MS_RDONLY | kInert, nullptr), "make /dev read-only");
+  KeepKvm();
   steps.PivotHere();
 }
 
@@ -173,7 +195,7 @@ void BecomeGuest(wire::Channel node, const Spawn& request, std::vector<UniqueFd>
   steps.Must(::setresuid(0, 0, 0), "become the sandbox's root");
 
   UniqueFd layer = MountOverlay(steps, request, std::move(layers));
-  MountProcAndDev(steps);
+  MountProcAndDev(steps, request);
   steps.PivotHere();
   ::umask(022);
   SetUpNetwork(steps);

@@ -11,8 +11,8 @@
 
 namespace baton::container {
 
-// Gives the spawner a root of its own that holds only what containers are made from: /proc, a read-only /dev
-// and /scratch. Each container starts with a copy of these few mounts, and never has the host's.
+// Gives the spawner a root of its own that holds only what containers are made from: /proc, a read-only /dev,
+// /scratch and /kvm. Each container starts with a copy of these few mounts, and never has the host's.
 void EnterSpawnerRoot(wire::Channel& node);
 
 // Joins the cgroups, builds the sandbox's root, gives up its privileges, answers `request` and serves as the guest.

@@ -171,7 +171,8 @@ absl::StatusOr<wire::Channel> Host::RequestContainer(const Blueprint& blueprint,
                       .with_network = blueprint.with_network,
                       .merge_pages = blueprint.merge_pages,
                       .best_effort = limits.cpu_class == CpuClass::kBestEffort,
-                      .own_cores = limits.cpu_class == CpuClass::kLatencySensitive};
+                      .own_cores = limits.cpu_class == CpuClass::kLatencySensitive,
+                      .with_kvm = blueprint.with_kvm};
 
   const absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(EnsureSpawner());

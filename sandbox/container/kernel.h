@@ -66,13 +66,20 @@ inline long AttachMount(int mount, const char* path) {
   return ::syscall(/*move_mount*/ 429, mount, "", AT_FDCWD, path, kFromEmptyPath);
 }
 
+struct MountAttributes {
+  uint64_t set, clear, propagation, user_namespace;
+};
+
+inline long SetMountAttributes(int mount, MountAttributes attributes) {
+  return ::syscall(/*mount_setattr*/ 442, mount, "", AT_EMPTY_PATH, &attributes, sizeof attributes);
+}
+
+inline long MakeMountReadOnly(int mount) { return SetMountAttributes(mount, {.set = 1}); }
+
 // Makes an unattached mount show its files' owners through a user namespace's id maps.
 inline long MapMountOwners(int mount, int user_namespace) {
   constexpr uint64_t kIdmap = 0x100000;
-  struct {
-    uint64_t set, clear, propagation, user_namespace;
-  } attributes{.set = kIdmap, .user_namespace = static_cast<uint64_t>(user_namespace)};
-  return ::syscall(/*mount_setattr*/ 442, mount, "", AT_EMPTY_PATH, &attributes, sizeof attributes);
+  return SetMountAttributes(mount, {.set = kIdmap, .user_namespace = static_cast<uint64_t>(user_namespace)});
 }
 
 }  // namespace baton::kernel

@@ -32,9 +32,10 @@ struct Spawn {
   bool merge_pages = false;
   bool best_effort = false;
   bool own_cores = false;
+  bool with_kvm = false;
   auto Fields() {
     return std::tie(layers, disk_bytes, disk_files, has_cgroup_v2, max_processes, max_data_bytes, with_network,
-                    merge_pages, best_effort, own_cores);
+                    merge_pages, best_effort, own_cores, with_kvm);
   }
 };
 

@@ -13,12 +13,17 @@ namespace baton::guest {
 namespace {
 
 Confinement declared_confinement;
+bool is_in_machine = false;
 
 }  // namespace
 
 void DeclareConfined(Confinement confinement) { declared_confinement = std::move(confinement); }
 
 bool IsConfined() { return declared_confinement.agent != 0; }
+
+void DeclareInMachine() { is_in_machine = true; }
+
+bool IsInMachine() { return is_in_machine; }
 
 int ProcFolder() { return IsConfined() ? declared_confinement.proc.get() : AT_FDCWD; }
 

@@ -25,6 +25,11 @@ struct Confinement {
 void DeclareConfined(Confinement confinement);
 bool IsConfined();
 
+// For the guest of a virtual machine, before it serves. The agent is then real root. Unless the guest is PID 1, other
+// processes than its descendants belong to the machine's system.
+void DeclareInMachine();
+bool IsInMachine();
+
 // The folder and the path by which openat and its kin reach an entry of /proc, such as "self/fd/3".
 int ProcFolder();
 std::string ProcPath(const std::string& entry);

@@ -77,7 +77,7 @@ class Guest {
     alone_ = false;
   }
 
-  bool Handle(const wire::Frame& frame) {
+  bool Handle(wire::Frame frame) {
     if (const auto change = frame.As<ChangeFile>()) {
       EnterCall(change->call);
       if (change->part < next_part_) return true;
@@ -88,11 +88,15 @@ class Guest {
       if (guard->call != call_) BeginGuardedCall(*guard);
     } else if (const auto script = frame.As<RunScript>()) {
       EnterCall(script->call);
+      handed_ = std::move(frame.fds);
       if (!outcome_) outcome_ = wire::Encode(Answer(*script));
+      handed_.clear();
       node_.Send(Outcome::kType, *outcome_);
     } else if (const auto program = frame.As<RunProgram>()) {
       node_.Send(Run(*program));
     } else if (frame.As<Sync>()) {
+      EnterCall(0);
+      next_part_ = 0;
       node_.Send(Done{files_.TakeError()});
     } else {
       return false;
@@ -129,6 +133,7 @@ class Guest {
       return {.exit_code = errno == ENOENT ? kNotFoundExitCode : kCannotRunExitCode,
               .output = DescribeErrno("baton: cannot run " + launch.argv.front()) + '\n'};
     }
+    handed_.clear();  // So that its sockets close when it ends.
     const Instant deadline = children_.After(timeout_millis);
     ChildEvent event;
     do {
@@ -151,6 +156,8 @@ class Guest {
       launch.program = -1;
       launch.argv = request.argv;
     }
+    for (int number = RunScript::kFirstHandedFd; const UniqueFd& fd : handed_)
+      launch.fds.emplace_back(fd.get(), number++);
     if (!guarded_.empty()) launch.on_tree_root = [this](pid_t pid) { witness_->SetGuard({guarded_, pid}); };
     constexpr size_t kLongestArgument = 100'000;  // The kernel's limit is 128 KiB.
     UniqueFd long_script;
@@ -231,6 +238,7 @@ class Guest {
   int64_t call_ = 0;
   int64_t next_part_ = 0;
   std::vector<std::string> guarded_;    // For `call_`, by the witness.
+  std::vector<UniqueFd> handed_;        // With the script of `call_`.
   std::optional<std::string> outcome_;  // Of `call_`, encoded.
   bool alone_ = true;
   bool has_run_ = false;

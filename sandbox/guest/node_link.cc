@@ -25,7 +25,7 @@ nanoseconds MachineTime() { return std::chrono::steady_clock::now().time_since_e
 }  // namespace
 
 NodeLink::NodeLink(wire::Channel node, const Configure& setup, std::vector<UniqueFd> fds, UniqueFd layer)
-    : node_(std::move(node)), time_to_live_(setup.time_to_live_millis) {
+    : node_(std::move(node)), time_to_live_(setup.time_to_live_millis), ignores_pauses_(setup.ignores_pauses) {
   const UniqueFd lease = wire::TakeFirst(fds);
   if (setup.has_listener) listener_ = wire::TakeFirst(fds);
   if (setup.has_freezer) freezer_ = wire::TakeFirst(fds);
@@ -85,7 +85,7 @@ void NodeLink::Poll(std::span<pollfd> watched, Instant deadline) {
 void NodeLink::Accept() {
   wire::Channel caller{UniqueFd(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC))};
   const std::optional<wire::Frame> frame = caller.Receive();
-  if (const bool pause = IsStopped(lease_->clock) && !freezer_.valid(); pause && !paused_) {
+  if (const bool pause = IsStopped(lease_->clock) && !freezer_.valid() && !ignores_pauses_; pause && !paused_) {
     paused_ = PauseAll();
   } else if (!pause && paused_) {
     Resume(*std::exchange(paused_, std::nullopt));

@@ -72,6 +72,7 @@ class NodeLink {
   UniqueFd memory_counters_;
   UniqueFd layer_;
   std::optional<Pids> paused_;
+  const bool ignores_pauses_;
   bool alone_ = false;
 };
 

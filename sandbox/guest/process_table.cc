@@ -12,6 +12,7 @@
 #include <map>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include "base/unique_fd.h"
 #include "sandbox/guest/agent_side.h"
@@ -38,6 +39,8 @@ Process ReadProcess(pid_t pid) {
   return {.state = name_end[2], .parent = static_cast<pid_t>(std::strtol(name_end + 4, nullptr, 10))};
 }
 
+bool IsBesideSystem() { return IsInMachine() && ::getpid() != 1; }
+
 ProcessTable ReadLiving(pid_t except = 0) {
   ProcessTable table;
   DIR* folder = ::fdopendir(::openat(ProcFolder(), ProcPath(".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -48,10 +51,22 @@ ProcessTable ReadLiving(pid_t except = 0) {
     if (pid <= 1 || pid == guest || pid == except) continue;
     // A confined guest lists the whole machine's, and can signal exactly its own.
     if (IsConfined() && ::kill(pid, 0) != 0) continue;
+    if (IsBesideSystem() && !IsInTreeOf(guest, pid)) continue;
     if (const Process process = ReadProcess(pid); process.state != 'Z') table[pid] = process;
   }
   ::closedir(folder);
   return table;
+}
+
+// With SIGSTOP or SIGKILL, after which a process forks no more.
+void SignalAll(int signal) {
+  if (!IsBesideSystem()) return static_cast<void>(::kill(-1, signal));
+  Pids signalled;
+  for (size_t known = SIZE_MAX; std::exchange(known, signalled.size()) != signalled.size();) {
+    for (const auto& [pid, process] : ReadLiving()) {
+      if (signalled.insert(pid).second) ::kill(pid, signal);
+    }
+  }
 }
 
 // The kernel has no event for the state of a process that is not our child. Gives up after about two seconds.
@@ -80,10 +95,12 @@ Pids LivingProcesses(pid_t except) {
 
 bool IsInTreeOf(pid_t root, pid_t pid) {
   constexpr int kMostSteps = 1000;
+  constexpr pid_t kKernelThreadsParent = 2;
   const pid_t guest = ::getpid();
   pid_t at = pid;
-  for (int step = 0; step < kMostSteps && root != 0 && at != guest; ++step) {
+  for (int step = 0; step < kMostSteps && root != 0; ++step) {
     if (at == root) return true;
+    if (at == guest || at <= (IsBesideSystem() ? kKernelThreadsParent : 0)) return false;
     const pid_t parent = ReadProcess(at).parent;
     if (parent == 0 && at == pid) return false;
     at = parent == 0 ? pid : parent;  // An ancestor has just ended, and its children have a new parent.
@@ -93,7 +110,7 @@ bool IsInTreeOf(pid_t root, pid_t pid) {
 
 Pids PauseAll() {
   const ProcessTable before = ReadLiving();
-  ::kill(-1, SIGSTOP);
+  SignalAll(SIGSTOP);
   // A process in uninterruptible sleep, such as the parent of a stopped vfork child, stops before it runs again.
   AwaitEveryProcess([](const auto& entry) { return entry.second.stopped() || entry.second.state == 'D'; });
   Pids paused = LivingProcesses(0);
@@ -107,7 +124,7 @@ void Resume(const Pids& paused) {
 
 void KillAllExcept(const Pids& spared) {
   if (spared.empty()) {
-    ::kill(-1, SIGKILL);
+    SignalAll(SIGKILL);
     AwaitEveryProcess([](const auto&) { return false; });
     return;
   }

@@ -37,9 +37,10 @@ struct Configure {
   bool has_freezer = false;
   bool has_watch = false;
   std::vector<std::string> watched_patterns;
+  bool ignores_pauses = false;  // For QEMU's container, since QEMU stops its machine itself.
   auto Fields() {
     return std::tie(environment, folder, variables, time_to_live_millis, has_listener, has_freezer, has_watch,
-                    watched_patterns);
+                    watched_patterns, ignores_pauses);
   }
 };
 
@@ -67,15 +68,17 @@ struct GuardFolders {
   auto Fields() { return std::tie(call, folders); }
 };
 
-// Answered by Done.
+// Ends the first files, and has calls count from 1 again, as those of a forked machine do. Answered by Done.
 struct Sync {
   static constexpr uint32_t kType = 4;
   auto Fields() { return std::tie(); }
 };
 
 // Answered by Outcome. If `call` is that of the last script, nothing runs and the same outcome is sent.
+// The descriptors that it carries go to a fresh shell or program, which has them from kFirstHandedFd on.
 struct RunScript {
   static constexpr uint32_t kType = 5;
+  static constexpr int kFirstHandedFd = 512;
   enum class Harness : int64_t { kNone, kStart, kResume };  // See proto.HarnessControl.
   int64_t call = 0;                                         // Counts from 1.
   std::string script;

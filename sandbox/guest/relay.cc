@@ -148,6 +148,8 @@ bool AnswerRelay(const wire::Frame& request, wire::Channel& node) {
     AnswerOpenRelay(*open, node);
   } else if (const auto meet = request.As<MeetClient>()) {
     AnswerMeetClient(*meet, node);
+  } else if (request.As<LendNames>()) {
+    node.Send(Done{}, std::array{relay_files->names.get()});
   } else {
     return false;
   }

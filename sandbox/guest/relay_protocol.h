@@ -36,6 +36,12 @@ struct RelayOpened {
   auto Fields() { return std::tie(was_open); }
 };
 
+// Answered by Done, which carries the file of names, so that they can go on in another sandbox.
+struct LendNames {
+  static constexpr uint32_t kType = 303;
+  auto Fields() { return std::tie(); }
+};
+
 // Answered by Done, which on success carries a TCP socket that is bound to `server` and connecting to `client`. The
 // client is connecting too, and TCP makes one connection of the two attempts (RFC 9293, simultaneous open).
 struct MeetClient {

@@ -74,8 +74,7 @@ absl::StatusOr<proto::SandboxInfo> ExtendLifetime(const ControlCall& call, doubl
 Reply Resume(const ControlCall& call) {
   if (call.sandbox.paused() &&
       (!call.body.Flag("memory", true) || call.body.Has("memoryMB") || call.body.Has("cpuCount"))) {
-    return absl::UnimplementedError(
-        "a sandbox resumes as it was, and is not rebooted or resized; a fork has no processes");
+    return absl::UnimplementedError("a sandbox resumes as it was, and is not rebooted or resized");
   }
   ASSIGN_OR_RETURN(const proto::SandboxInfo info, ExtendLifetime(call, Lifetime(call.body)));
   const bool was_resumed = call.sandbox.paused() || call.request.path.ends_with("/resume");
@@ -108,21 +107,20 @@ Reply Pause(const ControlCall& call) {
   return Response{.status = 204};
 }
 
-absl::StatusOr<std::string> StoreFiles(const ControlCall& call, const std::string& name) {
+absl::StatusOr<proto::SnapshotReply> Store(const ControlCall& call, const std::string& name, bool with_memory) {
   RETURN_IF_ERROR(call.body.status());
   proto::SnapshotRequest snapshot;
   snapshot.mutable_sandbox()->set_id(call.sandbox.id());
   snapshot.set_name(name);
-  ASSIGN_OR_RETURN(const proto::SnapshotReply reply,
-                   call.caller.Call(call.caller.backend.node, &NodeStub::Snapshot, snapshot));
-  return reply.image();
+  snapshot.set_with_memory(with_memory);
+  return call.caller.Call(call.caller.backend.node, &NodeStub::Snapshot, snapshot);
 }
 
 Reply Snapshot(const ControlCall& call) {
   const std::string name = call.body.Text("name");
   if (name == "base" || name == "baton/base") return BadInput(name, " always means the default image");
-  ASSIGN_OR_RETURN(const std::string image, StoreFiles(call, name));
-  if (name.empty()) return JsonResponse({{"snapshotID", image}, {"names", Json::array()}}, 201);
+  ASSIGN_OR_RETURN(const proto::SnapshotReply stored, Store(call, name, /*with_memory=*/false));
+  if (name.empty()) return JsonResponse({{"snapshotID", stored.image()}, {"names", Json::array()}}, 201);
   return JsonResponse({{"snapshotID", name}, {"names", Json::array({name})}}, 201);
 }
 
@@ -131,7 +129,10 @@ Reply Fork(const ControlCall& call) {
   proto::SandboxSpec spec = call.sandbox.spec();
   spec.set_lifetime_seconds(Lifetime(call.body));
   spec.clear_layers();
-  ASSIGN_OR_RETURN(*spec.mutable_image(), StoreFiles(call, ""));
+  ASSIGN_OR_RETURN(const proto::SnapshotReply stored,
+                   Store(call, "", spec.backend() == "microvm" || spec.backend() == "vm"));
+  spec.set_image(stored.image());
+  spec.set_memory(stored.memory());
   Json results = Json::array();
   for (int i = 0; i < count; ++i) {
     const absl::StatusOr<Json> fork = CreateOne(call, spec, i);

@@ -17,6 +17,7 @@ namespace {
 constexpr char kTemplateLabel[] = "e2b.template";
 constexpr char kResumeLabel[] = "e2b.resume_seconds";  // With auto-resume: the lifetime that it gives.
 constexpr std::string_view kMetadataPrefix = "e2b.metadata.";
+constexpr char kBackendKey[] = "baton.backend";  // In the metadata, since E2B has no field for it.
 
 // The SDK decides by this what it may ask for. From 0.6.2 it would send metadata with files.
 constexpr char kEnvdVersion[] = "0.6.1";
@@ -59,6 +60,9 @@ absl::StatusOr<proto::SandboxSpec> ToSpec(const Fields& request) {
   spec.set_image(name == "base" ? "baton/base" : name);
   labels[kTemplateLabel] = name;
   for (const auto& [key, value] : request.TextMap("metadata")) labels[absl::StrCat(kMetadataPrefix, key)] = value;
+  if (const auto backend = labels.find(absl::StrCat(kMetadataPrefix, kBackendKey)); backend != labels.end()) {
+    spec.set_backend(backend->second);
+  }
 
   AddHome(kUserHome, 0755, spec);
   AddHome(kRootHome, 0700, spec);

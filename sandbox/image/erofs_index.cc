@@ -73,7 +73,8 @@ void AppendUserAttribute(std::string& attributes, std::string_view name, std::st
 
 class IndexWriter {
  public:
-  IndexWriter(const proto::Layer& layer, uint32_t owner) : layer_(layer), owner_(owner), nodes_(layer.entries_size()) {
+  IndexWriter(const proto::Layer& layer, uint32_t owner, bool data_follows)
+      : layer_(layer), owner_(owner), data_follows_(data_follows), nodes_(layer.entries_size()) {
     nodes_[0].links = 2;
     for (uint32_t index = 1; index < nodes_.size(); ++index) {
       const Entry& entry = layer.entries(index);
@@ -104,8 +105,8 @@ class IndexWriter {
   }
 
   void WritePass() {
+    data_blocks_ = data_follows_ ? image_.size() / kBlockBytes : 0;
     image_.assign(kSuperBlockOffset + 2 * kSlotBytes, '\0');
-    data_blocks_ = 0;
     SuperBlock super;
     for (uint32_t index = 0; index < nodes_.size(); ++index) {
       if (InodeOf(index) != index) continue;
@@ -114,8 +115,8 @@ class IndexWriter {
     }
     image_.resize(RoundUp(std::ssize(image_), kBlockBytes));
     super.root = nodes_[0].offset / kNodeUnit;
-    super.blocks = image_.size() / kBlockBytes;
-    if (data_blocks_ > 0) {
+    super.blocks = data_follows_ ? data_blocks_ : image_.size() / kBlockBytes;
+    if (data_blocks_ > 0 && !data_follows_) {
       constexpr uint32_t kExtentsAndDevices = 0x4 | 0x8;
       super.incompatible_features = kExtentsAndDevices;
       super.extra_devices = 1;
@@ -189,8 +190,13 @@ class IndexWriter {
     if (entry.kind() == Entry::FILE) {
       type = S_IFREG;
       inode.size = entry.size();
-      if (entry.size() > 0) layout = kInExtents;
-      if (entry.size() > 0) tail = Extents(entry.size(), inode);
+      if (data_follows_) {
+        inode.where = data_blocks_;
+        data_blocks_ += RoundUp(entry.size(), kBlockBytes) / kBlockBytes;
+      } else if (entry.size() > 0) {
+        layout = kInExtents;
+        tail = Extents(entry.size(), inode);
+      }
     } else if (entry.kind() != Entry::WHITEOUT) {
       type = entry.kind() == Entry::FOLDER ? S_IFDIR : S_IFLNK;
       std::string content = type == S_IFDIR ? FolderBlocks(index) : entry.target();
@@ -222,6 +228,7 @@ class IndexWriter {
 
   const proto::Layer& layer_;
   const uint32_t owner_;
+  const bool data_follows_;
   const std::vector<bool> with_whiteouts_ = FoldersWithWhiteouts(layer_);
   std::vector<Node> nodes_;
   std::string image_;
@@ -230,6 +237,10 @@ class IndexWriter {
 
 }  // namespace
 
-std::string MakeErofsIndex(const proto::Layer& layer, uint32_t owner) { return IndexWriter(layer, owner).Write(); }
+std::string MakeErofsIndex(const proto::Layer& layer, uint32_t owner) {
+  return IndexWriter(layer, owner, /*data_follows=*/false).Write();
+}
+
+std::string MakeErofsHead(const proto::Layer& layer) { return IndexWriter(layer, 0, /*data_follows=*/true).Write(); }
 
 }  // namespace baton::image

@@ -11,4 +11,7 @@ namespace baton::image {
 // The layer has passed CheckEntries. Each machine makes this for itself, so its kernel parses nothing from the store.
 std::string MakeErofsIndex(const proto::Layer& layer, uint32_t owner);
 
+// The same for root, as the start of one device that goes on with the layer's data. Its files can be mapped with DAX.
+std::string MakeErofsHead(const proto::Layer& layer);
+
 }  // namespace baton::image

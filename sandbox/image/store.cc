@@ -29,12 +29,32 @@ class StoreOnObjects final : public Store {
   absl::StatusOr<std::string> AddArchive(const ByteSource& archive) override {
     ASSIGN_OR_RETURN(const UniqueFd spool, CreateScratchFile());
     ASSIGN_OR_RETURN(Draft draft, ReadArchive(archive, spool.get()));
-    return AddLayer(draft);
+    return AddDraft(draft);
   }
 
   absl::StatusOr<std::string> AddFolder(int folder, const FolderOptions& options) override {
     ASSIGN_OR_RETURN(Draft draft, ReadFolder(folder, options));
-    return AddLayer(draft);
+    return AddDraft(draft);
+  }
+
+  absl::StatusOr<std::string> AddDraft(Draft& draft) override {
+    draft.layer.set_version(kFormatVersion);
+    constexpr int kAttempts = 3;
+    for (int attempt = 1;; ++attempt) {
+      RETURN_IF_ERROR(WritePacks(*objects_, draft));
+      const std::string manifest = draft.layer.SerializeAsString();
+      const std::string digest = Sha256Hex(manifest);
+      const ChunkTable table(draft.layer);
+      std::vector<std::string> keys = {"layers/" + digest};
+      for (int64_t pack = 0; pack < table.packs(); ++pack) keys.push_back(table.PackKey(pack));
+      RETURN_IF_ERROR(objects_->Put(keys.front(), Compress(manifest)));
+      absl::Status status = ConfirmUncollected(*objects_, keys);
+      if (status.ok()) return IdOf(digest);
+      if (!absl::IsNotFound(status)) return status;
+      if (attempt < kAttempts) continue;
+      RETURN_IF_ERROR(objects_->Delete(keys.front()));
+      return absl::UnavailableError("the layer was collected as fast as it was added; collect with a longer grace");
+    }
   }
 
   absl::StatusOr<std::string> AddImage(proto::Image image) override {
@@ -136,26 +156,6 @@ class StoreOnObjects final : public Store {
     status = ConfirmUncollected(*objects_, keys);
     if (absl::IsNotFound(status)) RETURN_IF_ERROR(objects_->Delete(keys.back()));
     return WithContext(status, "a part of the image was collected meanwhile");
-  }
-
-  absl::StatusOr<std::string> AddLayer(Draft& draft) {
-    draft.layer.set_version(kFormatVersion);
-    constexpr int kAttempts = 3;
-    for (int attempt = 1;; ++attempt) {
-      RETURN_IF_ERROR(WritePacks(*objects_, draft));
-      const std::string manifest = draft.layer.SerializeAsString();
-      const std::string digest = Sha256Hex(manifest);
-      const ChunkTable table(draft.layer);
-      std::vector<std::string> keys = {"layers/" + digest};
-      for (int64_t pack = 0; pack < table.packs(); ++pack) keys.push_back(table.PackKey(pack));
-      RETURN_IF_ERROR(objects_->Put(keys.front(), Compress(manifest)));
-      absl::Status status = ConfirmUncollected(*objects_, keys);
-      if (status.ok()) return IdOf(digest);
-      if (!absl::IsNotFound(status)) return status;
-      if (attempt < kAttempts) continue;
-      RETURN_IF_ERROR(objects_->Delete(keys.front()));
-      return absl::UnavailableError("the layer was collected as fast as it was added; collect with a longer grace");
-    }
   }
 
   absl::StatusOr<ListedImage> Describe(const proto::ImageName& name, std::map<std::string, int64_t>& sizes) {

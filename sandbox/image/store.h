@@ -15,6 +15,8 @@
 
 namespace baton::image {
 
+struct Draft;
+
 // Fills the start of the buffer and returns how much, or 0 at the end.
 using ByteSource = std::function<absl::StatusOr<size_t>(std::span<char> buffer)>;
 
@@ -62,6 +64,7 @@ class Store {
   // OCI's whiteouts; it is read to its very end, so that its source can check a digest there.
   virtual absl::StatusOr<std::string> AddArchive(const ByteSource& archive) = 0;
   virtual absl::StatusOr<std::string> AddFolder(int folder, const FolderOptions& options) = 0;
+  virtual absl::StatusOr<std::string> AddDraft(Draft& draft) = 0;
 
   virtual absl::StatusOr<std::string> AddImage(proto::Image image) = 0;
 

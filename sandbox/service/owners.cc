@@ -28,7 +28,7 @@ void RemoveTree(const fs::path& folder) {
 absl::StatusOr<std::shared_ptr<Owner>> Owner::Open(Platform platform, const fs::path& folder, bool is_shared) {
   ASSIGN_OR_RETURN(std::optional<StateFolder> state, StateFolder::Open(folder));
   if (!state) return absl::FailedPreconditionError("another process uses " + folder.string());
-  platform.blobs = BlobStore(folder / "blobs");
+  platform.UseBlobs(folder / "blobs");
   return std::shared_ptr<Owner>(new Owner(std::move(platform), *std::move(state), is_shared));
 }
 

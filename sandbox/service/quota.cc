@@ -22,6 +22,12 @@ class QuotaGate final : public Gate {
   absl::StatusOr<std::shared_ptr<void>> Admit(const proto::SandboxSpec& asked, proto::SandboxSpec& resolved) override {
     RETURN_IF_ERROR(RefuseFolder(asked.image()));
     for (const std::string& layer : asked.layers()) RETURN_IF_ERROR(RefuseFolder(layer));
+    if (asked.backend().empty() && !quota_.backend.empty()) {
+      resolved.set_backend(quota_.backend);
+      *resolved.mutable_limits() = asked.limits();
+      ASSIGN_OR_RETURN(resolved, ResolveSpec(resolved));
+    }
+    RETURN_IF_ERROR(FindDisk(resolved));
     RETURN_IF_ERROR(CapMemory(asked, resolved));
     for (int count = count_; quota_.max_sandboxes == 0 || count < quota_.max_sandboxes;) {
       if (count_.compare_exchange_weak(count, count + 1)) return Pass();
@@ -38,6 +44,13 @@ class QuotaGate final : public Gate {
  private:
   std::shared_ptr<void> Pass() {
     return {nullptr, [this](void*) { --count_; }};
+  }
+
+  absl::Status FindDisk(proto::SandboxSpec& resolved) const {
+    if (resolved.disk().empty()) return absl::OkStatus();
+    if (quota_.disks.empty()) return BadInput("this service offers no disks; start it with --disks FOLDER");
+    resolved.set_disk(std::filesystem::absolute(quota_.disks) / std::filesystem::path(resolved.disk()).filename());
+    return absl::OkStatus();
   }
 
   absl::Status CapMemory(const proto::SandboxSpec& asked, proto::SandboxSpec& resolved) const {

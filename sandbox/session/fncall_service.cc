@@ -65,6 +65,8 @@ absl::Status CheckRoom(const proto::FnCallRequest& request, const proto::Sandbox
 // Without what has no meaning for a call, so that it divides no pool.
 absl::StatusOr<CallPools::Recipe> ToRecipe(const proto::SandboxSpec& given, const Language& language) {
   ASSIGN_OR_RETURN(proto::SandboxSpec spec, ResolveSpec(given));
+  if (IsMachine(spec) || !spec.memory().empty())
+    return BadInput("a call runs in a container, not in a virtual machine");
   spec.clear_backend();
   spec.clear_ttl_seconds();
   spec.clear_watch();

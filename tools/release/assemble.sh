@@ -92,8 +92,10 @@ assemble_release() {
   cp "$BATON_ROOT/tools/release/baton" "$1/bin"
   cp "$BATON_ROOT/tools/release/install" "$1"
   cp "$BATON_BUILD"/bin/baton* "$1/libexec"
+  rm "$1/libexec/baton-vm-setup" # A script, which the next two steps would take for a program.
   copy_libraries "$1"
   forget_prefix "$1"
+  cp "$BATON_BUILD/bin/baton-vm-setup" "$1/libexec"
   copy_licenses "$1"
   tar --create --directory "$BATON_ROOT" --exclude={BUILD,__pycache__,runs} README.md LICENSE docs examples |
     tar --extract --directory "$1/share" --no-same-owner

@@ -13,6 +13,17 @@ genrule(
     cmd = """printf '#pragma once\\ninline constexpr char kBaseImageName[] = "base-%.12s";\\n' "$$(sha256sum <$<)" >$@""",
 )
 
+genrule(
+    name = "vm_setup",
+    srcs = [
+        "//tools:setup/common.sh",
+        "//tools:setup/vm_runtime.sh",
+    ],
+    outs = ["baton-vm-setup"],
+    cmd = "(echo '#!/usr/bin/env bash' && cat $(SRCS)) >$@",
+    executable = True,
+)
+
 cc_binary(
     name = "baton-guest",
     srcs = ["guest_main.cc"],
@@ -22,6 +33,7 @@ cc_binary(
     deps = [
         "//sandbox/confined:spawner",
         "//sandbox/container:spawner",
+        "//sandbox/vm/init",
     ],
 )
 
@@ -43,6 +55,7 @@ cc_binary(
         "//base:text",
         "//sandbox",
         "//sandbox:server",
+        "//sandbox/vm",
     ],
 )
 

@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "sandbox/confined/host.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/vm/host.h"
 #include "tools/sandbox/installation.h"
 
 namespace baton::sandbox {
@@ -169,6 +170,24 @@ void CheckAbilities(const Platform& platform, std::vector<Check>& checks) {
   }
 }
 
+absl::Status TryMachine(const Platform& platform) {
+  proto::SandboxSpec spec;
+  spec.set_backend("microvm");
+  ASSIGN_OR_RETURN(const auto sandbox, Sandbox::Create(platform, spec, [] { return false; }));
+  return sandbox->SetBaseline();
+}
+
+void CheckMachines(const Platform& platform, std::vector<Check>& checks) {
+  const absl::StatusOr<bool> has_kvm = platform.machines->Prepare(*platform.relay);
+  if (const absl::Status tried = has_kvm.ok() ? TryMachine(platform) : has_kvm.status(); !tried.ok()) {
+    return checks.push_back(
+        {"vm", false, std::string(tried.message()), "Use Debian 12 or later, with its apt sources in reach."});
+  }
+  checks.push_back({"vm", true, "Virtual machines run."});
+  checks.push_back({"kvm", *has_kvm, *has_kvm ? "They use KVM." : "They are emulated, which is many times slower.",
+                    "Use a host with hardware virtualisation, as root or as a member of the group kvm."});
+}
+
 void PrintJson(const std::vector<Check>& checks, uid_t user, const Json& mode) {
   Json list = Json::array();
   for (const Check& check : checks) {
@@ -191,12 +210,13 @@ void PrintText(const std::vector<Check>& checks, uid_t user) {
 
 }  // namespace
 
-int Doctor(bool json) {
+int Doctor(bool json, bool with_machines) {
   const uid_t user = ::geteuid();  // Before the platform makes us root of a namespace.
   const absl::StatusOr<Platform> platform = Platform::Open(InstalledPlatform());
   std::vector<Check> checks = {CheckSandboxes(platform)};
   const bool sandboxes_run = checks.front().ok;
   if (sandboxes_run) CheckAbilities(*platform, checks);
+  if (sandboxes_run && with_machines) CheckMachines(*platform, checks);
   if (json) {
     PrintJson(checks, user, !sandboxes_run ? Json() : Json(IsConfined(*platform) ? "confined" : "container"));
   } else {

@@ -2,8 +2,11 @@
 
 #include "sandbox/confined/spawner.h"
 #include "sandbox/container/spawner.h"
+#include "sandbox/vm/init/init.h"
 
 int main(int argc, char** argv) {
-  const bool confined = argc == 2 && std::string_view(argv[1]) == "confined";
-  return confined ? baton::confined::RunSpawner() : baton::container::RunSpawner();
+  // A kernel passes its init the words of its own command line that it does not know, ahead of ours.
+  const std::string_view role = argc > 1 ? argv[argc - 1] : "";
+  if (role == "vm") return baton::vm::RunInit();
+  return role == "confined" ? baton::confined::RunSpawner() : baton::container::RunSpawner();
 }

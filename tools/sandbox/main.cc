@@ -5,6 +5,7 @@
 
 #include "base/status.h"
 #include "sandbox/server.h"
+#include "sandbox/vm/host.h"
 #include "tools/sandbox/doctor.h"
 #include "tools/sandbox/installation.h"
 #include "tools/sandbox/run.h"
@@ -31,7 +32,11 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   proto::SandboxLimits& limits = *options.spec.mutable_limits();
   const CLI::AsSizeValue size(/*kb_is_1000=*/false);
   proto::SandboxSpec& spec = options.spec;
-  run->add_option("--backend", *spec.mutable_backend(), "container (the default) or fncall");
+  run->add_option("--backend", *spec.mutable_backend(), "container (the default), fncall, microvm or vm");
+  run->add_option_function<std::string>(
+         "--boot", [&](const std::string& path) { spec.set_disk(std::filesystem::absolute(path)); },
+         "With --backend vm: a qcow2 or raw disk to boot, in place of an image")
+      ->option_text("FILE");
   run->add_option("--image", *spec.mutable_image(),
                   "A name from `baton image list`, or the absolute path of a root folder; default baton/base");
   using Words = std::vector<std::string>;
@@ -61,6 +66,11 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   return run;
 }
 
+absl::Status PrepareMachines() {
+  ASSIGN_OR_RETURN(const Platform platform, Platform::Open(InstalledPlatform()));
+  return platform.machines->Prepare(*platform.relay).status();
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Sandboxes for Baton", "baton");
   app.require_subcommand(1);
@@ -69,7 +79,11 @@ int Main(int argc, char** argv) {
   bool json = false;
   const CLI::App* node_command = AddNode(app, server);
   const CLI::App* run_command = AddRun(app, run);
-  app.add_subcommand("doctor", "Say what this machine can and cannot do")->add_flag("--json", json, "Print JSON");
+  bool with_machines = false;
+  CLI::App* doctor = app.add_subcommand("doctor", "Say what this machine can and cannot do");
+  doctor->add_flag("--json", json, "Print JSON");
+  doctor->add_flag("--vm", with_machines, "Also try virtual machines, which fetches QEMU the first time");
+  const CLI::App* machines_command = app.add_subcommand("machines", "Fetch QEMU and try KVM; the launcher starts this");
 
   // CLI11 would split words such as "[a,b]", so it never sees the command.
   char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
@@ -89,7 +103,8 @@ int Main(int argc, char** argv) {
     return exit_code.ok() ? *exit_code : ReportAndExitCode(exit_code.status());
   }
   if (!run.argv.empty()) return ReportAndExitCode(BadInput("only `baton sandbox run` takes a command"));
-  return node_command->parsed() ? ReportAndExitCode(Serve(server)) : Doctor(json);
+  if (machines_command->parsed()) return ReportAndExitCode(PrepareMachines());
+  return node_command->parsed() ? ReportAndExitCode(Serve(server)) : Doctor(json, with_machines);
 }
 
 }  // namespace

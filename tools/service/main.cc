@@ -55,6 +55,10 @@ CLI::App* AddServe(CLI::App& app, ServeArguments& arguments) {
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false))
       ->check(CLI::Range(int64_t{16} << 20, int64_t{1} << 50))
       ->option_text("SIZE");
+  serve->add_option("--backend", options.quota.backend, "For sandboxes that name none; default container")
+      ->check(CLI::IsMember({"container", "fncall", "microvm", "vm"}));
+  serve->add_option("--disks", options.quota.disks, "A folder of disks that the backend vm may boot, by their names")
+      ->check(CLI::ExistingDirectory);
   serve->add_option("--max-owners", options.owners.max_owners, absl::StrCat("Default ", options.owners.max_owners))
       ->check(count);
   AddSeconds(*serve, "--owner-idle-seconds", options.owners.idle_limit,

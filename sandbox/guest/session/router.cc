@@ -13,6 +13,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "sandbox/guest/agent_side.h"
 #include "sandbox/guest/session/file_actions.h"
 #include "sandbox/guest/session/process_session.h"
 #include "sandbox/guest/session/stages.h"
@@ -36,6 +37,7 @@ void KeepOnly(std::array<int, 2> kept) {
     next = std::max(next, fd + 1);
   }
   CloseBetween(next, INT_MAX);
+  if (IsInMachine()) return;
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
   __user_cap_data_struct none[2] = {};
   if (::syscall(SYS_capset, &header, none) != 0 || ::prctl(PR_SET_DUMPABLE, 0) != 0) ::_exit(EXIT_FAILURE);
