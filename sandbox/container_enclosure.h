@@ -38,6 +38,7 @@ class ContainerEnclosure final : public Enclosure {
   absl::StatusOr<UniqueFd> Dial() override;
   absl::Status SetNetwork(const proto::Network& rules) override;
   void Amend(proto::Evidence& evidence) override;
+  int connection_losses() const override { return 0; }
 
   absl::Status SetFrozen(bool frozen) override;
   absl::Status AwaitFrozen(absl::Time deadline) override;

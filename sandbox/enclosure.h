@@ -41,6 +41,8 @@ class Enclosure {
   virtual absl::Status SetNetwork(const proto::Network& rules) = 0;
   // Brings what the guest reported into line with what the host knows.
   virtual void Amend(proto::Evidence& evidence) = 0;
+  // How often this node has closed all of its connections by pausing it.
+  virtual int connection_losses() const = 0;
 
   // Also stops or starts the lease's clock. It does not wait for the processes to stop. One call at a time.
   virtual absl::Status SetFrozen(bool frozen) = 0;

@@ -109,8 +109,11 @@ KeptSandbox::~KeptSandbox() {
   files_.Remove();
 }
 
-absl::StatusOr<proto::ExecResult> KeptSandbox::FinishLastCall(const proto::Command& command) {
+absl::StatusOr<proto::ExecResult> KeptSandbox::FinishLastCall(const proto::Command& command, bool was_of_dead_node) {
+  const int losses_before = sandbox_->connection_losses();
   ASSIGN_OR_RETURN(proto::ExecResult result, sandbox_->Exec(command, state().calls_size()));
+  if (was_of_dead_node || sandbox_->connection_losses() != losses_before)
+    RETURN_IF_ERROR(ExcuseLostConnections(command, result));
   if (result.has_evidence() && state().calls_finished() + 1 < state().calls_size()) {
     result.mutable_evidence()->add_gaps("A call was abandoned when the node restarted, and its evidence was lost.");
   }
@@ -123,17 +126,16 @@ absl::StatusOr<proto::ExecResult> KeptSandbox::FinishLastCall(const proto::Comma
   return result;
 }
 
-// Its connections went through that node. A failure that may come of losing them must not be scored, so a caller that
-// can rebuild the sandbox is made to.
-absl::StatusOr<proto::ExecResult> KeptSandbox::JoinCallOfDeadNode(const proto::Command& command) {
-  ASSIGN_OR_RETURN(proto::ExecResult result, FinishLastCall(command));
+// A failure that may come of our closing its connections must not be scored, so a caller that can rebuild the sandbox
+// is made to.
+absl::Status KeptSandbox::ExcuseLostConnections(const proto::Command& command, const proto::ExecResult& result) const {
   const bool is_of_rollout = command.record_changes() || command.fresh_shell();
   const bool may_have_failed =
       result.exit_code() != 0 || command.has_harness();  // A harness hides its commands' codes.
   if (is_of_rollout && may_have_failed && !Describe().spec().network().allow().empty()) {
-    return absl::NotFoundError("the command failed after a restart of the node had closed its connections");
+    return absl::NotFoundError("the command failed after a pause or a restart of the node had closed its connections");
   }
-  return result;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<proto::ExecResult> KeptSandbox::Exec(const proto::ExecRequest& request, const std::string& digest,
@@ -151,12 +153,12 @@ absl::StatusOr<proto::ExecResult> KeptSandbox::Exec(const proto::ExecRequest& re
     update.set_result("");
     RETURN_IF_ERROR(journal_.Append(update));
     FaultPoint("node-exec-before-send");
-    return FinishLastCall(request.command());
+    return FinishLastCall(request.command(), /*was_of_dead_node=*/false);
   }
   if (known + 1 != calls.end()) {
     return absl::AlreadyExistsError("the result of call " + request.call_id() + " has been acknowledged");
   }
-  if (state().calls_finished() < calls.size()) return JoinCallOfDeadNode(request.command());
+  if (state().calls_finished() < calls.size()) return FinishLastCall(request.command(), /*was_of_dead_node=*/true);
   proto::ExecResult result;
   if (!result.ParseFromString(state().result())) return absl::DataLossError(files_.journal.string() + " is damaged");
   return result;

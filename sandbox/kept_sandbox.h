@@ -57,8 +57,8 @@ class KeptSandbox {
   void NoteOrigin();
   absl::Status StoreSettings() ABSL_EXCLUSIVE_LOCKS_REQUIRED(settings_mutex_);
   absl::Status TakeOver(const Platform& platform, std::function<bool()> cancelled);
-  absl::StatusOr<proto::ExecResult> FinishLastCall(const proto::Command& command);
-  absl::StatusOr<proto::ExecResult> JoinCallOfDeadNode(const proto::Command& command);
+  absl::StatusOr<proto::ExecResult> FinishLastCall(const proto::Command& command, bool was_of_dead_node);
+  absl::Status ExcuseLostConnections(const proto::Command& command, const proto::ExecResult& result) const;
 
   const SandboxFiles files_;
   Journal journal_;

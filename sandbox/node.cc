@@ -250,7 +250,7 @@ absl::Status Node::Freeze(const Slots& slots) {
 }
 
 void Node::StoreMachines(Slots slots) {
-  std::erase_if(slots, [](const std::shared_ptr<Slot>& slot) { return !slot->HoldsMachine(); });
+  std::erase_if(slots, [](const std::shared_ptr<Slot>& slot) { return !slot->holds_machine(); });
   std::atomic<size_t> next = 0;
   std::vector<std::jthread> threads(std::min<size_t>(slots.size(), UsableCores()));
   for (std::jthread& thread : threads) {
@@ -323,14 +323,20 @@ void Node::Expire() {
   Freeze(due).IgnoreError();  // Such a sandbox just goes on running.
 }
 
+// Machines are stored on another thread, one at a time, since one that hangs would hold up every expiry.
 void Node::ReclaimMemory(absl::Duration budget) {
   for (const absl::Time end = MonotonicNow() + budget; MonotonicNow() < end;) {
     absl::ReleasableMutexLock lock(mutex_);
-    const auto due = std::ranges::find_if(slots_, [](const auto& entry) { return entry.second->TakeReclaimDue(); });
+    const bool is_storing = storing_.valid() && storing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+    const auto due = std::ranges::find_if(slots_, [&](const auto& entry) {
+      Slot& slot = *entry.second;
+      return slot.has_started() && !(is_storing && slot.holds_machine()) && slot.TakeReclaimDue();
+    });
     if (due == slots_.end()) return;
     const std::shared_ptr<Slot> slot = due->second;
+    if (slot->holds_machine()) storing_ = std::async(std::launch::async, &Slot::ReclaimMemory, slot);
     lock.Release();
-    slot->ReclaimMemory();
+    if (!slot->holds_machine()) slot->ReclaimMemory();
   }
 }
 

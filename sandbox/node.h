@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <map>
 #include <memory>
 #include <string>
@@ -91,6 +92,7 @@ class Node {
   bool dismissed_ ABSL_GUARDED_BY(mutex_) = false;  // By a Claim, so no successor needs the epoch.
   int runs_in_progress_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Time last_call_ ABSL_GUARDED_BY(mutex_);
+  std::future<void> storing_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace baton::sandbox

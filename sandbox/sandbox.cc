@@ -302,7 +302,9 @@ absl::Status Sandbox::RecordChanges(proto::ExecResult& result) {
   RETURN_IF_ERROR(AsOurFailure(WithContext(status, "cannot record file changes")));
   if (is_lost && !crashed_) {
     link_.set_state(kClosed);
-    ASSIGN_OR_RETURN(result, ExplainSilence());
+    ASSIGN_OR_RETURN(proto::ExecResult crash, ExplainSilence());
+    if (result.has_evidence()) *crash.mutable_evidence() = result.evidence();
+    result = std::move(crash);
   }
   if (!spec_.disk().empty()) result.add_unrecorded_paths("/");  // Only /workspace is on the data disk.
   return absl::OkStatus();
@@ -323,7 +325,7 @@ absl::StatusOr<proto::ExecResult> Sandbox::Exec(const proto::Command& command, i
   FaultPoint("node-exec-finished");
   if (command.record_changes()) RETURN_IF_ERROR(RecordChanges(result));
   if (crashed_) result.set_seconds(absl::ToDoubleSeconds(lease_->ReadClock() - start));
-  if (crashed_ && command.record_changes() && spec_.has_watch()) {
+  if (crashed_ && command.record_changes() && spec_.has_watch() && !result.has_evidence()) {
     enclosure_->Amend(*result.mutable_evidence());
     result.mutable_evidence()->add_gaps("The sandbox crashed, and its evidence was lost.");
   }

@@ -79,6 +79,7 @@ class Sandbox {
   // The same for proto::SnapshotReply.memory, between commands.
   absl::StatusOr<std::string> SnapshotWithMemory();
   absl::Status CheckReadsSince(absl::Time since) const { return root_.CheckReadsSince(since); }
+  int connection_losses() const { return enclosure_->connection_losses(); }
   const Lease& lease() const { return *lease_; }
   Freezer& freezer() { return freezer_; }
   void ReclaimMemory() const { enclosure_->ReclaimMemory(); }

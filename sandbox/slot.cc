@@ -169,6 +169,7 @@ absl::Status Slot::Publish() {
 
 void Slot::AdoptWishes(const KeptSandbox& sandbox) {
   const proto::SandboxSpec& spec = sandbox.state().spec();
+  holds_machine_ = IsMachine(spec);
   const absl::Time deadline = sandbox.deadline();
   const absl::MutexLock lock(wishes_mutex_);
   time_to_live_ = TimeToLive(spec);
@@ -176,6 +177,7 @@ void Slot::AdoptWishes(const KeptSandbox& sandbox) {
   pauses_at_deadline_ = spec.pause_at_end();
   deadline_ = deadline;
   last_call_ = MonotonicNow();
+  reclaim_is_due_ = paused_;
   if (calls_in_progress_ == 0 || paused_) expiry_ = std::min(expiry_, last_call_ + time_to_live_);
 }
 
@@ -196,7 +198,7 @@ void Slot::Resume(std::unique_ptr<KeptSandbox> adopted) {
   {
     const absl::MutexLock lock(wishes_mutex_);
     expiry_ = adopted->sandbox().lease().expiry();
-    paused_ = reclaim_is_due_ = adopted->sandbox().lease().clock_is_stopped();
+    paused_ = adopted->sandbox().lease().clock_is_stopped();
     for (const auto& call : adopted->state().calls()) command_digests_[call.id()] = call.command_digest();
   }
   Start(std::move(adopted));
@@ -223,7 +225,8 @@ absl::StatusOr<proto::ExecResult> Slot::Exec(const proto::ExecRequest& request, 
 absl::Status Slot::AwaitFrozen(absl::Time deadline) {
   const absl::ReaderMutexLock lifetime(lifetime_mutex_);
   if (kept_ == nullptr || !kept_->sandbox().freezer().Has(Freezer::kPaused)) return absl::OkStatus();
-  RETURN_IF_ERROR(kept_->sandbox().freezer().AwaitFrozen(deadline));
+  // A machine may take long, and is awaited when its memory is reclaimed.
+  if (!holds_machine_) RETURN_IF_ERROR(kept_->sandbox().freezer().AwaitFrozen(deadline));
   const absl::MutexLock lock(wishes_mutex_);
   reclaim_is_due_ = paused_ || idle_;
   return absl::OkStatus();
@@ -232,11 +235,6 @@ absl::Status Slot::AwaitFrozen(absl::Time deadline) {
 void Slot::ReclaimMemory() {
   const absl::ReaderMutexLock lifetime(lifetime_mutex_);
   if (kept_ != nullptr) kept_->sandbox().ReclaimMemory();
-}
-
-bool Slot::HoldsMachine() {
-  const absl::ReaderMutexLock lifetime(lifetime_mutex_);
-  return kept_ != nullptr && IsMachine(kept_->sandbox().spec());
 }
 
 void Slot::Condemn() {

@@ -31,6 +31,7 @@ class Slot {
   void WantEnded() { ending_ = true; }
   bool ending() const { return ending_; }
   absl::Time expiry() const;
+  bool holds_machine() const { return holds_machine_; }
   bool paused() const;
   bool idle() const;
   // True once for each pause.
@@ -65,7 +66,6 @@ class Slot {
 
   absl::Status AwaitFrozen(absl::Time deadline);
   void ReclaimMemory();
-  bool HoldsMachine();
 
   // After WantEnded. Condemn starts the end and makes it certain, even if the node is killed; Free waits for it.
   void Condemn();
@@ -80,6 +80,7 @@ class Slot {
   void Renew() ABSL_EXCLUSIVE_LOCKS_REQUIRED(wishes_mutex_);
 
   std::atomic<bool> ending_ = false;
+  std::atomic<bool> holds_machine_ = false;
   absl::Notification started_;
   absl::Status start_status_;  // Set before `started_`.
 

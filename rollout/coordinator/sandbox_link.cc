@@ -64,12 +64,13 @@ absl::StatusOr<proto::ClaimReply> SandboxLink::Claim(const std::vector<std::stri
 }
 
 absl::Status SandboxLink::Suspend() {
-  suspended_ = true;
+  // The node goes on without us, and the first call must leave the workers their grace while machines are stored.
+  const absl::Duration allowance = std::exchange(suspended_, true) ? kPauseAllowance : kPauseAllowance / 5;
   AbandonCalls();
   proto::PauseRequest request;
   request.set_epoch(epoch_);
   request.set_all(true);
-  return CallAndWait(*stub_, &proto::SandboxNode::Stub::Pause, request, kPauseAllowance).status();
+  return CallAndWait(*stub_, &proto::SandboxNode::Stub::Pause, request, allowance).status();
 }
 
 template <typename Request, typename Reply>

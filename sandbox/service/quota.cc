@@ -15,6 +15,11 @@ absl::Status RefuseFolder(const std::string& image) {
                   " is one; add it with `baton image import` on the service's machine, and use its name");
 }
 
+absl::Status Excess(std::string_view limit, int64_t bytes, int64_t most) {
+  return BadInput("the ", limit, " limit is ", ByteSizeText(bytes), ", and this service grants at most ",
+                  ByteSizeText(most));
+}
+
 class QuotaGate final : public Gate {
  public:
   explicit QuotaGate(const Quota& quota) : quota_(quota) {}
@@ -29,6 +34,7 @@ class QuotaGate final : public Gate {
     }
     RETURN_IF_ERROR(FindDisk(resolved));
     RETURN_IF_ERROR(CapMemory(asked, resolved));
+    RETURN_IF_ERROR(CapDisk(asked, resolved));
     for (int count = count_; quota_.max_sandboxes == 0 || count < quota_.max_sandboxes;) {
       if (count_.compare_exchange_weak(count, count + 1)) return Pass();
     }
@@ -56,12 +62,17 @@ class QuotaGate final : public Gate {
   absl::Status CapMemory(const proto::SandboxSpec& asked, proto::SandboxSpec& resolved) const {
     const int64_t most = quota_.max_memory_bytes;
     if (most == 0 || resolved.limits().memory_bytes() <= most) return absl::OkStatus();
-    if (asked.limits().memory_bytes() != 0) {
-      return BadInput("the memory limit is ", ByteSizeText(asked.limits().memory_bytes()),
-                      ", and this service grants at most ", ByteSizeText(most));
-    }
+    if (asked.limits().memory_bytes() != 0) return Excess("memory", asked.limits().memory_bytes(), most);
     resolved.mutable_limits()->set_memory_bytes(most);
     ASSIGN_OR_RETURN(resolved, ResolveSpec(resolved));  // The disk shrinks with the memory.
+    return absl::OkStatus();
+  }
+
+  absl::Status CapDisk(const proto::SandboxSpec& asked, proto::SandboxSpec& resolved) const {
+    const int64_t most = quota_.max_disk_bytes;
+    if (most == 0 || resolved.limits().disk_bytes() <= most) return absl::OkStatus();
+    if (asked.limits().disk_bytes() != 0) return Excess("disk", asked.limits().disk_bytes(), most);
+    resolved.mutable_limits()->set_disk_bytes(most / 4096 * 4096);
     return absl::OkStatus();
   }
 

@@ -14,6 +14,7 @@ namespace baton::sandbox {
 struct Quota {
   int max_sandboxes = 0;
   int64_t max_memory_bytes = 0;  // Of one sandbox. More is refused, and the default is lowered to it.
+  int64_t max_disk_bytes = 0;    // The same.
   std::string backend;           // For those who name none. Empty: "container".
   std::filesystem::path disks;   // The folder of those that machines may boot. Empty: none.
 };

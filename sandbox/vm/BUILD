@@ -1,4 +1,4 @@
-load("//tools/bazel_rules:cc.bzl", "cc_library")
+load("//tools/bazel_rules:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//sandbox:__subpackages__",
@@ -59,5 +59,15 @@ cc_library(
         "//sandbox/image",
         "//sandbox/vm/link",
         "@deps//:crypto",
+    ],
+)
+
+cc_test(
+    name = "disk_layer_test",
+    srcs = ["disk_layer_test.cc"],
+    deps = [
+        ":disks",
+        "//base:subprocess",
+        "//base:testing",
     ],
 )

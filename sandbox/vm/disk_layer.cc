@@ -15,9 +15,7 @@ using image::DraftNode;
 using image::Entry;
 using sandbox::LayerFolder;
 
-Ext4::Inode FindUpperFolder(Ext4& disk) {
-  return disk.Find(disk.List(disk.Find(Ext4::kRoot), LayerFolder::kMaxNameBytes)["upper"]);
-}
+Ext4::Inode FindUpperFolder(Ext4& disk) { return disk.Find(disk.List(disk.Find(Ext4::kRoot))["upper"]); }
 
 bool IsOpaqueFolder(Ext4& disk, const Ext4::Inode& folder) {
   return disk.HasUserAttribute(folder, "overlay.opaque", "y");
@@ -35,7 +33,7 @@ class DiskFolder final : public LayerFolder {
   DiskFolder(std::shared_ptr<Ext4> disk, Ext4::Inode inode) : disk_(std::move(disk)), inode_(std::move(inode)) {}
 
   absl::StatusOr<std::vector<std::string>> List() override {
-    children_ = disk_->List(inode_, kMaxNameBytes);
+    children_ = disk_->List(inode_);
     RETURN_IF_ERROR(disk_->status());
     const auto names = children_ | std::views::keys;
     return std::vector<std::string>(names.begin(), names.end());
@@ -71,7 +69,7 @@ class DiskDrafter {
   DiskDrafter(Ext4& disk, int64_t max_bytes) : disk_(disk), budget_(max_bytes) {}
 
   absl::Status AddChildren(const Ext4::Inode& folder, int depth, int64_t path_bytes, DraftNode& node) {
-    for (const auto& [name, number] : disk_.List(folder, LayerFolder::kMaxNameBytes)) {
+    for (const auto& [name, number] : disk_.List(folder)) {
       const Ext4::Inode inode = disk_.Find(number);
       if (inode.info.st_mode == 0) continue;
       RETURN_IF_ERROR(image::CheckPathSize(depth + 1, path_bytes + std::ssize(name)));
@@ -80,7 +78,7 @@ class DiskDrafter {
       if (S_ISDIR(inode.info.st_mode))
         RETURN_IF_ERROR(AddChildren(inode, depth + 1, path_bytes + std::ssize(name) + 1, *child));
     }
-    return disk_.status();
+    return disk_.is_exhausted() ? BadInput("the machine's disk has too many files for a layer") : disk_.status();
   }
 
  private:

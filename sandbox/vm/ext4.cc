@@ -144,21 +144,22 @@ void Ext4::Read(const Inode& inode, int64_t offset, std::span<char> buffer) {
 }
 
 // The blocks of a hashed folder's index look like blocks without entries.
-std::map<std::string, uint32_t> Ext4::List(const Inode& folder, int64_t max_bytes) {
+std::map<std::string, uint32_t> Ext4::List(const Inode& folder) {
   std::map<std::string, uint32_t> children;
   if (!S_ISDIR(folder.info.st_mode)) return children;
   const int64_t last = (folder.info.st_size - 1) / kBlock;
   ForEachExtent(BlockMap(folder), kMaxExtentDepth, 0, last, [&](const Extent& extent) {
     --reads_left_;
-    for (int64_t i = 0; i < extent.count && extent.first + i <= last && max_bytes >= 0 && reads_left_ >= 0; ++i) {
+    for (int64_t i = 0; i < extent.count && extent.first + i <= last && reads_left_ >= 0; ++i) {
       const std::string block = ReadMetadata((extent.start + i) * kBlock, kBlock);
       constexpr size_t kHeaderBytes = 8;
       for (size_t at = 0; At<uint16_t>(block, at + 4) >= kHeaderBytes; at += At<uint16_t>(block, at + 4)) {
         const std::string_view name = Part(block, at + kHeaderBytes, At<uint8_t>(block, at + 6));
         if (At<uint32_t>(block, at) == 0 || !IsUsableName(name)) continue;
         children.emplace(name, At<uint32_t>(block, at));
-        max_bytes -= std::ssize(name) + 1;
-        --reads_left_;
+        constexpr int64_t kBytesPerEntry = 32;
+        name_bytes_left_ -= std::ssize(name) + kBytesPerEntry;
+        if (name_bytes_left_ < 0) reads_left_ = -1;
       }
     }
   });

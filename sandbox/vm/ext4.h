@@ -19,7 +19,8 @@
 namespace baton::vm {
 
 // Nothing on the disk is an error: what makes no sense reads as absent or as zeros. All of a reader's calls together
-// make a bounded number of reads beyond those of the content that is asked for. Not thread-safe.
+// list a bounded number of names, and make a bounded number of reads beyond those of the content that is asked for. Not
+// thread-safe.
 class Ext4 {
  public:
   static constexpr uint32_t kRoot = 2;
@@ -35,12 +36,14 @@ class Ext4 {
   explicit Ext4(UniqueFd disk, int64_t max_reads = kDefaultMaxReads);
 
   Inode Find(uint32_t number);
-  // Without "." and "..", and with little more than `max_bytes` of names.
-  std::map<std::string, uint32_t> List(const Inode& folder, int64_t max_bytes);
+  // Without "." and "..".
+  std::map<std::string, uint32_t> List(const Inode& folder);
   // Of a file or a link.
   void Read(const Inode& inode, int64_t offset, std::span<char> buffer);
   bool HasUserAttribute(const Inode& inode, std::string_view name, std::string_view value);
 
+  // Whether a bound has been met, after which everything is absent.
+  bool is_exhausted() const { return reads_left_ < 0; }
   // The first failure of the host's disk.
   const absl::Status& status() const { return status_; }
 
@@ -59,6 +62,7 @@ class Ext4 {
 
   const UniqueFd disk_;
   int64_t reads_left_;
+  int64_t name_bytes_left_ = 64 << 20;
   uint32_t inodes_per_group_ = 0;
   absl::Status status_;
 };

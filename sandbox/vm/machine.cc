@@ -20,6 +20,8 @@ namespace {
 
 // In the home's folder. While it is there, it and the shelf are the machine, whatever else is left.
 constexpr char kStoredName[] = "stored";
+// Tells a later node whose doing it was that QEMU has gone.
+constexpr char kCrashedName[] = "crashed";
 
 constexpr absl::Duration kLookInterval = absl::Milliseconds(200);
 // To write out its disk. One that takes longer has hung.
@@ -30,7 +32,7 @@ absl::Status HasEnded() { return absl::NotFoundError("the machine has ended"); }
 }  // namespace
 
 Machine::Machine(Parts parts)
-    : parts_(std::move(parts)), rules_(parts_.spec.network()), port_([this] { ExamineUnlessBusy(); }) {
+    : parts_(std::move(parts)), rules_(parts_.spec.network()), port_([this] { TendUnlessBusy(); }) {
   if (!parts_.home.folder.empty()) return;
   parts_.home.folder = scratch_.emplace().path();
   parts_.home.ties.socket = parts_.home.folder / "socket";
@@ -47,6 +49,10 @@ void Machine::ClearShelf() const {
 }
 
 void Machine::SetBody(Body body) {
+  if (proto::Evidence refusals; body_.qemu != nullptr) {
+    body_.qemu->container().Amend(refusals);
+    earlier_refusals_.MergeFrom(refusals);
+  }
   to_kill_ = std::weak_ptr(body.qemu);
   body_ = std::move(body);
   if (scratch_) RemoveDisks(scratch_->path());  // So that they go with this process, however it ends.
@@ -110,7 +116,12 @@ absl::Status Machine::Fork(Plan plan, const proto::SavedMachine& original, const
 absl::Status Machine::Adopt(const proto::SandboxState& state) {
   const absl::MutexLock lock(mutex_);
   fingerprint_ = state.container();
-  if (::access((parts_.home.folder / kStoredName).c_str(), F_OK) == 0) {
+  const auto has = [this](const char* name) { return ::access((parts_.home.folder / name).c_str(), F_OK) == 0; };
+  if (has(kCrashedName)) {
+    Qemu::Adopt(parts_.home).IgnoreError();  // Which kills it, if the last node had no time to.
+    port_.End(Port::State::kBrokenByGuest);
+  } else if (has(kStoredName)) {
+    earlier_refusals_.add_gaps("The node restarted, and connections that it had refused may be missing.");
     Qemu::Adopt(parts_.home).IgnoreError();  // Which kills one that was on its way in or out.
     RemoveDisks(parts_.home.folder);
     phase_ = Phase::kStored;
@@ -159,8 +170,11 @@ absl::Status Machine::ApplyRules() {
 
 absl::Status Machine::SetNetwork(const proto::Network& rules) {
   const absl::MutexLock lock(mutex_);
-  if (rules.SerializeAsString() == std::exchange(rules_, rules).SerializeAsString()) return absl::OkStatus();
-  return body_.qemu == nullptr || !IsAlive() ? absl::OkStatus() : ApplyRules();
+  if (rules.SerializeAsString() == rules_.SerializeAsString()) return absl::OkStatus();
+  const proto::Network before = std::exchange(rules_, rules);
+  absl::Status status = body_.qemu == nullptr || !IsAlive() ? absl::OkStatus() : ApplyRules();
+  if (!status.ok()) rules_ = before;
+  return status;
 }
 
 void Machine::Amend(proto::Evidence& evidence) {
@@ -173,13 +187,14 @@ void Machine::Amend(proto::Evidence& evidence) {
 
 void Machine::Examine() {
   const Qemu::Condition condition = body_.qemu->Examine(/*has_booted=*/true);
-  if (condition == Qemu::Condition::kGuestHasEnded) End(Port::State::kBrokenByGuest);
+  if (condition == Qemu::Condition::kGuestHasEnded) EndAsCrashed();
   if (condition == Qemu::Condition::kFailedOnHost) End(Port::State::kClosed);
 }
 
-void Machine::ExamineUnlessBusy() {
+void Machine::TendUnlessBusy() {
   if (!mutex_.try_lock()) return;
   if (phase_ == Phase::kRunning && IsAlive()) Examine();
+  if (phase_ == Phase::kHolding && port_.AwaitHeld(absl::ZeroDuration())) FinishHolding();
   mutex_.unlock();
 }
 
@@ -213,13 +228,17 @@ absl::Status Machine::Thaw() {
 
 absl::Status Machine::AwaitFrozen(absl::Time) {
   const absl::MutexLock lock(mutex_);
-  if (phase_ != Phase::kHolding) return absl::OkStatus();
+  FinishHolding();
+  return absl::OkStatus();
+}
+
+void Machine::FinishHolding() {
+  if (phase_ != Phase::kHolding) return;
   for (absl::Duration left = kHoldPatience; IsAlive() && !port_.AwaitHeld(kLookInterval); left -= kLookInterval) {
-    left < absl::ZeroDuration() ? End(Port::State::kBrokenByGuest) : Examine();
+    left < absl::ZeroDuration() ? EndAsCrashed() : Examine();
   }
   if (IsAlive() && !body_.qemu->Stop().ok()) port_.End(Port::State::kHungUp);
   phase_ = Phase::kStopped;
-  return absl::OkStatus();
 }
 
 absl::StatusOr<proto::SavedMachine> Machine::Save(const BlobStore& blobs) {
@@ -236,9 +255,7 @@ absl::Status Machine::Store() {
   FaultPoint("node-machine-saved");
   RETURN_IF_ERROR(container::ReplaceFile(parts_.home.folder / kStoredName, saved.SerializeAsString()).status());
   FaultPoint("node-machine-stored");
-  proto::Evidence refusals;
-  body_.qemu->container().Amend(refusals);
-  earlier_refusals_.MergeFrom(refusals);
+  ++times_stored_;
   port_.Connect({});
   SetBody({});
   RemoveDisks(parts_.home.folder);
@@ -248,6 +265,7 @@ absl::Status Machine::Store() {
 
 void Machine::ReclaimMemory() {
   const absl::MutexLock lock(mutex_);
+  FinishHolding();
   if (phase_ != Phase::kStopped || !IsAlive() || parts_.shelf.empty()) return;
   if (const absl::Status status = Store(); !status.ok()) {
     ClearShelf();
@@ -303,6 +321,11 @@ bool Machine::EndedByAgent() {
   if (state != Port::State::kHungUp) return state != Port::State::kClosed;
   const absl::MutexLock lock(mutex_);
   return body_.qemu != nullptr && body_.qemu->HasCrashed();
+}
+
+void Machine::EndAsCrashed() {
+  container::ReplaceFile(parts_.home.folder / kCrashedName, "").IgnoreError();
+  End(Port::State::kBrokenByGuest);
 }
 
 void Machine::End(Port::State reason) {

@@ -50,6 +50,7 @@ class Machine final : public sandbox::Enclosure {
   absl::StatusOr<UniqueFd> Dial() override { return port_.Dial(); }
   absl::Status SetNetwork(const proto::Network& rules) override;
   void Amend(proto::Evidence& evidence) override;
+  int connection_losses() const override { return times_stored_; }
 
   absl::Status SetFrozen(bool frozen) override;
   absl::Status AwaitFrozen(absl::Time deadline) override;
@@ -74,7 +75,9 @@ class Machine final : public sandbox::Enclosure {
   absl::Status AttachToGuest();
   absl::Status ApplyRules() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Examine() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void ExamineUnlessBusy();
+  void TendUnlessBusy();
+  void FinishHolding() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EndAsCrashed();
   absl::Status Thaw() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<proto::SavedMachine> Save(const BlobStore& blobs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Store() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -90,6 +93,7 @@ class Machine final : public sandbox::Enclosure {
   bool is_fork_ = false;
   bool was_dead_when_adopted_ = false;
   std::optional<wire::Channel> guest_;
+  std::atomic<int> times_stored_ = 0;
 
   absl::Mutex mutex_;
   Phase phase_ ABSL_GUARDED_BY(mutex_) = Phase::kBooting;

@@ -53,7 +53,6 @@ void Port::Ring() const { ::eventfd_write(bell_.get(), 1); }
 void Port::Run() {
   constexpr int kSilenceMillis = 500;
   for (std::vector<pollfd> watches;;) {
-    bool is_held = false;
     {
       const absl::MutexLock lock(mutex_);
       const Multiplexer::State state = link_.Advance(watches);
@@ -63,9 +62,8 @@ void Port::Run() {
       if (state_ != State::kOpen) return;
       watches = {{.fd = bell_.get(), .events = POLLIN}};
       link_.AddWatches(watches);
-      is_held = link_.held();
     }
-    if (::poll(watches.data(), watches.size(), is_held && bell_.valid() ? -1 : kSilenceMillis) == 0) on_silence_();
+    if (::poll(watches.data(), watches.size(), kSilenceMillis) == 0) on_silence_();
     eventfd_t rings = 0;
     if (watches.front().revents != 0) ::eventfd_read(bell_.get(), &rings);
   }

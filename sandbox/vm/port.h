@@ -21,7 +21,7 @@ class Port {
   enum class State { kOpen, kHungUp, kBrokenByGuest, kClosed };
   enum class Awakening { kSame, kLoaded, kNewMachine };
 
-  // `on_silence` is called on that thread twice a second, while the machine is awake and says nothing.
+  // `on_silence` is called on that thread twice a second, while the machine says nothing.
   explicit Port(std::function<void()> on_silence);
   ~Port();
 

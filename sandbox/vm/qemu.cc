@@ -147,6 +147,11 @@ absl::Status Qemu::AwaitMigration() {
 }
 
 absl::Status Qemu::SaveMemory(int64_t max_bytes, ByteSink take) {
+  // QEMU saves a machine only once between two runs. One that is held changes nothing on its disk meanwhile.
+  if (Field(monitor_->Call("query-status"), "status") == "postmigrate") {
+    RETURN_IF_ERROR(Continue());
+    RETURN_IF_ERROR(Stop());
+  }
   ASSIGN_OR_RETURN(const UniqueFd stream, BeginMigration("migrate"));
   std::vector<char> buffer(1 << 20);
   while (Within(kHostPatience)(stream.get(), POLLIN)) {

@@ -60,7 +60,7 @@ def test_output_is_complete_and_streams_stay_apart(program):
         (["--", "sh", "-c", "kill -9 $$"], 137, ""),
         (["--timeout", "0.1", "--", "sleep", "1000"], 124, "timed out"),
         (["--disk", "1M", "--", "sh", "-c", "head -c 2M /dev/zero >big"], 1, "No space left"),
-        (["--backend", "microvm", "--", "true"], 2, "use container or fncall"),
+        (["--backend", "docker", "--", "true"], 2, "use container, fncall, microvm or vm"),
         (["--image", "alpine", "--", "true"], 2, '"alpine"'),
         (["--memory", "1", "--", "true"], 2, "memory limit"),
         (["--memory", "lots", "--", "true"], 2, "--memory"),

@@ -88,6 +88,15 @@ int main(int argc, char** argv) {
   layers.add_flag("--json", json, "Print one JSON document");
   layers.add_option("--sandboxes", burst.sandboxes, "In a burst")->check(CLI::Range(1, 64));
   layers.add_option("--rounds", burst.rounds, "Bursts for each side")->check(CLI::Range(1, 1000));
+
+  CLI::App& vm = *bench.add_subcommand("vm", "Virtual machines: templates against boots, and shared layers");
+  baton::VmBenchOptions machines;
+  vm.option_defaults()->always_capture_default();
+  vm.add_flag("--json", json, "Print one JSON document");
+  vm.add_option("--guests", machines.guests, "That read the same layers")->check(CLI::Range(1, 256));
+  vm.add_option("--toolkit-mb", machines.toolkit_mebibytes, "Read besides the default image")
+      ->check(CLI::Range(0, 1024));
+  vm.add_option("--rounds", machines.rounds, "Timed turns for each side")->check(CLI::Range(1, 1000));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -102,6 +111,7 @@ int main(int argc, char** argv) {
                                                               : sandbox   ? baton::RunSandboxBench(rounds)
                                                               : density   ? baton::RunDensityBench(crowd)
                                                               : layers    ? baton::RunLayersBench(burst)
+                                                              : vm        ? baton::RunVmBench(machines)
                                                               : evidence  ? baton::RunEvidenceBench(pairs)
                                                                           : baton::RunResumeBench(parts));
     std::cout << (json ? baton::FormatAsJson(rows) : baton::FormatAsTable(rows));

@@ -45,6 +45,22 @@ absl::StatusOr<int64_t> CheckModel(const proto::Run& run) {
   return absl::InternalError(absl::StrCat("checking the model ended with status ", result.exit_code, ": ", cause));
 }
 
+absl::Status CheckTasksFitDisk(const RunInputs& inputs) {
+  for (const proto::RunTask& entry : inputs.tasks) {
+    const proto::Task& task = entry.task();
+    const std::string place = absl::StrCat(entry.data_set(), ": task ", task.id());
+    if (!task.image().empty() || !task.layers().empty() || task.has_harbor()) {
+      return BadInput(place, " has an image or layers, and sandbox.disk takes their place");
+    }
+    if (!task.artifacts().empty() && !task.shared_verifier()) {
+      return BadInput(
+          place,
+          " has artifacts, and of sandbox.disk only /workspace reaches a verifier; give it \"verifier\": \"shared\"");
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<RunInputs> PrepareRun(proto::Job job, proto::Run::Kind kind) {
@@ -55,8 +71,22 @@ absl::StatusOr<RunInputs> PrepareRun(proto::Job job, proto::Run::Kind kind) {
   ASSIGN_OR_RETURN(RunInputs inputs, LoadTasks(std::move(run)));
   RETURN_IF_ERROR(RequireTaskImages(TasksOf(inputs)));
   RETURN_IF_ERROR(PinImages(inputs));
+  RETURN_IF_ERROR(PrepareMachines(inputs));
   RETURN_IF_ERROR(PrepareModel(inputs));
   return inputs;
+}
+
+absl::Status PrepareMachines(const RunInputs& inputs) {
+  const proto::Job::Sandbox& settings = inputs.run.job().sandbox();
+  if (!settings.disk().empty()) RETURN_IF_ERROR(CheckTasksFitDisk(inputs));
+  if (!settings.backend().ends_with("vm") || !settings.service().empty()) return absl::OkStatus();
+  if (std::error_code ignored; !settings.disk().empty() && !fs::is_regular_file(settings.disk(), ignored)) {
+    return BadInput("sandbox.disk: ", settings.disk(), " is not a file");
+  }
+  // It says for itself what it fetches, whether machines are emulated, and what fails.
+  ASSIGN_OR_RETURN(const CapturedOutput result, RunAndCapture({.argv = {SiblingProgram("baton-sandbox"), "machines"}}));
+  if (result.exit_code == 0) return absl::OkStatus();
+  return absl::FailedPreconditionError("cannot use sandbox.backend \"" + settings.backend() + "\" here");
 }
 
 absl::Status PrepareModel(RunInputs& inputs) {

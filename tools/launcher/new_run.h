@@ -27,4 +27,7 @@ RunFolder DefaultRunFolder(const std::filesystem::path& job_file);
 // Makes the folder, which becomes a run once the caller has created its ledger.
 absl::StatusOr<RunLock> LockNewRun(const RunFolder& folder);
 
+// For a job whose sandboxes are virtual machines: fetches QEMU, and warns if they are emulated.
+absl::Status PrepareMachines(const RunInputs& inputs);
+
 }  // namespace baton

@@ -85,6 +85,7 @@ absl::StatusOr<Outcome> Prepare(proto::Job job, const PrepareOptions& options) {
   RunInputs& inputs = outcome.inputs;
   ASSIGN_OR_RETURN(inputs, LoadTasks(std::move(run)));
   inputs.run.set_kind(proto::Run::EVAL);  // The job may be meant for that, or for a larger machine.
+  if (!options.only_estimate) RETURN_IF_ERROR(PrepareMachines(inputs));
   if (!options.only_estimate) RETURN_IF_ERROR(PrepareModel(inputs));
   outcome.checks.resize(inputs.tasks.size());
   NoteProblems("load", outcome);

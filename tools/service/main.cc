@@ -51,10 +51,13 @@ CLI::App* AddServe(CLI::App& app, ServeArguments& arguments) {
       ->option_text("HOST[:PORT]");
   serve->add_option("--state", options.state, "Private local folder; default /tmp/baton-service-UID-PORT");
   serve->add_option("--max-sandboxes", options.quota.max_sandboxes, "Default: as many as fit in memory")->check(count);
-  serve->add_option("--max-memory", options.quota.max_memory_bytes, "The most that one sandbox may have")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false))
-      ->check(CLI::Range(int64_t{16} << 20, int64_t{1} << 50))
-      ->option_text("SIZE");
+  for (const auto& [name, bytes] :
+       {std::pair{"--max-memory", &options.quota.max_memory_bytes}, {"--max-disk", &options.quota.max_disk_bytes}}) {
+    serve->add_option(name, *bytes, "The most that one sandbox may have")
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false))
+        ->check(CLI::Range(int64_t{16} << 20, int64_t{1} << 50))
+        ->option_text("SIZE");
+  }
   serve->add_option("--backend", options.quota.backend, "For sandboxes that name none; default container")
       ->check(CLI::IsMember({"container", "fncall", "microvm", "vm"}));
   serve->add_option("--disks", options.quota.disks, "A folder of disks that the backend vm may boot, by their names")

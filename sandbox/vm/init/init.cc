@@ -20,6 +20,7 @@
 #include "sandbox/vm/init/guest_process.h"
 #include "sandbox/vm/init/must.h"
 #include "sandbox/vm/init/network.h"
+#include "sandbox/vm/init/shutdown_watch.h"
 #include "sandbox/vm/link/multiplexer.h"
 
 namespace baton::vm {
@@ -78,7 +79,8 @@ class Init {
       std::vector<pollfd> watches = {{.fd = signals_.get(), .events = POLLIN}};
       link_.AddWatches(watches);
       forwards_.AddWatches(watches);
-      ::poll(watches.data(), watches.size(), -1);
+      constexpr int kLookMillis = 500;
+      if (::poll(watches.data(), watches.size(), shutdown_ ? kLookMillis : -1) == 0 && shutdown_->HasBegun()) return;
       ReportMemoryKills();
       forwards_.Accept();
       // A port without a node is always ready, and nothing announces the next.
@@ -145,6 +147,7 @@ class Init {
         LeaveFirstPlaceToImage();
       }
       guest_.emplace(kind_, std::move(cgroup));
+      if (request.layers > 0 && request.shares_layers) shutdown_.emplace();
       ComeFirst();
       return "";
     } catch (const std::runtime_error& error) {
@@ -159,6 +162,7 @@ class Init {
   UniqueFd data_disk_;
   std::optional<GuestProcess> guest_;
   Forwards forwards_;
+  std::optional<ShutdownWatch> shutdown_;
   int64_t reported_kills_ = 0;
 };
 

@@ -52,7 +52,6 @@ class Multiplexer {
     Send(std::move(first));
     output_ += std::exchange(deferred_, {});
   }
-  bool held() const { return held_; }
 
   // Closes every stream, and drops what has not been sent.
   void Reset();

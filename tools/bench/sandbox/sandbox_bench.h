@@ -20,4 +20,13 @@ struct DensityOptions {
 
 absl::StatusOr<std::vector<BenchRow>> RunDensityBench(const DensityOptions& options);
 
+struct VmBenchOptions {
+  int guests = 16;
+  int toolkit_mebibytes = 256;  // A layer that they read, besides the default image.
+  int rounds = 5;
+};
+
+// A start from a template against a boot, and shared layers against copied ones. It changes the process's environment.
+absl::StatusOr<std::vector<BenchRow>> RunVmBench(const VmBenchOptions& options);
+
 }  // namespace baton
