@@ -69,8 +69,10 @@ absl::StatusOr<double> ReadReward(const proto::Task& task, const proto::ExecResu
   const std::string& text = result.read_files().begin()->second;
   double reward = 0;
   if (absl::SimpleAtod(text, &reward) && std::abs(reward) <= kLargestReward) return reward;
-  return absl::AbortedError(absl::StrCat("the verifier wrote \"", ToValidUtf8(text.substr(0, 200)),
-                                         "\" to $REWARD_FILE, which is not a number between -1e9 and 1e9"));
+  const std::string start = ToValidUtf8(text.substr(0, 200));
+  if (task.has_reward_function()) return absl::AbortedError("the reward function gave no score: " + start);
+  return absl::AbortedError(
+      absl::StrCat("the verifier wrote \"", start, "\" to $REWARD_FILE, which is not a number between -1e9 and 1e9"));
 }
 
 absl::StatusOr<proto::ExecResult> RefusalAsCrash(absl::StatusOr<proto::ExecResult> result) {

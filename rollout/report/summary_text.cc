@@ -103,11 +103,15 @@ std::string NextStepsText(const RunSummary& summary) {
   std::string text = absl::StrCat("\nWhat to try next\n  Browse the run:      baton ui ", run, "\n",
                                   "  Export its episodes: baton export ", run, " --format jsonl\n",
                                   "  Look for cheating:   baton audit ", run, " --html audit.html\n");
+  if (summary.run.job().agent().kind() == "oracle") {
+    text += "  Name the tasks whose solutions fail, and why: baton prepare, with the job's file\n";
+  }
   if (summary.run.kind() == proto::Run::EVAL) return text;
-  return absl::StrCat(text, "  If flat or slow:     baton diagnose ", run, "\n",
-                      "  Use the checkpoint:  ", summary.folder.model().string(), "\n",
-                      "  Kill a job half way, then `baton resume` it\n",
-                      "  Train a pretrained model on your own tasks: examples/mbpp.toml and docs/tasks.md\n");
+  absl::StrAppend(&text, "  If flat or slow:     baton diagnose ", run, "\n",
+                  "  Use the checkpoint:  ", summary.folder.model().string(), "\n");
+  if (summary.run.job().model().init() != "random") return text;
+  return text + "  Kill a job half way, then `baton resume` it\n" +
+         "  Train a pretrained model on your own tasks: examples/mbpp.toml and docs/tasks.md\n";
 }
 
 std::string EvaluationText(const proto::Evaluation& evaluation) {

@@ -79,7 +79,10 @@ absl::StatusOr<Json> GroundTruth(const Json& row, const std::string& label_key) 
     return BadInput(RequireField(row, "reward_model").message(), "; set tasks.label_key to the ground truth's field");
   }
   if (!model->is_object()) return WrongType("reward_model", "an object with a ground_truth", *model);
-  return model->value("ground_truth", Json());
+  if (!model->contains("ground_truth")) {
+    return BadInput(R"("reward_model" has no "ground_truth"; make that null if the function needs none)");
+  }
+  return (*model)["ground_truth"];
 }
 
 // Data sets hold an image as {"bytes": ..., "path": ...}, and mark its place in the prompt.

@@ -177,6 +177,14 @@ absl::StatusOr<proto::Task> ReadTask(const Json& record, const std::filesystem::
   return task;
 }
 
+// Errors name their field first, in quotes, and perhaps with a part of it.
+absl::Status BlameDefaults(const absl::Status& error, const Json& record, const RowLayout& layout) {
+  const std::string_view field = absl::StripPrefix(error.message(), "\"");
+  const std::string name(field.substr(0, field.find_first_of("\".[")));
+  if (!layout.defaults.contains(name) || FindField(record, name) != nullptr) return error;
+  return WithContext(error, "in the file that tasks.defaults names");
+}
+
 // Numbered ids start with `stem`.
 absl::StatusOr<std::vector<proto::Task>> TasksOf(const RecordFile& file, size_t limit,
                                                  const std::filesystem::path& folder, const RowLayout& layout,
@@ -185,7 +193,9 @@ absl::StatusOr<std::vector<proto::Task>> TasksOf(const RecordFile& file, size_t 
   absl::flat_hash_map<std::string, size_t> lines_by_id;
   uint64_t image_bytes = 0;
   RETURN_IF_ERROR(ForEachRecord(file, limit, [&](const Json& record, size_t line) -> absl::Status {
-    ASSIGN_OR_RETURN(proto::Task task, ReadTask(record, folder, layout, absl::StrCat(stem, "-", tasks.size())));
+    absl::StatusOr<proto::Task> read = ReadTask(record, folder, layout, absl::StrCat(stem, "-", tasks.size()));
+    if (!read.ok()) return BlameDefaults(read.status(), record, layout);
+    proto::Task& task = *read;
     const auto [first, is_new] = lines_by_id.try_emplace(task.id(), line);
     if (!is_new) return BadInput("duplicate id \"", task.id(), "\"; it is also on ", file.unit, " ", first->second);
     for (const std::string& image : task.images()) image_bytes += image.size();

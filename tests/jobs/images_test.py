@@ -39,6 +39,7 @@ def test_layers_are_stacked_in_order_for_the_agent_and_the_verifier(baton):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
+        ({"image": "bars.png"}, 'pictures such as bars.png go in the list "images"'),
         ({"image": "pyton"}, 'task a: unknown image "pyton"'),
         ({"layers": ["baton/base", "tol:v2"]}, 'task a: unknown image "tol:v2"'),
         ({"layers": "./absent"}, "absent is not a folder"),

@@ -76,7 +76,18 @@ def test_whatever_a_function_does_is_a_reward_or_a_named_error(baton):
     assert [rollouts[f"train-{i}"]["reward"] for i in range(len(rewards))] == list(rewards.values())
     broken = rollouts[f"train-{len(rewards)}"]
     assert (broken["reward"], broken["end_reason"]) == (None, "task_error")
-    assert "No module named 'absent_package'" in broken["note"]
+    assert "reward function gave no score" in broken["note"] and "No module named 'absent_package'" in broken["note"]
+
+
+def test_a_misspelt_ground_truth_and_a_bad_default_are_refused_by_name(baton):
+    misspelt = verl_row("1") | {"reward_model": {"groundtruth": "1"}}
+    job = scoring_job(baton, [misspelt], "def compute_score():\n    return 1", ["x"])
+    assert 'row 1: "reward_model" has no "ground_truth"' in baton(*job, status=2).stderr
+    job = scoring_job(baton, [verl_row(None)], "def compute_score():\n    return 1", ["x"])
+    (baton.folder / "defaults.json").write_text('{"protected": 3}')
+    refused = baton(*job, "--set", "tasks.defaults=defaults.json", status=2)
+    assert 'tasks.defaults names: "protected" must be a list' in refused.stderr
+    assert baton.json(*job)["mean_reward"] == 1
 
 
 def test_files_of_one_name_are_told_apart(baton):

@@ -54,13 +54,14 @@ def _clang_tidy_impl(target, ctx):
         flags.add_all(["-include-pch", precompiled[0], "-Xclang", "-fno-validate-pch"])
     hidden = getattr(ctx.rule.attr, "implementation_deps", [])
     headers = [context.headers] + [dependency[CcInfo].compilation_context.headers for dependency in hidden]
+    headers = [header for header in depset(transitive = headers).to_list() if header.extension != "gch"]
     reports = []
     for source in getattr(ctx.rule.files, "srcs", []):
         if not (source.is_source and source.extension == "cc") and not source.basename.endswith("_joined.cc"):
             continue
         report = ctx.actions.declare_file("%s.%s.tidy" % (target.label.name, source.basename))
         ctx.actions.run_shell(
-            inputs = depset([source, ctx.file._config] + precompiled, transitive = headers),
+            inputs = [source, ctx.file._config] + precompiled + headers,
             outputs = [report],
             arguments = [report.path, CLANG_TIDY, "--quiet", "--config-file", ctx.file._config.path, source.path, "--", flags],
             # It takes only the time that the tests beside it leave.

@@ -123,7 +123,11 @@ absl::StatusOr<int> Execute(const std::string& command, const Arguments& argumen
   const RunFolder folder{arguments.run};
   std::error_code ignored;
   if (!std::filesystem::is_directory(folder.ledger(), ignored)) {
-    return BadInput(arguments.run, " is not a run: it has no ledger folder");
+    return BadInput(
+        arguments.run, " is not a run: ",
+        std::filesystem::exists(folder.root, ignored)
+            ? "it has no ledger folder"
+            : "there is no such folder; a job that is starting makes it once its tasks and model are ready");
   }
   const bool json = arguments.start.json;
   if (command == "resume") return ResumeCommand(folder, arguments.start);

@@ -34,6 +34,10 @@ class ImageFinder {
     const absl::StatusOr<image::FoundImage> found = store_->Find(name);
     if (found.ok()) return found->id;
     if (!absl::IsNotFound(found.status())) return found.status();
+    if (name.ends_with(".png") || name.ends_with(".jpg") || name.ends_with(".jpeg")) {
+      return BadInput("\"image\" names what a sandbox starts from; pictures such as ", name,
+                      " go in the list \"images\"");
+    }
     return BadInput("unknown image \"", name, "\"; `baton image list` shows those there are, `baton prepare` ",
                     "or `baton image import` fetches one, and a folder's path starts with ./ or /");
   }
