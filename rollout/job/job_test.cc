@@ -43,7 +43,7 @@ TEST_F(JobTest, ErrorsNameTheLineAndTheCause) {
            {"[train]\ngroup_size = 0", "line 4: train.group_size must be at least 1, not 0"},
            {"[train]\nlearning_rate = nan", "line 4: train.learning_rate must be at least 0, not nan"},
            {"[sandbox]\nbackend = \"docker\"",
-            R"(line 4: sandbox.backend must be "container" or "fncall", not "docker")"},
+            R"(line 4: sandbox.backend must be "container" or "fncall" or "microvm" or "vm", not "docker")"},
            {"[eval.tasks]\npath = \"x\"", "line 3: eval.tasks must be an array of tables, each written [[eval.tasks]]"},
            {"[train]\nrouter_bias_rate = 0.1\nlora.rank = 2", "change weights that train.lora keeps frozen"},
            {"[train\n", "job.toml: line 3: "},
