@@ -31,11 +31,11 @@ kernel_packages() {
 
 # Without their own dependencies, which would bring sound, graphics and boot loaders.
 fetch() {
-  local kernel libraries
+  local kernel needed
   update_private_apt
   mapfile -t kernel < <(kernel_packages)
-  mapfile -t libraries < <(dependencies lib qemu-system-x86 qemu-utils e2fsprogs kmod)
-  ((${#kernel[@]} && ${#libraries[@]})) && fetch_packages "$1" "${libraries[@]}" &&
+  mapfile -t needed < <(dependencies lib qemu-system-x86 qemu-utils e2fsprogs kmod)
+  ((${#kernel[@]} && ${#needed[@]})) && fetch_packages "$1" "${needed[@]}" &&
     (cd "$1" && private_apt download qemu-system-{x86,common,data} qemu-utils seabios e2fsprogs kmod busybox-static \
       "${kernel[@]}" >&2)
 }
