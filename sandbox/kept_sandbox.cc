@@ -133,7 +133,7 @@ absl::Status KeptSandbox::ExcuseLostConnections(const proto::Command& command, c
   const bool may_have_failed =
       result.exit_code() != 0 || command.has_harness();  // A harness hides its commands' codes.
   if (is_of_rollout && may_have_failed && !Describe().spec().network().allow().empty()) {
-    return absl::NotFoundError("the command failed after a pause or a restart of the node had closed its connections");
+    return absl::NotFoundError("the command failed after a restart of the node or a pause had closed its connections");
   }
   return absl::OkStatus();
 }

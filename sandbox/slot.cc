@@ -80,7 +80,7 @@ absl::StatusOr<std::string> Slot::Snapshot(const std::string& name) {
 
 // A fork would have to finish the command, and its result is the original's.
 absl::StatusOr<std::string> Slot::SnapshotWithMemory() {
-  const absl::Status busy = absl::FailedPreconditionError("a sandbox's memory cannot be stored during a command");
+  absl::Status busy = absl::FailedPreconditionError("a sandbox's memory cannot be stored during a command");
   const absl::MutexLock turn(snapshot_mutex_);
   if (!exec_mutex_.try_lock()) return busy;
   absl::StatusOr<std::string> id = WithSandbox([&](KeptSandbox& kept) -> absl::StatusOr<std::string> {

@@ -45,7 +45,7 @@ int64_t BytesOnDisk(const UniqueFd& file) {
 }
 
 absl::Status Load(Qemu& qemu, absl::FunctionRef<absl::Status(ByteSink)> feed) {
-  const absl::Status status = qemu.LoadMemory(feed);
+  absl::Status status = qemu.LoadMemory(feed);
   if (status.ok() || absl::IsDataLoss(status)) return status;
   return absl::InternalError(absl::StrCat(status.message(), "; it said: ", qemu.LastWords()));
 }

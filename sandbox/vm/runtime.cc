@@ -135,11 +135,11 @@ absl::Status Runtime::MakeDataDisk(const fs::path& path, int64_t bytes) const {
   const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   if (!file.valid() || ::ftruncate(file.get(), DataDiskBytes(bytes)) != 0)
     return ErrnoError("cannot create " + path.string());
+  constexpr char kFeatures[] =
+      "none,extent,filetype,ext_attr,dir_index,dir_nlink,extra_isize,flex_bg,large_file,sparse_super,"
+      "sparse_super2,uninit_bg";
   return RunTool({"usr/sbin/mke2fs", "-qF", "-Tdefault", "-b4096", "-I256", "-m0", absl::StrCat("-N", InodesFor(bytes)),
-                  "-O",
-                  "none,extent,filetype,ext_attr,dir_index,dir_nlink,extra_isize,flex_bg,large_file,sparse_super,"
-                  "sparse_super2,uninit_bg",
-                  "-E", "num_backup_sb=0,lazy_itable_init=1,nodiscard,root_owner=0:0", path});
+                  "-O", kFeatures, "-E", "num_backup_sb=0,lazy_itable_init=1,nodiscard,root_owner=0:0", path});
 }
 
 absl::Status Runtime::MakeOverlayDisk(const fs::path& path, int64_t bytes) const {

@@ -55,7 +55,7 @@ def test_unenforced_limits_are_printed_once_by_each_command(baton):
 
 @pytest.mark.parametrize(
     ("key", "cause"),
-    [('backend = "vm"', '"container" or "fncall"'), ('cpu_class = "low"', "best_effort"), ("idle_pause = -1", "0")],
+    [('backend = "docker"', '"container" or "fncall"'), ('cpu_class = "low"', "best_effort"), ("idle_pause = -1", "0")],
 )
 def test_bad_sandbox_keys(baton, key, cause):
     errors = baton(*baton.scripted_job(CASES, f"[sandbox]\n{key}"), status=2).stderr

@@ -186,7 +186,7 @@ def test_a_command_that_fails_after_a_pause_closed_its_connections_is_not_scored
             wait_until(lambda: python.get(box.id).files.exists("began"))
             box.pause()
             python.get(box.id).files.write("go", "")
-        assert waiting.result().startswith("NOT_FOUND: the command failed after a pause")
+        assert waiting.result().startswith("NOT_FOUND: the command failed after a restart of the node or a pause")
 
 
 def test_a_service_chooses_the_backend_and_bounds_disks(programs, tmp_path_factory):

@@ -9,6 +9,7 @@ _FLAGS = [
     "-DPROTOBUF_USE_DLLS",
     "-fdelayed-template-parsing",  # Skips the libraries' unused templates.
     "-Wno-delayed-template-parsing-in-cxx20",
+    "-D__is_signed=__is_signed_member",  # libstdc++ names a member so, which in a precompiled header stays a keyword.
     "-Wthread-safety",
     "-Wno-unknown-warning-option",
     "--target=x86_64-conda-linux-gnu",
@@ -64,8 +65,8 @@ def _clang_tidy_impl(target, ctx):
             inputs = [source, ctx.file._config] + precompiled + headers,
             outputs = [report],
             arguments = [report.path, CLANG_TIDY, "--quiet", "--config-file", ctx.file._config.path, source.path, "--", flags],
-            # It takes only the time that the tests beside it leave.
-            command = 'nice -n 19 "${@:2}" >"$1" 2>&1 || { cat "$1"; exit 1; }',
+            # It takes only the time that the tests beside it leave. A kernel may weigh sessions, and each action is one.
+            command = 'echo 19 2>/dev/null >/proc/self/autogroup; nice -n 19 "${@:2}" >"$1" 2>&1 || { cat "$1"; exit 1; }',
             mnemonic = "ClangTidy",
             progress_message = "Linting " + source.short_path,
         )
