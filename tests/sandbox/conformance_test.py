@@ -96,7 +96,8 @@ def test_changes_are_recorded_and_rebuild_the_files_on_any_backend(service, box)
 def test_limits_fail_a_command_and_the_next_one_runs(box):
     assert b"No space left" in box.exec("head -c 40M /dev/zero >big").output
     box.output("rm big")
-    hungry = box.exec("python -c 'b\"x\" * (230 << 20)'")
+    # In steps, since a machine's kernel refuses one request for more than it has.
+    hungry = box.exec("python -c '[b\"x\" * (10 << 20) for _ in range(30)]'")
     assert (hungry.exit_code, hungry.out_of_memory, hungry.environment_crashed) == (137, True, False)
     assert b"Cannot fork" in box.exec("sh -c 'for i in $(seq 60); do sleep 9 & done'").output
     assert box.output("echo alive") == "alive"
