@@ -34,6 +34,7 @@ cc_library(
     ],
     deps = [
         ":admission",
+        ":backend_names",
         ":enclosure",
         "//base:clock",
         "//base:fault_point",
@@ -153,4 +154,9 @@ cc_test(
         "//sandbox/testing:fixture",
         "//storage:blob_store",
     ],
+)
+
+cc_library(
+    name = "backend_names",
+    hdrs = ["backend_names.h"],
 )

@@ -9,6 +9,7 @@
 #include "absl/time/time.h"
 #include "proto/image.pb.h"
 #include "proto/sandbox.pb.h"
+#include "sandbox/backend_names.h"
 #include "sandbox/container/backend.h"
 #include "sandbox/guest/protocol.h"
 
@@ -21,7 +22,7 @@ absl::Status CheckCommand(const proto::Command& command);
 absl::Status CheckNetwork(const proto::Network& network);
 absl::Status CheckLifetime(double seconds);
 
-inline bool IsMachine(const proto::SandboxSpec& spec) { return spec.backend() == "microvm" || spec.backend() == "vm"; }
+inline bool IsMachine(const proto::SandboxSpec& spec) { return IsMachineBackend(spec.backend()); }
 
 // `spec` with what a machine's memory has fixed, and without `memory`.
 proto::SandboxSpec AsForkOf(const proto::SandboxSpec& original, proto::SandboxSpec spec);

@@ -22,6 +22,7 @@ cc_library(
         "//base/http:message",
         "//proto:sandbox_grpc",
         "//proto:sandbox_session_grpc",
+        "//sandbox:backend_names",
         "@deps//:crypto",
         "@deps//:zlib",
     ],

@@ -3,6 +3,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "sandbox/backend_names.h"
 #include "sandbox/http/body.h"
 #include "sandbox/http/e2b_network.h"
 #include "sandbox/http/e2b_sandbox.h"
@@ -130,7 +131,7 @@ Reply Fork(const ControlCall& call) {
   spec.set_lifetime_seconds(Lifetime(call.body));
   spec.clear_layers();
   ASSIGN_OR_RETURN(const proto::SnapshotReply stored,
-                   Store(call, "", spec.backend() == "microvm" || spec.backend() == "vm"));
+                   Store(call, "", /*with_memory=*/IsMachineBackend(spec.backend())));
   spec.set_image(stored.image());
   spec.set_memory(stored.memory());
   Json results = Json::array();

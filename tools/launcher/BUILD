@@ -56,6 +56,7 @@ cc_library(
         "//rollout/scheduler:batches",
         "//rollout/tasks/harbor",
         "//sandbox",
+        "//sandbox:backend_names",
         "//sandbox/dockerfile",
         "//sandbox/image",
         "//sandbox/oci",

@@ -15,6 +15,7 @@
 #include "rollout/job/inputs.h"
 #include "rollout/job/job.h"
 #include "rollout/job/servers.h"
+#include "sandbox/backend_names.h"
 #include "tools/launcher/run_images.h"
 #include "tools/launcher/task_images.h"
 
@@ -79,7 +80,7 @@ absl::StatusOr<RunInputs> PrepareRun(proto::Job job, proto::Run::Kind kind) {
 absl::Status PrepareMachines(const RunInputs& inputs) {
   const proto::Job::Sandbox& settings = inputs.run.job().sandbox();
   if (!settings.disk().empty()) RETURN_IF_ERROR(CheckTasksFitDisk(inputs));
-  if (!settings.backend().ends_with("vm") || !settings.service().empty()) return absl::OkStatus();
+  if (!sandbox::IsMachineBackend(settings.backend()) || !settings.service().empty()) return absl::OkStatus();
   if (std::error_code ignored; !settings.disk().empty() && !fs::is_regular_file(settings.disk(), ignored)) {
     return BadInput("sandbox.disk: ", settings.disk(), " is not a file");
   }
