@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.jobs.process_tree import is_alive
 from tests.sandbox.service import Service, refusal, wait_until
 from tests.sandbox.sessions import CONFIRM_ISOLATION, MIB, Box, finish, require_limits
 
@@ -94,8 +95,11 @@ def test_code_behaves_as_a_script_does(programs, tmp_path):
             assert (run.output, run.errors, run.exit_code) == (expected.output, expected.errors, expected.exit_code)
 
         await_interpreter(service)
-        for pid in interpreters(service):
+        killed = interpreters(service)
+        for pid in killed:
             os.kill(pid, signal.SIGKILL)
+        # One that dies only after the call has reached it is like one that the code has killed.
+        wait_until(lambda: not any(map(is_alive, killed)))
         assert call(service, "print(1)").run.output == b"1\n"
 
 
