@@ -169,6 +169,22 @@ cc_library(
 )
 
 cc_library(
+    name = "tls",
+    srcs = ["tls.cc"],
+    hdrs = [
+        "tls.h",
+        "tls_context.h",
+    ],
+    deps = [
+        ":files",
+        ":status",
+        "//base/egress",
+        "@deps//:crypto",
+        "@deps//:ssl",
+    ],
+)
+
+cc_library(
     name = "toml",
     hdrs = ["toml.h"],
     deps = ["@deps//:absl"],

@@ -8,6 +8,17 @@ cc_library(
     deps = ["@deps//:absl"],
 )
 
+cc_library(
+    name = "wire",
+    srcs = ["wire.cc"],
+    hdrs = ["wire.h"],
+    deps = [
+        "//base:status",
+        "//base:tls",
+        "@deps//:ssl",
+    ],
+)
+
 # The one target that includes cpp-httplib, which is slow to compile.
 cc_library(
     name = "conversation",
@@ -16,6 +27,7 @@ cc_library(
     copts = ["-O1"],
     deps = [
         ":message",
+        ":wire",
         "//base:clock",
         "//base:unique_fd",
     ],
@@ -28,6 +40,7 @@ cc_library(
     deps = [
         ":conversation",
         "//base:status",
+        "//base:tls",
     ],
 )
 

@@ -2,7 +2,6 @@
 
 #include <httplib.h>
 #include <poll.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
@@ -27,11 +26,11 @@ constexpr int64_t kLingerBytes = 256 << 20;
 // A socket with a buffer for reading, and limits on time and size that change with each phase of a request.
 class SocketStream final : public httplib::Stream {
  public:
-  explicit SocketStream(int socket) : socket_(socket) {}
+  SocketStream(int socket, Wire& wire) : socket_(socket), wire_(wire) {}
 
   void LimitReading(absl::Duration time, int64_t bytes = INT64_MAX) {
     read_deadline_ = MonotonicNow() + time;
-    readable_bytes_ = bytes;
+    readable_bytes_ = bytes - std::ssize(unread_);
   }
   void LimitWriting(absl::Duration time) { write_deadline_ = MonotonicNow() + time; }
 
@@ -48,15 +47,22 @@ class SocketStream final : public httplib::Stream {
   socket_t socket() const override { return socket_; }
   time_t duration() const override { return 0; }
 
-  ssize_t read(char* bytes, size_t size) override {
-    while (unread_.empty() && inserted_.empty()) {
-      if (readable_bytes_ <= 0 || !wait_readable()) return -1;
-      const ssize_t count = ::recv(socket_, buffer_.data(), buffer_.size(), 0);
-      if (count < 0 && (errno == EAGAIN || errno == EINTR)) continue;
-      if (count <= 0) return count;
-      unread_ = {buffer_.data(), static_cast<size_t>(count)};
-      readable_bytes_ -= count;
+  // Waits until there is something to read. 0 if the client has closed, -1 after an error or at a limit.
+  ssize_t Fill() {
+    if (!unread_.empty()) return std::ssize(unread_);
+    Wire::Progress progress{.await = POLLIN};
+    while (progress.await != 0) {
+      if (readable_bytes_ <= 0 || !Await(progress.await, read_deadline_)) return -1;
+      progress = wire_.Receive(buffer_);
     }
+    if (progress.bytes <= 0) return progress.bytes;
+    unread_ = {buffer_.data(), static_cast<size_t>(progress.bytes)};
+    readable_bytes_ -= progress.bytes;
+    return progress.bytes;
+  }
+
+  ssize_t read(char* bytes, size_t size) override {
+    if (const ssize_t filled = inserted_.empty() ? Fill() : 1; filled <= 0) return filled;
     std::string_view& source = inserted_.empty() ? unread_ : inserted_;
     const size_t count = source.copy(bytes, size);
     source.remove_prefix(count);
@@ -67,9 +73,9 @@ class SocketStream final : public httplib::Stream {
 
   ssize_t write(const char* bytes, size_t size) override {
     for (size_t sent = 0; sent < size;) {
-      const ssize_t count = ::send(socket_, bytes + sent, size - sent, MSG_NOSIGNAL);
-      if (count < 0 && ((errno != EAGAIN && errno != EINTR) || !Await(POLLOUT, write_deadline_))) return -1;
-      sent += std::max<ssize_t>(count, 0);
+      const Wire::Progress progress = wire_.Send({bytes + sent, size - sent});
+      if (progress.bytes < 0 && (progress.await == 0 || !Await(progress.await, write_deadline_))) return -1;
+      sent += std::max<ssize_t>(progress.bytes, 0);
     }
     return static_cast<ssize_t>(size);
   }
@@ -85,7 +91,8 @@ class SocketStream final : public httplib::Stream {
   }
 
   const int socket_;
-  std::array<char, 32 << 10> buffer_;
+  Wire& wire_;
+  std::array<char, Wire::kBufferBytes> buffer_;
   std::string_view unread_;
   std::string_view inserted_;
   enum { kFirstLine, kHeaders, kElsewhere } place_ = kElsewhere;
@@ -139,18 +146,15 @@ class Parser final : public httplib::Server {
     });
   }
 
-  void Serve(Connection& connection) {
-    SocketStream stream(connection.socket.get());
+  void Serve(Connection& connection, Wire& wire) {
+    SocketStream stream(connection.socket.get(), wire);
     do {
       connection.is_answering = false;
       stream.LimitReading(kIdleTime);
-      if (char first = 0;
-          !stream.is_readable() && (!stream.wait_readable() || ::recv(stream.socket(), &first, 1, MSG_PEEK) <= 0)) {
-        return;
-      }
+      if (stream.Fill() <= 0) return;
     } while (ServeOne(connection, stream));
     connection.is_answering = false;
-    ::shutdown(stream.socket(), SHUT_WR);
+    wire.EndSending();
     stream.LimitReading(kLingerTime, kLingerBytes);
     for (std::array<char, 4096> unwanted; stream.read(unwanted.data(), unwanted.size()) > 0;) {
     }
@@ -224,8 +228,9 @@ class Parser final : public httplib::Server {
 
 }  // namespace
 
-Converse NewConverse(Handler handler) {
-  return [parser = std::make_shared<Parser>(std::move(handler))](Connection& connection) { parser->Serve(connection); };
+Converse NewConverse(Handler handler, WireMaker new_wire) {
+  return [parser = std::make_shared<Parser>(std::move(handler)), new_wire = std::move(new_wire)](
+             Connection& connection) { parser->Serve(connection, *new_wire(connection.socket.get())); };
 }
 
 }  // namespace baton::http

@@ -6,6 +6,7 @@
 #include <stop_token>
 
 #include "base/http/message.h"
+#include "base/http/wire.h"
 #include "base/unique_fd.h"
 
 namespace baton::http {
@@ -20,6 +21,6 @@ struct Connection {
 // Answers requests until the connection ends. Call it from a thread for each connection.
 using Converse = std::function<void(Connection&)>;
 
-Converse NewConverse(Handler handler);
+Converse NewConverse(Handler handler, WireMaker new_wire);
 
 }  // namespace baton::http

@@ -65,8 +65,7 @@ size_t MostConnections() {
 
 class ThreadedListener final : public Listener {
  public:
-  ThreadedListener(UniqueFd socket, Handler handler)
-      : socket_(std::move(socket)), converse_(NewConverse(std::move(handler))) {}
+  ThreadedListener(UniqueFd socket, Converse converse) : socket_(std::move(socket)), converse_(std::move(converse)) {}
 
   ~ThreadedListener() override {
     stopping_.request_stop();
@@ -202,9 +201,12 @@ class ThreadedListener final : public Listener {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const std::string& host, int port, Handler handler) {
+absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const std::string& host, int port, Handler handler,
+                                                          const std::optional<TlsIdentity>& tls) {
+  ASSIGN_OR_RETURN(WireMaker new_wire, NewWireMaker(tls));
   ASSIGN_OR_RETURN(UniqueFd socket, Bind(host, port));
-  auto listener = std::make_unique<ThreadedListener>(std::move(socket), std::move(handler));
+  auto listener =
+      std::make_unique<ThreadedListener>(std::move(socket), NewConverse(std::move(handler), std::move(new_wire)));
   RETURN_IF_ERROR(listener->Run());
   return listener;
 }

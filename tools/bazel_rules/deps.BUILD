@@ -170,6 +170,7 @@ cc_library(
         "png": "png16",
         "prometheus": "prometheus-cpp-core",
         "seccomp": "seccomp",
+        "ssl": "ssl",
         "utf8proc": "utf8proc",
         "xxhash": "xxhash",
         "zlib": "z",
