@@ -23,6 +23,11 @@ baton_proto(
     service = True,
 )
 
+baton_proto(
+    name = "sandbox_cluster",
+    service = True,
+)
+
 baton_proto(name = "image")
 
 baton_proto(name = "kv_block")

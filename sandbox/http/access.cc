@@ -22,8 +22,8 @@ absl::Status Access::CheckOrigin(const Request& request) const {
   return is_open_ ? baton::http::RefuseWebPages(request, options_.host) : absl::OkStatus();
 }
 
-absl::StatusOr<std::string> Access::FindKey(const Request& request, const std::string& from_path) const {
-  if (is_open_) return options_.own_key;
+absl::StatusOr<Credentials> Access::FindKey(const Request& request, const std::string& from_path) const {
+  if (is_open_) return Credentials{options_.own_key, kDefaultProject};
   const auto [user, password] = BasicCredentials(request);
   bool has_one = false;
   for (const std::string& key :
@@ -31,19 +31,30 @@ absl::StatusOr<std::string> Access::FindKey(const Request& request, const std::s
     if (key.empty()) continue;
     has_one = true;
     // gRPC ends the process if metadata holds anything else.
-    if (std::ranges::all_of(key, absl::ascii_isprint) && options_.accepts_key(key)) return key;
+    if (!std::ranges::all_of(key, absl::ascii_isprint)) continue;
+    if (std::optional<std::string> project = options_.project_of(key)) return Credentials{key, *std::move(project)};
   }
   return absl::UnauthenticatedError(has_one ? "the API key is wrong" : "this service needs an API key");
 }
 
-bool Access::HasToken(const Request& request, std::string_view sandbox_id) const {
-  return SecretsAreEqual(request.Header("x-access-token"), Token(sandbox_id));
+std::string Access::Token(std::string_view project, std::string_view sandbox_id) const {
+  if (project == kDefaultProject) return Sign("token", sandbox_id);
+  return absl::StrCat(project, ".", Sign("project-token", absl::StrCat(project, ".", sandbox_id)));
 }
 
-bool Access::HasSignature(const Request& request, std::string_view sandbox_id) const {
+std::optional<Credentials> Access::FindToken(const Request& request, std::string_view sandbox_id) const {
+  const std::string token = request.Header("x-access-token");
+  const size_t dot = token.find('.');
+  const std::string project = dot == std::string::npos ? kDefaultProject : token.substr(0, dot);
+  const bool is_known = std::ranges::count(options_.projects, project) > 0;
+  if (!SecretsAreEqual(token, Token(project, sandbox_id)) || !is_known) return std::nullopt;
+  return Credentials{options_.own_key, project};
+}
+
+bool Access::HasSignature(const Request& request, std::string_view project, std::string_view sandbox_id) const {
   std::string text =
       absl::StrCat(request.Query("path"), request.method == "GET" ? ":read:" : ":write:", request.Query("username"),
-                   ":", Token(sandbox_id));
+                   ":", Token(project, sandbox_id));
   if (request.query.contains("signature_expiration"))
     absl::StrAppend(&text, ":", request.Query("signature_expiration"));
   std::string digest;

@@ -14,6 +14,7 @@
 #include "base/status.h"
 #include "proto/sandbox.grpc.pb.h"
 #include "proto/sandbox_session.grpc.pb.h"
+#include "sandbox/service/protocol.h"
 
 namespace baton::sandbox::http {
 
@@ -31,6 +32,11 @@ struct Backend {
   proto::FnCall::Stub functions;
 };
 
+struct Credentials {
+  std::string key;
+  std::string project;
+};
+
 // On whose behalf calls are made, and what cancels them.
 struct Caller {
   template <typename Stub, typename In, typename Out>
@@ -38,14 +44,17 @@ struct Caller {
                            const In& in) const;
 
   Backend& backend;
-  std::string key;
+  Credentials credentials;
   std::stop_token cancelled;
+  bool id_is_new = false;  // See kNewIdMetadata.
 };
 
 class CallContext {
  public:
   explicit CallContext(const Caller& caller) : cancellation_(caller.cancelled, Cancel{&context_}) {
-    context_.AddMetadata("authorization", "Bearer " + caller.key);
+    context_.AddMetadata(kKeyMetadata, absl::StrCat(kKeyPrefix, caller.credentials.key));
+    context_.AddMetadata(kProjectMetadata, caller.credentials.project);
+    if (caller.id_is_new) context_.AddMetadata(kNewIdMetadata, "1");
   }
 
   grpc::ClientContext* get() { return &context_; }

@@ -25,7 +25,7 @@ struct ControlCall {
 
 Json DescribeWithToken(const ControlCall& call, const proto::SandboxInfo& info) {
   Json json = DescribeSandbox(info);
-  json["envdAccessToken"] = call.access.Token(info.id());
+  json["envdAccessToken"] = call.access.Token(call.caller.credentials.project, info.id());
   return json;
 }
 
@@ -33,12 +33,15 @@ Json DescribeWithToken(const ControlCall& call, const proto::SandboxInfo& info) 
 absl::StatusOr<Json> CreateOne(const ControlCall& call, const proto::SandboxSpec& spec, int index) {
   const std::string repeat = call.request.Header("idempotency-key");
   const std::string id = call.access.NewId(
-      repeat.empty() ? "" : absl::StrCat(call.caller.key, "\n", call.sandbox.id(), "\n", index, "\n", repeat));
+      repeat.empty() ? ""
+                     : absl::StrCat(call.caller.credentials.key, "\n", call.sandbox.id(), "\n", index, "\n", repeat));
   proto::CreateSandboxRequest create;
   create.mutable_sandbox()->set_id(id);
   *create.mutable_spec() = spec;
-  RETURN_IF_ERROR(call.caller.Call(call.caller.backend.node, &NodeStub::Create, create).status());
-  ASSIGN_OR_RETURN(const proto::SandboxInfo info, FindSandbox(call.caller, id));
+  Caller creator = call.caller;
+  creator.id_is_new = repeat.empty();
+  ASSIGN_OR_RETURN(const proto::CreateSandboxReply made, creator.Call(creator.backend.node, &NodeStub::Create, create));
+  ASSIGN_OR_RETURN(const proto::SandboxInfo info, FindSandbox(call.caller, made.id().empty() ? id : made.id()));
   return DescribeWithToken(call, info);
 }
 

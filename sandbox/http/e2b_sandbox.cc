@@ -86,7 +86,7 @@ absl::StatusOr<proto::SandboxSpec> ToSpec(const Fields& request) {
 
 absl::StatusOr<proto::SandboxInfo> UpdateSandbox(const Caller& caller, const std::string& id,
                                                  proto::UpdateSandboxRequest change) {
-  if (id.empty() || !std::ranges::all_of(id, absl::ascii_isalnum)) return NotFound(id);
+  if (id.empty() || !std::ranges::all_of(id, absl::ascii_isgraph)) return NotFound(id);
   change.mutable_sandbox()->set_id(id);
   absl::StatusOr<proto::SandboxInfo> info = caller.Call(caller.backend.node, &NodeStub::Update, change);
   if (info.ok() ? !info->spec().labels().contains(kTemplateLabel) : absl::IsNotFound(info.status()))

@@ -67,14 +67,14 @@ Reply AnswerRunCode(Backend& backend, const Access& access, const Request& reque
       absl::StrSplit(absl::StripSuffix(request.path, "/run_code"), absl::MaxSplits("/image/", 1));
   std::string_view key_in_path = parts.first;
   if (!absl::ConsumePrefix(&key_in_path, "/key/") && !key_in_path.empty()) return NoSuchRoute(request);
-  ASSIGN_OR_RETURN(const std::string key, access.FindKey(request, std::string(key_in_path)));
+  ASSIGN_OR_RETURN(const Credentials credentials, access.FindKey(request, std::string(key_in_path)));
   if (!parts.second.empty()) RETURN_IF_ERROR(CheckImageName(parts.second));
 
   ASSIGN_OR_RETURN(const Json body, ReadJsonObject(request, kMaxRunCodeBytes));
   ASSIGN_OR_RETURN(proto::FnCallRequest call, ToFnCall(Fields(body)));
   call.mutable_spec()->set_image(parts.second);
   const absl::StatusOr<proto::FnCallReply> reply =
-      Caller{backend, key, request.abandoned}.Call(backend.functions, &proto::FnCall::Stub::Call, call);
+      Caller{backend, credentials, request.abandoned}.Call(backend.functions, &proto::FnCall::Stub::Call, call);
   if (reply.ok()) return JsonResponse(DescribeRun(*reply, absl::OkStatus()));
   const int code = HttpCode(reply.status());
   if (code == 400 || code == 401) return reply.status();

@@ -30,11 +30,13 @@ class Router final : public HttpServer {
   explicit Router(HttpOptions options) : options_(std::move(options)) {}
 
   absl::Status Listen() {
-    ASSIGN_OR_RETURN(listener_,
-                     baton::http::Listener::Start(options_.host, options_.port, [this](const Request& request) {
-                       Reply reply = Route(request);
-                       return reply.ok() ? *std::move(reply) : ErrorResponse(reply.status());
-                     }));
+    ASSIGN_OR_RETURN(listener_, baton::http::Listener::Start(
+                                    options_.host, options_.port,
+                                    [this](const Request& request) {
+                                      Reply reply = Route(request);
+                                      return reply.ok() ? *std::move(reply) : ErrorResponse(reply.status());
+                                    },
+                                    options_.tls));
     return absl::OkStatus();
   }
 
@@ -49,22 +51,24 @@ class Router final : public HttpServer {
     }
     if (route == "GET /health" || route == "HEAD /health") return JsonResponse({{"grpc_port", options_.grpc_port}});
     if (request.method == "POST" && route.ends_with("/run_code")) return AnswerRunCode(backend_, access_, request);
-    ASSIGN_OR_RETURN(const std::string key, access_.FindKey(request));
+    ASSIGN_OR_RETURN(const Credentials credentials, access_.FindKey(request));
     if (route == "GET /metrics") {
-      return Response{.content_type = "text/plain; version=0.0.4; charset=utf-8", .body = options_.metrics()};
+      return Response{.content_type = "text/plain; version=0.0.4; charset=utf-8",
+                      .body = options_.metrics(credentials.project)};
     }
     // A kill or a pause is carried out even if its client does not wait.
-    return AnswerControl({backend_, key, request.stopping}, access_, request);
+    return AnswerControl({backend_, credentials, request.stopping}, access_, request);
   }
 
   Reply RouteToSandbox(const Request& request, std::string_view route) {
-    Session session{.caller = {backend_, options_.own_key, request.abandoned}, .id = request.Header("e2b-sandbox-id")};
+    Session session{.caller = {backend_, {}, request.abandoned}, .id = request.Header("e2b-sandbox-id")};
     const bool is_transfer = route == "GET /files" || route == "POST /files";
-    if (!access_.HasToken(request, session.id)) {
-      if (!is_transfer || !request.query.contains("signature")) {
-        return absl::UnauthenticatedError("this needs E2b-Sandbox-Id, and that sandbox's X-Access-Token");
-      }
-      ASSIGN_OR_RETURN(session.id, FindSigner(session.caller, request));
+    if (std::optional<Credentials> credentials = access_.FindToken(request, session.id)) {
+      session.caller.credentials = *std::move(credentials);
+    } else if (is_transfer && request.query.contains("signature")) {
+      RETURN_IF_ERROR(FindSigner(request, session));
+    } else {
+      return absl::UnauthenticatedError("this needs E2b-Sandbox-Id, and that sandbox's X-Access-Token");
     }
     if (const std::string port = request.Header("e2b-sandbox-port"); !port.empty() && port != kEnvdPort) {
       return absl::UnimplementedError("a sandbox's ports cannot be reached from outside");
@@ -84,16 +88,20 @@ class Router final : public HttpServer {
   }
 
   // In E2B's cloud a signed URL names its sandbox by its host. Here it names none, so each is tried.
-  absl::StatusOr<std::string> FindSigner(const Caller& caller, const Request& request) {
+  absl::Status FindSigner(const Request& request, Session& session) {
     if (int64_t expiry = 0; request.query.contains("signature_expiration") &&
                             (!absl::SimpleAtoi(request.Query("signature_expiration"), &expiry) ||
                              expiry < absl::ToUnixSeconds(absl::Now()))) {
       return absl::UnauthenticatedError("the signature has expired");
     }
     const absl::MutexLock one_at_a_time(signer_mutex_);  // Anyone can ask for this work.
-    ASSIGN_OR_RETURN(const std::vector<proto::SandboxInfo> sandboxes, ListSandboxes(caller));
-    for (const proto::SandboxInfo& info : sandboxes) {
-      if (access_.HasSignature(request, info.id())) return info.id();
+    for (const std::string& project : options_.projects) {
+      session.caller.credentials = {options_.own_key, project};
+      ASSIGN_OR_RETURN(const std::vector<proto::SandboxInfo> sandboxes, ListSandboxes(session.caller));
+      for (const proto::SandboxInfo& info : sandboxes) {
+        session.id = info.id();
+        if (access_.HasSignature(request, project, session.id)) return absl::OkStatus();
+      }
     }
     return absl::UnauthenticatedError("the signature is wrong, or its sandbox has ended");
   }

@@ -20,6 +20,9 @@ struct Session {
     return absl::StrCat(Home(), "/", path.starts_with("~/") ? path.substr(2) : path);
   }
 
+  // Two projects may have the same id.
+  std::string UniqueName() const { return absl::StrCat(caller.credentials.project, "/", id); }
+
   proto::SandboxRef Sandbox() const {
     proto::SandboxRef sandbox;
     sandbox.set_id(id);

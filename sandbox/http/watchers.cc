@@ -90,13 +90,13 @@ absl::StatusOr<Json> Watchers::Create(const Session& session, const Fields& requ
 
   const absl::MutexLock lock(mutex_);
   Sweep();
-  const auto is_sibling = [&](const auto& entry) { return entry.first.first == session.id; };
+  const auto is_sibling = [&](const auto& entry) { return entry.first.first == session.UniqueName(); };
   if (watchers_.size() >= kMaxWatchers || std::ranges::count_if(watchers_, is_sibling) >= kMaxWatchersOfSandbox) {
     return absl::ResourceExhaustedError(
         absl::StrCat("a sandbox may have ", kMaxWatchersOfSandbox, " watchers, and the service ", kMaxWatchers));
   }
   const std::string id = absl::StrCat("w", absl::GetCurrentTimeNanos());  // Not one from before a restart.
-  watchers_[{session.id, id}] = watcher;
+  watchers_[{session.UniqueName(), id}] = watcher;
   return Json{{"watcherId", id}};
 }
 
@@ -108,7 +108,7 @@ absl::StatusOr<std::shared_ptr<Watchers::Watcher>> Watchers::Find(const Key& key
 }
 
 absl::StatusOr<Json> Watchers::Poll(const Session& session, const Fields& request) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<Watcher> watcher, Find({session.id, request.Text("watcherId")}));
+  ASSIGN_OR_RETURN(const std::shared_ptr<Watcher> watcher, Find({session.UniqueName(), request.Text("watcherId")}));
   const absl::MutexLock lock(watcher->mutex);
   watcher->last_poll = MonotonicNow();
   watcher->Gather(absl::Milliseconds(20));
@@ -117,7 +117,7 @@ absl::StatusOr<Json> Watchers::Poll(const Session& session, const Fields& reques
 }
 
 absl::StatusOr<Json> Watchers::Remove(const Session& session, const Fields& request) {
-  const Key key = {session.id, request.Text("watcherId")};
+  const Key key = {session.UniqueName(), request.Text("watcherId")};
   ASSIGN_OR_RETURN(const std::shared_ptr<Watcher> outlives_lock, Find(key));
   const absl::MutexLock lock(mutex_);
   watchers_.erase(key);

@@ -23,7 +23,7 @@ class Watchers {
 
  private:
   struct Watcher;
-  using Key = std::pair<std::string, std::string>;  // The sandbox's id, and the watcher's.
+  using Key = std::pair<std::string, std::string>;  // The sandbox's unique name, and the watcher's id.
 
   absl::StatusOr<std::shared_ptr<Watcher>> Find(const Key& key);
   // Forgets those whose sandbox has ended or whose client has stopped asking.

@@ -25,24 +25,32 @@ absl::StatusOr<AddressList> LookUp(const std::string& name, int port) {
 
 }  // namespace
 
-absl::StatusOr<ListeningHost> ListeningHost::Find(const std::string& name) {
+absl::StatusOr<std::vector<std::string>> AddressesOf(const std::string& name) {
   ASSIGN_OR_RETURN(const AddressList list,
                    LookUp(std::string(absl::StripSuffix(absl::StripPrefix(name, "["), "]")), 0));
-  const addrinfo* chosen = list.get();
-  // IPv4 comes first, since "localhost" names ::1 also where IPv6 is off.
-  for (const addrinfo* entry = chosen; entry != nullptr && chosen->ai_family != AF_INET; entry = entry->ai_next) {
-    if (entry->ai_family == AF_INET) chosen = entry;
+  std::vector<std::string> ipv4;
+  std::vector<std::string> ipv6;
+  for (const addrinfo* entry = list.get(); entry != nullptr; entry = entry->ai_next) {
+    char text[NI_MAXHOST];
+    const int error = ::getnameinfo(entry->ai_addr, entry->ai_addrlen, text, sizeof text, nullptr, 0, NI_NUMERICHOST);
+    if (error != 0) return BadInput("cannot use the host \"", name, "\": ", ::gai_strerror(error));
+    (entry->ai_family == AF_INET ? ipv4 : ipv6).emplace_back(text);
   }
-  char text[NI_MAXHOST];
-  const int error = ::getnameinfo(chosen->ai_addr, chosen->ai_addrlen, text, sizeof text, nullptr, 0, NI_NUMERICHOST);
-  if (error != 0) return BadInput("cannot use the host \"", name, "\": ", ::gai_strerror(error));
-  const std::string address = text;
+  return ipv4.empty() ? ipv6 : ipv4;  // "localhost" names ::1 also where IPv6 is off.
+}
+
+std::string JoinHostAndPort(const std::string& host, int port) {
+  const bool needs_brackets = absl::StrContains(host, ':') && !host.starts_with('[');
+  return needs_brackets ? absl::StrCat("[", host, "]:", port) : absl::StrCat(host, ":", port);
+}
+
+absl::StatusOr<ListeningHost> ListeningHost::Find(const std::string& name) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> addresses, AddressesOf(name));
+  const std::string& address = addresses.front();
   return ListeningHost{address, address.starts_with("127.") || address == "::1"};
 }
 
-std::string ListeningHost::Endpoint(int port) const {
-  return absl::StrContains(address, ':') ? absl::StrCat("[", address, "]:", port) : absl::StrCat(address, ":", port);
-}
+std::string ListeningHost::Endpoint(int port) const { return JoinHostAndPort(address, port); }
 
 std::string ListeningHost::LocalEndpoint(int port) const {
   if (address == "0.0.0.0") return ListeningHost{"127.0.0.1"}.Endpoint(port);

@@ -1,11 +1,18 @@
-// Where the sandbox service listens.
+// Hosts' addresses, and where the sandbox service listens.
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
 namespace baton::sandbox {
+
+// The numeric addresses of a host: those of IPv4, or if it has none those of IPv6. InvalidArgument if it is unknown.
+absl::StatusOr<std::vector<std::string>> AddressesOf(const std::string& name);
+
+// "HOST:PORT", with an IPv6 address in brackets.
+std::string JoinHostAndPort(const std::string& host, int port);
 
 struct ListeningHost {
   std::string address;  // Numeric.

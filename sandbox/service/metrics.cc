@@ -9,7 +9,6 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "base/clock.h"
-#include "base/machine_memory.h"
 
 namespace baton::sandbox {
 namespace {
@@ -88,22 +87,17 @@ void Metrics::CountCall(const std::string& method, absl::StatusCode code, absl::
   if (reason != nullptr) refusals_.Add({{"reason", reason}}).Increment();
 }
 
-std::string Metrics::Render(const Owners::Census& census) const {
+std::string Metrics::RenderCalls() const { return prometheus::TextSerializer().Serialize(registry_.Collect()); }
+
+std::string RenderGauges(const std::vector<Gauge>& gauges) {
   prometheus::Registry present;
-  const auto gauge = [&](const char* name, const char* help) -> auto& {
-    return prometheus::BuildGauge().Name(name).Help(help).Register(present);
-  };
-  auto& sandboxes = gauge("baton_sandboxes", "Sandboxes that exist");
-  sandboxes.Add({{"state", "running"}}).Set(census.sandboxes.running);
-  sandboxes.Add({{"state", "paused"}}).Set(census.sandboxes.paused);
-  sandboxes.Add({{"state", "idle"}}).Set(census.sandboxes.idle);
-  sandboxes.Add({{"state", "fncall"}}).Set(census.fncall_sandboxes);
-  gauge("baton_owners", "Owners that have a name").Add({}).Set(census.owners);
-  gauge("baton_memory_available_bytes", "The machine's MemAvailable")
-      .Add({})
-      .Set(static_cast<double>(MachineMemory("MemAvailable").value_or(0)));
-  const prometheus::TextSerializer serializer;
-  return serializer.Serialize(present.Collect()) + serializer.Serialize(registry_.Collect());
+  for (const Gauge& gauge : gauges) {
+    auto& family = prometheus::BuildGauge().Name(gauge.name).Help(gauge.help).Register(present);
+    for (const auto& [state, value] : gauge.by_state) {
+      family.Add(state.empty() ? prometheus::Labels() : prometheus::Labels{{"state", state}}).Set(value);
+    }
+  }
+  return prometheus::TextSerializer().Serialize(present.Collect());
 }
 
 }  // namespace baton::sandbox

@@ -6,14 +6,24 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
+#include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "sandbox/service/owners.h"
 
 namespace baton::sandbox {
+
+struct Gauge {
+  std::string name;
+  std::string help;
+  std::map<std::string, double> by_state;  // By the label "state". "": without that label.
+};
+
+// In Prometheus's text format.
+std::string RenderGauges(const std::vector<Gauge>& gauges);
 
 // Thread-safe.
 class Metrics {
@@ -26,8 +36,8 @@ class Metrics {
   // `method` is as "SandboxNode.Create".
   void CountCall(const std::string& method, absl::StatusCode code, absl::Duration time);
 
-  // In Prometheus's text format.
-  std::string Render(const Owners::Census& census) const;
+  // The calls of all projects, in Prometheus's text format.
+  std::string RenderCalls() const;
 
  private:
   prometheus::Registry registry_;

@@ -8,6 +8,8 @@
 #include "base/files.h"
 #include "base/sha256.h"
 #include "base/status.h"
+#include "sandbox/service/keys.h"
+#include "sandbox/service/project_images.h"
 
 namespace baton::sandbox {
 namespace {
@@ -17,6 +19,17 @@ constexpr char kFnCallFolder[] = "fncall";
 constexpr char kNamedFolder[] = "owners";
 constexpr char kTrashFolder[] = "trash";
 constexpr absl::Duration kBlobLifetime = absl::Hours(1);
+
+// "PROJECT.DIGEST" or "PROJECT.shared", or "DIGEST" alone for the default project.
+std::string FolderOf(const std::string& project, std::string_view owner) {
+  const std::string own = owner.empty() ? kSharedFolder : Sha256Hex(owner).substr(0, 32);
+  return project == kDefaultProject ? own : absl::StrCat(project, ".", own);
+}
+
+std::string_view ProjectOfFolder(std::string_view folder) {
+  const size_t dot = folder.find('.');
+  return dot == std::string_view::npos ? kDefaultProject : folder.substr(0, dot);
+}
 
 void RemoveTree(const fs::path& folder) {
   std::error_code ignored;
@@ -68,21 +81,22 @@ void Owner::CollectBlobsIfDue() {
   kept_blobs_.clear();
 }
 
-absl::StatusOr<std::unique_ptr<Owners>> Owners::Open(const Platform& platform, std::shared_ptr<Gate> fncall_gate,
-                                                     const fs::path& state, const OwnerLimits& limits) {
+absl::StatusOr<std::unique_ptr<Owners>> Owners::Open(const Platform& platform, Tally& tally, const fs::path& state,
+                                                     const OwnerLimits& limits) {
   RemoveTree(state / kTrashFolder);
   RETURN_IF_ERROR(CreateFolders(state / kNamedFolder));
-  std::unique_ptr<Owners> owners(new Owners(platform, state, limits));
+  std::unique_ptr<Owners> owners(new Owners(platform, tally, state, limits));
   Platform for_fncall = platform;
-  for_fncall.gate = std::move(fncall_gate);
+  for_fncall.gate = tally.NewFnCallGate();
   ASSIGN_OR_RETURN(owners->fncall_, Owner::Open(for_fncall, state / kFnCallFolder, /*is_shared=*/false));
   RETURN_IF_ERROR(owners->fncall_->node().Claim({}).status());  // Whoever waited for those has gone.
-  ASSIGN_OR_RETURN(owners->shared_, Owner::Open(platform, state / kSharedFolder, /*is_shared=*/true));
+  ASSIGN_OR_RETURN(owners->shared_,
+                   Owner::Open(owners->PlatformOf(kDefaultProject), state / kSharedFolder, /*is_shared=*/true));
 
   const absl::MutexLock lock(owners->mutex_);
   std::error_code error;
   for (fs::directory_iterator entry(state / kNamedFolder, error), end; !error && entry != end; entry.increment(error)) {
-    const absl::StatusOr<std::shared_ptr<Owner>> owner = Owner::Open(platform, entry->path(), /*is_shared=*/false);
+    const absl::StatusOr<std::shared_ptr<Owner>> owner = owners->OpenNamed(entry->path().filename());
     if (owner.ok()) owners->named_[entry->path().filename()] = *owner;
     // Giving up here would end the sandboxes that have been adopted so far.
     std::ignore = ReportAndExitCode(WithContext(owner.status(), "gave up an owner's sandboxes"));
@@ -90,21 +104,34 @@ absl::StatusOr<std::unique_ptr<Owners>> Owners::Open(const Platform& platform, s
   return owners;
 }
 
-absl::StatusOr<std::shared_ptr<Owner>> Owners::Find(std::string_view name) {
-  if (name.empty()) {
+Platform Owners::PlatformOf(const std::string& project) const {
+  Platform platform = platform_;
+  platform.gate = tally_.NewGate(project);
+  platform.images = ImagesOfProject(platform_.images, project);
+  return platform;
+}
+
+absl::StatusOr<std::shared_ptr<Owner>> Owners::OpenNamed(const std::string& folder) const {
+  return Owner::Open(PlatformOf(std::string(ProjectOfFolder(folder))), state_ / kNamedFolder / folder,
+                     /*is_shared=*/folder.ends_with(kSharedFolder));
+}
+
+absl::StatusOr<std::shared_ptr<Owner>> Owners::Find(const std::string& project, std::string_view name) {
+  const std::string folder = FolderOf(project, name);
+  if (folder == kSharedFolder) {
     shared_->NoteCall();
     return shared_;
   }
-  const std::string folder = Sha256Hex(name).substr(0, 32);
   const absl::MutexLock lock(mutex_);
   if (closed_) return absl::UnavailableError("the sandbox service is shutting down");
   auto entry = named_.find(folder);
   if (entry == named_.end()) {
-    if (std::ssize(named_) >= limits_.max_owners) {
+    const auto is_sibling = [&](const auto& other) { return ProjectOfFolder(other.first) == project; };
+    if (!name.empty() && std::ranges::count_if(named_, is_sibling) >= limits_.max_owners) {
       return absl::ResourceExhaustedError(
           absl::StrCat("the service has all of the ", limits_.max_owners, " owners that --max-owners allows"));
     }
-    auto owner = Owner::Open(platform_, state_ / kNamedFolder / folder, /*is_shared=*/false);
+    auto owner = OpenNamed(folder);
     RETURN_IF_ERROR(AsOurFailure(owner.status()));
     entry = named_.emplace(folder, *std::move(owner)).first;
   }
@@ -119,18 +146,24 @@ std::vector<std::shared_ptr<Owner>> Owners::All() {
   return all;
 }
 
-Owners::Census Owners::Count() {
+Owners::Census Owners::Count(const std::optional<std::string>& project) {
   Census census;
-  for (const std::shared_ptr<Owner>& owner : All()) {
-    const Node::Census own = owner->node().Count();
-    if (owner == fncall_) {
-      census.fncall_sandboxes = own.running + own.paused + own.idle;
-      continue;
-    }
-    census.owners += owner == shared_ ? 0 : 1;
+  const auto add = [&](Owner& owner) {
+    const Node::Census own = owner.node().Count();
     census.sandboxes.running += own.running;
     census.sandboxes.paused += own.paused;
     census.sandboxes.idle += own.idle;
+  };
+  if (!project) {
+    const Node::Census pools = fncall_->node().Count();
+    census.fncall_sandboxes = pools.running + pools.paused + pools.idle;
+    add(*shared_);
+  }
+  const absl::MutexLock lock(mutex_);
+  for (const auto& [folder, owner] : named_) {
+    if (project && ProjectOfFolder(folder) != *project) continue;
+    census.owners += folder.ends_with(kSharedFolder) ? 0 : 1;
+    add(*owner);
   }
   return census;
 }

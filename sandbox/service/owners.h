@@ -1,9 +1,10 @@
-// The clients of a sandbox service, kept apart: each owner has its own sandbox ids, epoch and blobs.
+// The clients of a sandbox service, kept apart: each owner of each project has its own sandbox ids, epoch and blobs.
 #pragma once
 
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "sandbox/node.h"
+#include "sandbox/service/quota.h"
 
 namespace baton::sandbox {
 
@@ -49,19 +51,20 @@ class Owner {
 };
 
 struct OwnerLimits {
-  int max_owners = 256;
+  int max_owners = 256;                           // Of each project.
   absl::Duration idle_limit = absl::Seconds(60);  // Then one that has no sandbox is forgotten.
 };
 
 // Thread-safe, but Tend and Close are for one thread.
 class Owners {
  public:
-  // Adopts what an earlier service left in `state`. FnCall's sandboxes pass `fncall_gate` instead of the platform's.
-  static absl::StatusOr<std::unique_ptr<Owners>> Open(const Platform& platform, std::shared_ptr<Gate> fncall_gate,
+  // Adopts what an earlier service left in `state`. `tally` must outlive the result.
+  static absl::StatusOr<std::unique_ptr<Owners>> Open(const Platform& platform, Tally& tally,
                                                       const std::filesystem::path& state, const OwnerLimits& limits);
 
-  // Makes the owner if it is new, and keeps it while the result is held. "" is the one that other clients share.
-  absl::StatusOr<std::shared_ptr<Owner>> Find(std::string_view name);
+  // Makes the owner if it is new, and keeps it while the result is held. "" is the one that the project's other clients
+  // share.
+  absl::StatusOr<std::shared_ptr<Owner>> Find(const std::string& project, std::string_view name);
   std::shared_ptr<Node> fncall_node() const { return {fncall_, &fncall_->node()}; }
 
   struct Census {
@@ -69,7 +72,8 @@ class Owners {
     int fncall_sandboxes = 0;
     int owners = 0;
   };
-  Census Count();
+  // Of one project other than the default, and then without FnCall's; or of all.
+  Census Count(const std::optional<std::string>& project);
 
   // Expires sandboxes, reclaims memory for about `budget`, and frees the owners that have finished.
   void Tend(absl::Duration budget);
@@ -80,16 +84,19 @@ class Owners {
   void RemoveFiles() const;
 
  private:
-  Owners(Platform platform, std::filesystem::path state, const OwnerLimits& limits)
-      : platform_(std::move(platform)), state_(std::move(state)), limits_(limits) {}
+  Owners(Platform platform, Tally& tally, std::filesystem::path state, const OwnerLimits& limits)
+      : platform_(std::move(platform)), tally_(tally), state_(std::move(state)), limits_(limits) {}
 
+  Platform PlatformOf(const std::string& project) const;
+  absl::StatusOr<std::shared_ptr<Owner>> OpenNamed(const std::string& folder) const;
   std::vector<std::shared_ptr<Owner>> All();
   bool FreeOneThatHasFinished();
 
   const Platform platform_;
+  Tally& tally_;
   const std::filesystem::path state_;
   const OwnerLimits limits_;
-  std::shared_ptr<Owner> shared_;
+  std::shared_ptr<Owner> shared_;  // Of the default project. Those of the others are among `named_`.
   std::shared_ptr<Owner> fncall_;
 
   absl::Mutex mutex_;

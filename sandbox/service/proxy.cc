@@ -7,8 +7,7 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <set>
-#include <type_traits>
+#include <thread>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -16,40 +15,21 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/rpc.h"
-#include "base/sha256.h"
 #include "base/status.h"
-#include "proto/sandbox.grpc.pb.h"
 #include "proto/sandbox_blobs.grpc.pb.h"
+#include "proto/sandbox_cluster.grpc.pb.h"
+#include "sandbox/service/errand.h"
+#include "sandbox/service/gateway_calls.h"
 #include "sandbox/service/keys.h"
-#include "sandbox/service/remote.h"
 #include "sandbox/state_folder.h"
 #include "sandbox/stop_signals.h"
-#include "storage/blob_store.h"
 
 namespace baton::sandbox {
 namespace {
 
-using NodeStub = proto::SandboxNode::Stub;
-using BlobStub = proto::SandboxBlobs::Stub;
-template <typename Stub, typename Request, typename Reply>
-using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Reply*);
-
 constexpr char kOwnerFile[] = "owner";
-
-void AddBlobIds(const google::protobuf::RepeatedPtrField<proto::FileChange>& files, std::set<std::string>& ids) {
-  for (const proto::FileChange& file : files) {
-    if (!file.blob().empty()) ids.insert(file.blob());
-  }
-}
-
-template <typename Message>
-std::set<std::string> BlobsNamedBy(const Message& message) {
-  std::set<std::string> ids;
-  if constexpr (requires { message.spec(); }) AddBlobIds(message.spec().files(), ids);
-  if constexpr (requires { message.command(); }) AddBlobIds(message.command().files(), ids);
-  if constexpr (requires { message.changes(); }) AddBlobIds(message.changes(), ids);
-  return ids;
-}
+constexpr char kPlacedFolder[] = "placed";
+constexpr absl::Duration kProxyTick = absl::Milliseconds(100);
 
 template <typename Request>
 uint64_t EpochOf(const Request& request) {
@@ -60,78 +40,19 @@ uint64_t EpochOf(const Request& request) {
   }
 }
 
-// The calls to the service that one piece of work needs. They end with `caller`, if there is one.
-struct Errand {
-  RemoteService& remote;
-  const ProxyOptions& options;
-  const grpc::ServerContext* caller = nullptr;
-
-  template <typename Stub, typename Request, typename Reply>
-  absl::Status Call(Method<Stub, Request, Reply> method, const Request& request, Reply& reply) const {
-    ASSIGN_OR_RETURN(const std::shared_ptr<grpc::Channel> channel, remote.Connect(options.patience));
-    const auto context =
-        caller == nullptr ? std::make_unique<grpc::ClientContext>() : grpc::ClientContext::FromServerContext(*caller);
-    if (caller == nullptr) context->set_deadline(absl::ToChronoTime(absl::Now() + absl::Seconds(30)));
-    remote.Identify(*context);
-    Stub stub(channel);
-    const absl::Status status = FromGrpc((stub.*method)(context.get(), request, &reply));
-    return absl::IsUnavailable(status) ? WithContext(status, "the sandbox service at " + options.service) : status;
-  }
-
-  // A blob that is lost here is left out and noted in `loss`, so that the service deals with it as a node does.
-  absl::Status Upload(const std::set<std::string>& ids, absl::Status& loss) const {
-    if (ids.empty()) return absl::OkStatus();
-    proto::BlobIds wanted;
-    proto::BlobIds missing;
-    wanted.mutable_ids()->Add(ids.begin(), ids.end());
-    RETURN_IF_ERROR(Call(&BlobStub::FindMissing, wanted, missing));
-    for (const std::string& id : missing.ids()) {
-      if (!ids.contains(id))
-        return absl::InternalError("the sandbox service asked for a blob that is not its business");
-      absl::StatusOr<std::string> content = WithContext(BlobStore(options.blobs).Get(id), "cannot read a blob");
-      if (const absl::Status& status = content.status(); !status.ok()) {
-        const bool is_lost = absl::IsNotFound(status) || absl::IsDataLoss(status) || absl::IsInvalidArgument(status);
-        if (!is_lost) return AsOurFailure(status);
-        loss.Update(absl::DataLossError(status.message()));
-        continue;
-      }
-      proto::Blob blob;
-      proto::BlobId stored;
-      blob.set_id(id);
-      blob.set_content(*std::move(content));
-      RETURN_IF_ERROR(Call(&BlobStub::Put, blob, stored));
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status Download(const std::set<std::string>& ids) const {
-    const BlobStore blobs(options.blobs);
-    for (const std::string& id : ids) {
-      absl::StatusOr<std::string> content = blobs.Get(id);
-      if (!content.ok()) {
-        proto::BlobId wanted;
-        proto::Blob blob;
-        wanted.set_id(id);
-        RETURN_IF_ERROR(Call(&BlobStub::Get, wanted, blob));
-        if (Sha256Hex(blob.content()) != id) return absl::DataLossError("the sandbox service sent a damaged blob");
-        content = std::move(*blob.mutable_content());
-      }
-      // Putting one that is here already spares it from collection.
-      RETURN_IF_ERROR(AsOurFailure(WithContext(blobs.Put(*content).status(), "cannot record file changes")));
-    }
-    return absl::OkStatus();
-  }
-};
-
 // It keeps the epoch too, since the service forgets an owner that is idle.
 class Proxy final : public proto::SandboxNode::Service {
  public:
-  Proxy(RemoteService& remote, const ProxyOptions& options, StateFolder& state)
-      : remote_(remote), options_(options), state_(state) {}
+  // `gateway` is null for a service that is no gateway.
+  Proxy(const Upstream& upstream, std::unique_ptr<GatewayCalls> gateway, const ProxyOptions& options,
+        StateFolder& state)
+      : upstream_(upstream), gateway_(std::move(gateway)), options_(options), state_(state) {}
 
-#define BATON_FORWARD(Name, Request, Reply)                                                                     \
-  grpc::Status Name(grpc::ServerContext* caller, const proto::Request* request, proto::Reply* reply) override { \
-    return ToGrpc(Forward(&NodeStub::Name, *caller, *request, *reply));                                         \
+#define BATON_FORWARD(Name, Request, Reply)                                                                            \
+  grpc::Status Name(grpc::ServerContext* caller, const proto::Request* request, proto::Reply* reply) override {        \
+    return ToGrpc(Forward(*caller, EpochOf(*request), /*is_last=*/false, [&](Errand& errand) {                         \
+      return gateway_ ? gateway_->Name(errand, *request, *reply) : errand.Exchange(&NodeStub::Name, *request, *reply); \
+    }));                                                                                                               \
   }
   BATON_FORWARD(Create, CreateSandboxRequest, CreateSandboxReply)
   BATON_FORWARD(Exec, ExecRequest, ExecResult)
@@ -146,11 +67,21 @@ class Proxy final : public proto::SandboxNode::Service {
   grpc::Status Claim(grpc::ServerContext* caller, const proto::ClaimRequest* request,
                      proto::ClaimReply* reply) override {
     const bool is_last = request->shut_down() && request->keep().empty();
-    const absl::Status status = Forward(&NodeStub::Claim, *caller, *request, *reply, is_last);
+    const absl::Status status = Forward(*caller, request->epoch(), is_last, [&](Errand& errand) {
+      return gateway_ ? gateway_->Claim(errand, *request, *reply) : errand.Call(&NodeStub::Claim, *request, *reply);
+    });
     reply->set_pid(::getpid());
     const absl::MutexLock lock(mutex_);
     if (status.ok() && request->shut_down() && reply->alive().empty()) closed_ = dismissed_ = true;
     return ToGrpc(status);
+  }
+
+  void SweepIfDue() {
+    absl::ReleasableMutexLock lock(mutex_);
+    const uint64_t epoch = state_.epoch();
+    if (closed_ || gateway_ == nullptr) return;
+    lock.Release();
+    gateway_->SweepIfDue(upstream_, epoch);
   }
 
   // An idle proxy also leaves if the service does not answer. The next one on its state folder finds the sandboxes.
@@ -162,7 +93,7 @@ class Proxy final : public proto::SandboxNode::Service {
     request.set_epoch(state_.epoch());
     lock.Release();
     proto::ListSandboxesReply reply;
-    Errand{remote_, options_}.Call(&NodeStub::List, request, reply).IgnoreError();
+    Errand(upstream_).Call(&NodeStub::List, request, reply).IgnoreError();
     const absl::MutexLock again(mutex_);
     return closed_ |= reply.sandboxes().empty() && calls_ == 0 && last_call_ == asked;
   }
@@ -174,6 +105,8 @@ class Proxy final : public proto::SandboxNode::Service {
     if (dismissed_) {
       state_.Forget();
       ::unlink((options_.state / kOwnerFile).c_str());
+      std::error_code ignored;
+      fs::remove_all(options_.state / kPlacedFolder, ignored);
     }
     if (has_no_sandbox) return absl::OkStatus();
     proto::ClaimRequest request;
@@ -181,8 +114,7 @@ class Proxy final : public proto::SandboxNode::Service {
     request.set_shut_down(true);
     lock.Release();
     proto::ClaimReply reply;
-    return WithContext(Errand{remote_, options_}.Call(&NodeStub::Claim, request, reply),
-                       "the sandboxes are left to expire");
+    return WithContext(Errand(upstream_).Call(&NodeStub::Claim, request, reply), "the sandboxes are left to expire");
   }
 
  private:
@@ -204,20 +136,16 @@ class Proxy final : public proto::SandboxNode::Service {
     last_call_ = MonotonicNow();
   }
 
-  template <typename Request, typename Reply>
-  absl::Status Forward(Method<NodeStub, Request, Reply> method, const grpc::ServerContext& caller,
-                       const Request& request, Reply& reply, bool is_last = false) {
-    RETURN_IF_ERROR(Enter(EpochOf(request), is_last));
+  absl::Status Forward(const grpc::ServerContext& caller, uint64_t epoch, bool is_last,
+                       absl::FunctionRef<absl::Status(Errand&)> call) {
+    RETURN_IF_ERROR(Enter(epoch, is_last));
     const absl::Cleanup leave = [this] { Leave(); };
-    const Errand errand{remote_, options_, &caller};
-    absl::Status loss;
-    RETURN_IF_ERROR(errand.Upload(BlobsNamedBy(request), loss));
-    const absl::Status status = errand.Call(method, request, reply);
-    if (!status.ok()) return absl::IsDataLoss(status) && !loss.ok() ? loss : status;
-    return errand.Download(BlobsNamedBy(reply));
+    Errand errand(upstream_, &caller);
+    return call(errand);
   }
 
-  RemoteService& remote_;
+  const Upstream& upstream_;
+  const std::unique_ptr<GatewayCalls> gateway_;
   const ProxyOptions& options_;
   absl::Mutex mutex_;
   StateFolder& state_ ABSL_GUARDED_BY(mutex_);
@@ -227,15 +155,25 @@ class Proxy final : public proto::SandboxNode::Service {
   bool dismissed_ ABSL_GUARDED_BY(mutex_) = false;  // By a Claim, so no successor needs the epoch or the owner.
 };
 
-absl::Status Greet(RemoteService& remote, const ProxyOptions& options) {
-  proto::BlobIds none;
-  absl::Status status = Errand{remote, options}.Call(&BlobStub::FindMissing, proto::BlobIds(), none);
-  if (absl::IsUnauthenticated(status)) {
-    return BadInput("the sandbox service at ", options.service,
-                    options.key.empty() ? " needs a key in $" : " does not accept the key in $", kKeyVariable);
+// Whether it is a gateway.
+absl::StatusOr<bool> Greet(const Upstream& upstream) {
+  const std::string& service = upstream.remote->addresses();
+  proto::ListNodesReply nodes;
+  absl::Status status = Errand(upstream).Call(&proto::Gateway::Stub::ListNodes, proto::ListNodesRequest(), nodes);
+  const bool is_gateway = !absl::IsUnimplemented(status);
+  if (proto::BlobIds none; !is_gateway) {
+    status = Errand(upstream).Call(&proto::SandboxBlobs::Stub::FindMissing, proto::BlobIds(), none);
   }
-  if (absl::IsUnimplemented(status)) return BadInput(options.service, " is not a sandbox service of Baton's");
-  return status;
+  if (absl::IsUnauthenticated(status)) {
+    return BadInput("the sandbox service at ", service,
+                    upstream.key.empty() ? " needs a key in $" : " does not accept the key in $", kKeyVariable);
+  }
+  if (absl::IsUnimplemented(status)) return BadInput(service, " is not a sandbox service of Baton's");
+  RETURN_IF_ERROR(status);
+  if (!is_gateway && upstream.remote->replicas() > 1) {
+    return BadInput("several addresses must be those of gateways, and ", service, " includes a `baton sandbox serve`");
+  }
+  return is_gateway;
 }
 
 }  // namespace
@@ -247,17 +185,25 @@ absl::Status RunProxy(const ProxyOptions& options) {
   ASSIGN_OR_RETURN(std::optional<StateFolder> state, StateFolder::Open(options.state));
   if (!state) return absl::OkStatus();
   StopSignals stop_signals;
-  ASSIGN_OR_RETURN(std::string owner, KeptSecret(options.state / kOwnerFile));
-  ASSIGN_OR_RETURN(const std::unique_ptr<RemoteService> remote,
-                   RemoteService::Create(options.service, options.key, std::move(owner)));
-  RETURN_IF_ERROR(Greet(*remote, options));
+  Upstream upstream{.key = options.key, .patience = options.patience, .blobs = options.blobs};
+  ASSIGN_OR_RETURN(upstream.owner, KeptSecret(options.state / kOwnerFile));
+  ASSIGN_OR_RETURN(upstream.remote, RemoteService::Create(options.service, options.authorities));
+  ASSIGN_OR_RETURN(upstream.is_gateway, Greet(upstream));
+  std::unique_ptr<GatewayCalls> gateway;
+  if (upstream.is_gateway) {
+    ASSIGN_OR_RETURN(std::unique_ptr<PlacedIds> ids, PlacedIds::Open(options.state / kPlacedFolder));
+    gateway = std::make_unique<GatewayCalls>(std::move(ids));
+  }
 
-  Proxy proxy(*remote, options, *state);
+  Proxy proxy(upstream, std::move(gateway), options, *state);
   const mode_t mask = ::umask(0077);  // Whoever can connect can use the key and read the blobs.
   const absl::StatusOr<std::unique_ptr<grpc::Server>> server = Listen("unix:" + options.socket.string(), proxy);
   ::umask(mask);
   RETURN_IF_ERROR(server.status());
-  while (stop_signals.Await(absl::Milliseconds(100)) == 0 && !proxy.ShouldExit()) continue;
+  const std::jthread sweeper([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); absl::SleepFor(kProxyTick)) proxy.SweepIfDue();
+  });
+  while (stop_signals.Await(kProxyTick) == 0 && !proxy.ShouldExit()) continue;
   absl::Status closed = proxy.Close();
   (*server)->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
   return closed;

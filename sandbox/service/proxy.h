@@ -1,4 +1,4 @@
-// A run's node whose sandboxes are on a sandbox service.
+// A run's node whose sandboxes are on a sandbox service, or behind gateways.
 #pragma once
 
 #include <filesystem>
@@ -14,7 +14,8 @@ struct ProxyOptions {
   std::filesystem::path state;
   std::filesystem::path blobs;
   absl::Duration idle_limit = absl::Seconds(60);
-  std::string service;                          // "http://HOST:PORT" or "HOST:PORT".
+  std::string service;                          // As RemoteService takes it.
+  std::string authorities;                      // PEM text. Empty: the system's.
   std::string key;                              // Empty for a service that has none.
   absl::Duration patience = absl::Seconds(10);  // How long the start, and each call, waits for a connection.
 };

@@ -1,27 +1,68 @@
-// What the clients of a sandbox service may ask for.
+// What the clients of a sandbox service may ask for, and what they have.
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
+#include <utility>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "proto/sandbox_cluster.pb.h"
 #include "sandbox/platform.h"
+#include "sandbox/service/projects.h"
 
 namespace baton::sandbox {
 
-// 0 means no limit.
 struct Quota {
-  int max_sandboxes = 0;
-  int64_t max_memory_bytes = 0;  // Of one sandbox. More is refused, and the default is lowered to it.
-  int64_t max_disk_bytes = 0;    // The same.
-  std::string backend;           // For those who name none. Empty: "container".
-  std::filesystem::path disks;   // The folder of those that machines may boot. Empty: none.
+  Limits limits;        // For all projects together.
+  std::string backend;  // For those who name none. Empty: "container".
+  std::vector<std::string> backends = {"container", "fncall", "microvm", "vm"};  // Those that may be named.
+  std::filesystem::path disks;  // The folder of those that machines may boot. Empty: none.
 };
 
-// It also refuses an image or layer that is a folder, through which a client could read the host, and takes only the
-// last part of a disk's path. It must outlive the
-// sandboxes that it admits.
-std::shared_ptr<Gate> NewGate(const Quota& quota);
+// Lowers the default memory and disk of `spec` to what a project may have. InvalidArgument if it asks for more.
+absl::Status ApplyProjectLimits(const std::string& project, const Limits& limits, proto::SandboxSpec& spec);
+
+absl::Status ProjectIsFull(const std::string& project, const Limits& limits);
+
+// Admits and counts the sandboxes of a node. It must outlive them. Thread-safe.
+class Tally {
+ public:
+  Tally(Quota quota, Projects projects) : quota_(std::move(quota)), projects_(std::move(projects)) {}
+
+  // Gates also refuse an image or layer that is a folder, through which a client could read the host, and take only the
+  // last part of a disk's path.
+  std::shared_ptr<Gate> NewGate(const std::string& project);
+  // FnCall's sandboxes are started in advance and for no project, so they are not counted.
+  std::shared_ptr<Gate> NewFnCallGate();
+  // The rest of what a gate does, for one call.
+  absl::Status AdmitFnCall(const std::string& project, proto::SandboxSpec& spec);
+
+  void SetDraining(bool draining);
+
+  // Without the node's name and process.
+  proto::NodeReport Report();
+
+ private:
+  class ProjectGate;
+
+  absl::Status Enter(const proto::SandboxSpec& spec) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<std::shared_ptr<void>> Admit(const std::string& project, const proto::SandboxSpec& spec);
+  std::shared_ptr<void> Count(const std::string& project) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const Quota quota_;
+  const Projects projects_;
+
+  absl::Mutex mutex_;
+  std::map<std::string, int64_t> by_project_ ABSL_GUARDED_BY(mutex_);
+  int64_t total_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::deque<std::string> recent_images_ ABSL_GUARDED_BY(mutex_);  // The latest first.
+  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
+};
 
 }  // namespace baton::sandbox

@@ -1,107 +1,103 @@
 #include "sandbox/service/service.h"
 
 #include <grpcpp/grpcpp.h>
+#include <unistd.h>
 
-#include <chrono>
 #include <csignal>
 #include <utility>
 
-#include "absl/strings/match.h"
+#include "absl/cleanup/cleanup.h"
 #include "base/egress/rules.h"
-#include "base/rpc.h"
+#include "base/files.h"
+#include "base/host_name.h"
+#include "base/machine_memory.h"
+#include "base/sha256.h"
 #include "base/status.h"
-#include "sandbox/http/server.h"
-#include "sandbox/service/address.h"
+#include "sandbox/service/announcement.h"
 #include "sandbox/service/blob_service.h"
 #include "sandbox/service/fenced_relay.h"
-#include "sandbox/service/keys.h"
-#include "sandbox/service/metrics.h"
+#include "sandbox/service/node_control.h"
+#include "sandbox/service/project_calls.h"
+#include "sandbox/service/remote.h"
 #include "sandbox/session/services.h"
 #include "sandbox/stop_signals.h"
 
 namespace baton::sandbox {
 namespace {
 
-using Services = std::vector<std::unique_ptr<grpc::Service>>;
+constexpr char kDrainMark[] = "draining";
 
-std::string_view MetadataValue(const grpc::ServerContext& call, const char* name) {
-  const auto entry = call.client_metadata().find(name);
-  return entry == call.client_metadata().end() ? "" : std::string_view(entry->second.data(), entry->second.size());
-}
-
-absl::Status Authenticate(const Keys& keys, const grpc::ServerContext& call) {
-  const std::string_view header = MetadataValue(call, kKeyMetadata);
-  const std::string_view key = absl::StartsWithIgnoreCase(header, kKeyPrefix) ? header.substr(kKeyPrefix.size()) : "";
-  if (keys.Accepts(key)) return absl::OkStatus();
-  return absl::UnauthenticatedError(key.empty() ? "the sandbox service needs a key, as \"authorization: Bearer KEY\""
-                                                : "the sandbox service does not accept this key");
-}
-
-Services NewServices(const Keys& keys, Owners& owners) {
+Front::Services NewServices(const Keys& keys, Owners& owners) {
   const OwnerFinder find_owner = [&](const grpc::ServerContext& call) -> absl::StatusOr<std::shared_ptr<Owner>> {
-    RETURN_IF_ERROR(Authenticate(keys, call));
-    return owners.Find(MetadataValue(call, kOwnerMetadata));
+    ASSIGN_OR_RETURN(const Principal caller, keys.Authenticate(call));
+    return owners.Find(caller.project, MetadataValue(call, kOwnerMetadata));
   };
   const NodeFinder find_node = [find_owner](const grpc::ServerContext& call) -> absl::StatusOr<std::shared_ptr<Node>> {
     ASSIGN_OR_RETURN(const std::shared_ptr<Owner> owner, find_owner(call));
     return std::shared_ptr<Node>(owner, &owner->node());
   };
-  Services services = NewSessionServices(find_node, owners.fncall_node());
+  Front::Services services = NewSessionServices(find_node, owners.fncall_node());
   services.push_back(NewNodeService(find_node));
   services.push_back(NewBlobService(find_owner));
   return services;
 }
 
-// Sets `port` if it is 0.
-absl::StatusOr<std::unique_ptr<grpc::Server>> ListenOnPort(const ListeningHost& host, int& port,
-                                                           const Services& services, Metrics& metrics) {
-  const std::string endpoint = host.Endpoint(port);
-  grpc::ServerBuilder builder;
-  builder.AddListeningPort(endpoint, grpc::InsecureServerCredentials(), &port);
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  // Both ends ping during long calls, to learn of a peer whose machine has gone.
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
-  builder.SetMaxReceiveMessageSize(-1);
-  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 64);  // As in base/rpc.cc.
-  for (const std::unique_ptr<grpc::Service>& service : services) builder.RegisterService(service.get());
-  std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> interceptors;
-  interceptors.push_back(metrics.NewInterceptors());
-  builder.experimental().SetInterceptorCreators(std::move(interceptors));
-  std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
-  if (server == nullptr) return absl::UnavailableError("cannot listen on " + endpoint);
-  return server;
-}
-
-absl::StatusOr<ListeningHost> CheckAddresses(const ServiceOptions& options) {
-  ASSIGN_OR_RETURN(ListeningHost host, ListeningHost::Find(options.host));
-  if (!host.is_loopback && options.keys.empty()) {
-    return BadInput("anyone who reaches ", options.host, " could run code here; give --api-key, --api-key-file or $",
-                    kKeyVariable);
-  }
-  if (options.port != 0 && options.port == options.grpc_port) return BadInput("--port and --grpc-port must differ");
-  RETURN_IF_ERROR(host.CheckPort(options.port));
-  RETURN_IF_ERROR(host.CheckPort(options.grpc_port));
-  return host;
+std::vector<Gauge> GaugesOf(Owners& owners, const std::optional<std::string>& project) {
+  const Owners::Census census = owners.Count(project);
+  std::vector<Gauge> gauges = {
+      {"baton_sandboxes",
+       "Sandboxes that exist",
+       {{"running", census.sandboxes.running}, {"paused", census.sandboxes.paused}, {"idle", census.sandboxes.idle}}},
+      {"baton_owners", "Owners that have a name", {{"", census.owners}}}};
+  if (project) return gauges;
+  gauges.front().by_state["fncall"] = census.fncall_sandboxes;
+  gauges.push_back({"baton_memory_available_bytes",
+                    "The machine's MemAvailable",
+                    {{"", MachineMemory("MemAvailable").value_or(0)}}});
+  return gauges;
 }
 
 absl::StatusOr<std::vector<std::string>> DeniedDestinations(const ServiceOptions& options, const ListeningHost& host) {
   std::vector<std::string> deny = options.deny;
   for (const std::string& rule : deny) RETURN_IF_ERROR(WithContext(egress::CheckRule(rule), "--deny"));
   // What listens there trusts this machine, and the clients are elsewhere.
-  if (!host.is_loopback) deny.insert(deny.end(), {"127.0.0.0/8", "::1", "169.254.0.0/16", "fe80::/10"});
+  if (!host.is_loopback || !options.front.gateway_keys.empty()) {
+    deny.insert(deny.end(), {"127.0.0.0/8", "::1", "169.254.0.0/16", "fe80::/10"});
+  }
   return deny;
+}
+
+// Several nodes may share a host, and one that adopts another's sandboxes must have its name.
+std::string DefaultNodeName(const std::string& own_key) {
+  const std::string host = HostName();
+  const std::string word = host.substr(0, std::min<size_t>(host.find('.'), 32));
+  return absl::StrCat(IsNodeName(word) ? word : "node", "-", Sha256Hex("name:" + own_key).substr(0, 6));
+}
+
+std::string AdvertisedUrl(const ServiceOptions& options, const ListeningHost& host, int port) {
+  const bool is_any = host.address == "0.0.0.0" || host.address == "::";
+  const std::string name = !options.advertise.empty() ? options.advertise : is_any ? HostName() : options.front.host;
+  return absl::StrCat(options.front.tls ? "https://" : "http://", JoinHostAndPort(name, port));
+}
+
+absl::Status CheckAnnouncing(const ServiceOptions& options, const ListeningHost& host) {
+  if (!options.name.empty() && !IsNodeName(options.name)) return BadInput("--name must be ", kNodeNameRule);
+  if (options.announce.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(WithContext(RemoteAddress::Parse(AdvertisedUrl(options, host, 1), false).status(), "--advertise"));
+  absl::Status usable = CreateFolders(options.announce);
+  if (usable.ok() && ::access(options.announce.c_str(), W_OK | X_OK) != 0) {
+    usable = ErrnoError("cannot write to " + options.announce.string());
+  }
+  return usable.ok() ? usable : BadInput("--announce: ", usable.message());
 }
 
 }  // namespace
 
-absl::Status RunService(const ServiceOptions& options,
-                        const std::function<void(const ServiceAddresses&)>& on_listening) {
+absl::Status RunService(const ServiceOptions& options, const std::function<void(const StartedService&)>& on_listening) {
   // This comes first, since a failure after adoption ends the adopted sandboxes.
-  ASSIGN_OR_RETURN(const ListeningHost host, CheckAddresses(options));
+  ASSIGN_OR_RETURN(const ListeningHost host, CheckFront(options.front));
   ASSIGN_OR_RETURN(std::vector<std::string> deny, DeniedDestinations(options, host));
+  RETURN_IF_ERROR(CheckAnnouncing(options, host));
   const fs::path folder = fs::absolute(options.state);
   ASSIGN_OR_RETURN(std::optional<StateFolder> state, StateFolder::Open(folder));
   if (!state) {
@@ -109,48 +105,39 @@ absl::Status RunService(const ServiceOptions& options,
   }
   RETURN_IF_ERROR(state->StoreEpoch(0));
   ASSIGN_OR_RETURN(const std::string own_key, KeptSecret(folder / "key"));
-  std::vector<std::string> accepted = options.keys;
-  if (!accepted.empty()) accepted.push_back(own_key);
-  const Keys keys(accepted);
+  ASSIGN_OR_RETURN(const Keys keys, KeysOf(options.front, own_key));
+  StartedService started{.name = options.name.empty() ? DefaultNodeName(own_key) : options.name};
 
   std::signal(SIGPIPE, SIG_IGN);  // A client that hangs up must not end the service.
   StopSignals stop_signals;
+  Tally tally(options.quota, options.front.projects);
   PlatformOptions parts = options.platform;
   parts.cgroup_record = state->cgroup_record();
   ASSIGN_OR_RETURN(Platform platform, Platform::Open(parts));
   platform.relay = Fence(platform.relay, std::move(deny));
-  platform.gate = NewGate(options.quota);
-  const Quota fncall_quota{.max_memory_bytes = options.quota.max_memory_bytes};
-  ASSIGN_OR_RETURN(const std::unique_ptr<Owners> owners,
-                   Owners::Open(platform, NewGate(fncall_quota), folder, options.owners));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Owners> owners, Owners::Open(platform, tally, folder, options.owners));
 
-  ServiceAddresses addresses{.grpc_port = options.grpc_port};
   {
-    Metrics metrics;
-    const Services services = NewServices(keys, *owners);
-    ASSIGN_OR_RETURN(const std::unique_ptr<grpc::Server> server,
-                     ListenOnPort(host, addresses.grpc_port, services, metrics));
-    ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> http,
-                     HttpServer::Start({.host = host.address,
-                                        .port = options.port,
-                                        .channel = Dial(host.LocalEndpoint(addresses.grpc_port)),
-                                        .own_key = own_key,
-                                        .accepts_key = [&](std::string_view key) { return keys.Accepts(key); },
-                                        .metrics = [&] { return metrics.Render(owners->Count()); },
-                                        .grpc_port = addresses.grpc_port}));
-    addresses.port = http->port();
-    addresses.url = "http://" + host.Endpoint(addresses.port);
-    addresses.grpc = host.Endpoint(addresses.grpc_port);
-    for (const auto& shortcoming : platform.host->Shortcomings()) addresses.unenforced.push_back(shortcoming.problem);
-    on_listening(addresses);
+    Front::Services services = NewServices(keys, *owners);
+    ScopeFnCallToProjects(services, keys, tally, platform.images);
+    services.push_back(NewNodeControl(started.name, keys, tally, folder / kDrainMark));
+    const auto gauges = [&](const std::optional<std::string>& project) { return GaugesOf(*owners, project); };
+    ASSIGN_OR_RETURN(const std::unique_ptr<Front> front,
+                     Front::Start(options.front, {host, keys, own_key, std::move(services), gauges}));
+    const absl::Cleanup close = [&] { owners->Close(); };  // Before the front waits for their calls.
+    started.addresses = front->addresses();
+    const std::string url = AdvertisedUrl(options, host, started.addresses.port);
+    if (!options.announce.empty()) RETURN_IF_ERROR(AnnounceNode(options.announce, started.name, url));
+    for (const auto& shortcoming : platform.host->Shortcomings()) started.unenforced.push_back(shortcoming.problem);
+    on_listening(started);
 
     platform.host->RemoveUnadopted();  // It may wait for processes to end, so calls are served meanwhile.
     constexpr absl::Duration kTick = absl::Milliseconds(100);
     while (stop_signals.Await(kTick) == 0) owners->Tend(kTick);
-    owners->Close();
-    server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
+    if (!options.announce.empty()) WithdrawNode(options.announce, started.name, url);
   }
   owners->RemoveFiles();
+  ::unlink((folder / kDrainMark).c_str());
   return absl::OkStatus();
 }
 

@@ -8,16 +8,17 @@
 
 #include "absl/status/status.h"
 #include "sandbox/platform.h"
+#include "sandbox/service/front.h"
 #include "sandbox/service/owners.h"
 #include "sandbox/service/quota.h"
 
 namespace baton::sandbox {
 
 struct ServiceOptions {
-  std::string host = "127.0.0.1";
-  int port = 8642;  // For HTTP. 0: any.
-  int grpc_port = 0;
-  std::vector<std::string> keys;  // None: anyone may call, which only loopback allows.
+  FrontOptions front;
+  std::string name;                // To gateways. Empty: one that is made from the host's name and the state folder.
+  std::filesystem::path announce;  // A gateway's --nodes-folder, or empty.
+  std::string advertise;           // The host in the announcement. Empty: the one that it listens on.
   std::filesystem::path state;
   PlatformOptions platform;
   Quota quota;
@@ -25,17 +26,14 @@ struct ServiceOptions {
   OwnerLimits owners;
 };
 
-struct ServiceAddresses {
-  std::string url;   // "http://127.0.0.1:8642"
-  std::string grpc;  // "127.0.0.1:40000"
-  int port = 0;
-  int grpc_port = 0;
+struct StartedService {
+  FrontAddresses addresses;
+  std::string name;
   std::vector<std::string> unenforced;  // As in proto::ClaimReply.
 };
 
 // Adopts the sandboxes of a service that was killed, then serves until SIGTERM, SIGINT or SIGHUP, and ends them all.
 // Call it before the process has threads.
-absl::Status RunService(const ServiceOptions& options,
-                        const std::function<void(const ServiceAddresses&)>& on_listening);
+absl::Status RunService(const ServiceOptions& options, const std::function<void(const StartedService&)>& on_listening);
 
 }  // namespace baton::sandbox

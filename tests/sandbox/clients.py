@@ -43,7 +43,10 @@ def call(service, method, path, body=None, headers=None):
     headers = {"X-API-Key": KEY} if headers is None else headers
     if isinstance(body, dict | list):
         body, headers = json.dumps(body), {"Content-Type": "application/json"} | headers
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", service.port, timeout=120)) as connection:
+    connect = http.client.HTTPConnection
+    if service.authority:
+        connect = functools.partial(http.client.HTTPSConnection, context=service.authority.client_context())
+    with contextlib.closing(connect("127.0.0.1", service.port, timeout=120)) as connection:
         connection.request(method, path, body, headers)
         response = connection.getresponse()
         content = response.read()

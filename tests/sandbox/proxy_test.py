@@ -5,13 +5,12 @@ import os
 import random
 import socket
 import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-from tests.sandbox.service import Service, Stub, dial, ids, owner_folders, processes_named, refusal, run, wait_until
+from tests.sandbox.proxy import proxy_for
+from tests.sandbox.service import Service, ids, owner_folders, processes_named, refusal, run, wait_until
 
 
 @pytest.fixture
@@ -20,46 +19,10 @@ def service(programs, tmp_path):
         yield service
 
 
-class Proxy:
-    def __init__(self, programs, service, folder):
-        self.service = service
-        self.socket, self.state, self.blobs = folder / "socket", folder / "state", folder / "blobs"
-        self.argv = [programs / "baton-service", "proxy", "--socket", self.socket, "--state", self.state]
-        self.argv += ["--blobs", self.blobs]
-        self.processes = []
-
-    def spawn(self, *arguments, address=None, key=None):
-        argv = [*self.argv, "--service", address or self.service.url, *map(str, arguments)]
-        environment = os.environ | {"BATON_API_KEY": self.service.key if key is None else key}
-        self.processes.append(subprocess.Popen(argv, env=environment, stderr=subprocess.PIPE, text=True))
-        return self.processes[-1]
-
-    def start(self, *arguments, **options):
-        def listens():
-            assert self.process.poll() is None, self.process.stderr.read()
-            with socket.socket(socket.AF_UNIX) as probe:
-                return probe.connect_ex(str(self.socket)) == 0
-
-        self.process = self.spawn(*arguments, **options)
-        wait_until(listens)
-        return Stub(dial(f"unix:{self.socket}"), "SandboxNode")
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def blob_path(self, id):
-        return self.blobs / id[:2] / id
-
-
 @pytest.fixture
 def proxy(programs, service):
-    with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
-        proxy = Proxy(programs, service, Path(folder))
+    with proxy_for(programs, service) as proxy:
         yield proxy
-        for process in proxy.processes:
-            process.kill()
-            process.communicate()
 
 
 def test_it_behaves_as_a_node(proxy, service):
@@ -145,7 +108,8 @@ def test_a_proxy_that_cannot_start_says_why(proxy, service):
 
     assert failure(key="wrong").endswith("does not accept the key in $BATON_API_KEY\n")
     assert failure(key="") == f"2 baton: the sandbox service at {service.url} needs a key in $BATON_API_KEY\n"
-    assert "has no TLS" in failure(address=service.url.replace("http", "https"))
+    assert "in the clear" in failure(address="http://service.invalid:8642")
+    assert "must be those of gateways" in failure(address=f"{service.url},{service.url}")
     for address in ["127.0.0.1", "127.0.0.1:0", f"{service.url}/path", f"ftp://127.0.0.1:{service.port}"]:
         assert "is not the address of a sandbox service" in failure(address=address)
     with socket.socket() as closed:

@@ -21,7 +21,7 @@ import psutil
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-PROTOS = ["sandbox", "sandbox_session", "sandbox_blobs"]
+PROTOS = ["sandbox", "sandbox_session", "sandbox_blobs", "sandbox_cluster"]
 
 
 @functools.cache
@@ -43,9 +43,12 @@ def protocol():
     return types.SimpleNamespace(**{name: value for module in modules for name, value in vars(module).items()})
 
 
-def dial(address):
+def dial(address, authority=None):
     options = {"grpc.enable_http_proxy": 0, "grpc.max_receive_message_length": -1, "grpc.use_local_subchannel_pool": 1}
-    return grpc.insecure_channel(address, list(options.items()))
+    if authority is None:
+        return grpc.insecure_channel(address, list(options.items()))
+    credentials = grpc.ssl_channel_credentials(authority.certificate.read_bytes())
+    return grpc.secure_channel(address, credentials, list(options.items()))
 
 
 class Stub:
@@ -75,16 +78,22 @@ class Service:
         urllib.request.urlopen(service.url + "/health")
     """
 
-    def __init__(self, programs, folder, *arguments, key="test-key", environment=None):
+    def __init__(self, programs, folder, *arguments, key="test-key", environment=None, authority=None):
+        """With an `authority` of tests.certificates, it speaks TLS."""
         self.key = key
+        self.authority = authority
         self.state = folder / "service-state"
-        self.argv = [programs / "baton-service", "sandbox", "serve", "--json", "--state", self.state]
+        self.argv = [programs / "baton-service", "sandbox", *self.command(), "--json"]
+        self.argv += authority.issue().flags if authority else []
         self.argv += [*map(str, arguments), *(["--api-key", key] if key else [])]
         self.environment = {name: value for name, value in os.environ.items() if name != "BATON_API_KEY"}
         self.environment |= {"BATON_IMAGE_STORE": str(folder / "images"), "BATON_SCRATCH": str(folder / "scratch")}
         self.environment |= environment or {}
         self.port = 0
         self.start()
+
+    def command(self):
+        return ["serve", "--state", self.state]
 
     def start(self):
         """After `kill`, it comes back at the same `url`, and with another gRPC port."""
@@ -96,14 +105,17 @@ class Service:
         addresses = json.loads(line)
         self.url, self.port = addresses["url"], addresses["port"]
         self.grpc, self.grpc_port = addresses["grpc"], addresses["grpc_port"]
-        self.channel = dial(self.grpc)
+        self.name = addresses.get("name")
+        self.channel = dial(self.grpc, self.authority)
 
-    def metadata(self, owner=None, key=None):
+    def metadata(self, owner=None, key=None, **others):
+        """`others` are named without their "baton-"."""
         pairs = {"authorization": f"Bearer {self.key if key is None else key}", "baton-owner": owner}
+        pairs |= {f"baton-{name}": value for name, value in others.items()}
         return tuple((name, value) for name, value in pairs.items() if value is not None)
 
-    def stub(self, name, owner=None, key=None):
-        return Stub(self.channel, name, self.metadata(owner, key))
+    def stub(self, name, owner=None, key=None, **others):
+        return Stub(self.channel, name, self.metadata(owner, key, **others))
 
     def kill(self, how=signal.SIGKILL):
         self.channel.close()

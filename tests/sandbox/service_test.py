@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
+from tests.certificates import Authority
 from tests.sandbox.service import (
     ROOT,
     Service,
@@ -104,6 +105,7 @@ def test_a_service_that_cannot_start_says_why(programs, service, tmp_path):
         assert failure("--port", 0, "--grpc-port", port) == taken
         # With the port taken, it could not listen even if these went unnoticed.
         assert failure("--port", port, "--host", "0.0.0.0").startswith("2 baton: anyone who reaches 0.0.0.0")
+        assert "in the clear; give --tls-cert" in failure("--port", port, "--host", "0.0.0.0", "--api-key", "key")
         assert failure("--port", port, "--api-key", "").startswith("2 ")
         assert "keys:2: a key is" in failure("--port", port, "--api-key-file", tmp_path / "keys")
         assert "none holds no key" in failure("--port", port, "--api-key-file", tmp_path / "none")
@@ -143,9 +145,11 @@ def test_only_a_local_service_opens_its_hosts_loopback(programs, tmp_path, host,
         with socket.socket() as control:
             set_flags, up = 0x8914, 1
             fcntl.ioctl(control, set_flags, struct.pack("16sH22x", b"lo", up))
-        with greeter() as port, Service(programs, tmp_path, "--host", host) as service:
+        authority = Authority(tmp_path)
+        with greeter() as port, Service(programs, tmp_path, "--host", host, authority=authority) as service:
             call = f"run({greeting(port)!r}, network=baton.Network(['127.0.0.1:{port}']))"
-            code = f"import baton; print(baton.Client('127.0.0.1:{service.port}', '{service.key}').{call}.text)"
+            client = f"baton.Client('127.0.0.1:{service.port}', '{service.key}', ca_file='{authority.certificate}')"
+            code = f"import baton; print({client}.{call}.text)"
             return subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "python", text=True, timeout=120)
 
     with ThreadPoolExecutor(1) as thread:

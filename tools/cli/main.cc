@@ -152,8 +152,8 @@ absl::StatusOr<int> Main(int argc, char** argv) {
   for (const HandedOn& other : kHandedOn) {
     app.add_subcommand(other.command, other.description);
     if (argc < 2 || std::string_view(argv[1]) != other.command) continue;
-    const bool serves_sandboxes =
-        argc > 2 && std::string_view(argv[1]) == "sandbox" && std::string_view(argv[2]) == "serve";
+    const std::string_view verb = argc > 2 && std::string_view(argv[1]) == "sandbox" ? argv[2] : "";
+    const bool serves_sandboxes = verb == "serve" || verb == "gateway" || verb == "drain" || verb == "nodes";
     std::string program = SiblingProgram(serves_sandboxes ? "baton-service" : other.program);
     argv[0] = program.data();
     ::execv(argv[0], argv);

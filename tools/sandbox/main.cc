@@ -28,7 +28,11 @@ CLI::App* AddNode(CLI::App& app, ServerOptions& options) {
 CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   CLI::App* sandbox = app.add_subcommand("sandbox", "Use sandboxes directly")->require_subcommand(1);
   CLI::App* run = sandbox->add_subcommand("run", "Run one command in a new sandbox; its exit status is ours");
-  sandbox->add_subcommand("serve", "Serve sandboxes over gRPC and the E2B API");  // `baton` hands it to baton-service.
+  // `baton` hands these to baton-service.
+  sandbox->add_subcommand("serve", "Serve sandboxes over gRPC and the E2B API");
+  sandbox->add_subcommand("gateway", "Serve the sandboxes of many nodes as one service");
+  sandbox->add_subcommand("drain", "Have a node take no new sandboxes");
+  sandbox->add_subcommand("nodes", "List a gateway's nodes");
   proto::SandboxLimits& limits = *options.spec.mutable_limits();
   const CLI::AsSizeValue size(/*kb_is_1000=*/false);
   proto::SandboxSpec& spec = options.spec;
