@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "base/clock.h"
@@ -16,6 +17,9 @@ constexpr absl::Duration kFirstSweep = absl::Seconds(2);
 constexpr absl::Duration kLongestSweepInterval = absl::Minutes(1);
 
 }  // namespace
+
+GatewayCalls::GatewayCalls(std::unique_ptr<PlacedIds> ids)
+    : ids_(std::move(ids)), sweep_interval_(kLongestSweepInterval), next_sweep_(MonotonicNow() + sweep_interval_) {}
 
 template <typename Request, typename Reply>
 absl::Status GatewayCalls::CallSandbox(Errand& errand, Method<NodeStub, Request, Reply> method, Request request,
@@ -66,9 +70,7 @@ absl::Status GatewayCalls::Destroy(Errand& errand, const proto::SandboxRef& requ
   if (const std::optional<std::string> placed = ids_->Find(request.id())) {
     proto::SandboxRef renamed = request;
     renamed.set_id(*placed);
-    absl::Status status = errand.Call(&NodeStub::Destroy, renamed, reply);
-    if (absl::IsUnavailable(status)) ExpectStrays();  // A later attempt succeeds once the node counts as lost.
-    if (!status.ok()) return status;
+    RETURN_IF_ERROR(errand.Call(&NodeStub::Destroy, renamed, reply));
   }
   return ids_->Forget(request.id());
 }

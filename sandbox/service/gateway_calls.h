@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <utility>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
@@ -17,7 +16,7 @@ namespace baton::sandbox {
 // The methods of proto::SandboxNode, with the job's own ids. Thread-safe.
 class GatewayCalls {
  public:
-  explicit GatewayCalls(std::unique_ptr<PlacedIds> ids) : ids_(std::move(ids)) {}
+  explicit GatewayCalls(std::unique_ptr<PlacedIds> ids);
 
   absl::Status Create(Errand& errand, const proto::CreateSandboxRequest& request, proto::CreateSandboxReply& reply);
   absl::Status Exec(Errand& errand, const proto::ExecRequest& request, proto::ExecResult& reply);
@@ -29,8 +28,8 @@ class GatewayCalls {
   absl::Status Update(Errand& errand, const proto::UpdateSandboxRequest& request, proto::SandboxInfo& reply);
   absl::Status List(Errand& errand, const proto::ListSandboxesRequest& request, proto::ListSandboxesReply& reply);
 
-  // Destroys the sandboxes that the job has given up, on nodes that have come back: 2 s after a loss, and then at
-  // growing intervals of up to a minute. For one thread.
+  // Destroys the sandboxes that the job has given up, such as those of a node that has come back: every minute,
+  // and more often after a loss. For one thread.
   void SweepIfDue(const Upstream& upstream, uint64_t epoch);
 
  private:
@@ -40,8 +39,8 @@ class GatewayCalls {
 
   const std::unique_ptr<PlacedIds> ids_;
   absl::Mutex mutex_;
-  absl::Duration sweep_interval_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteDuration();
-  absl::Time next_sweep_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
+  absl::Duration sweep_interval_ ABSL_GUARDED_BY(mutex_);
+  absl::Time next_sweep_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace baton::sandbox

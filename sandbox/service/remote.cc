@@ -5,6 +5,7 @@
 #include <grpcpp/security/credentials.h>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -24,6 +25,7 @@ namespace baton::sandbox {
 namespace {
 
 constexpr absl::Duration kConnectAllowance = absl::Seconds(5);
+constexpr absl::Duration kShunningTime = absl::Seconds(30);
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(250);
 
 bool IsPort(int64_t number) { return number > 0 && number <= UINT16_MAX; }
@@ -131,11 +133,12 @@ absl::StatusOr<int> Remote::FindGrpcPort() const {
                          page.code == CURLE_OPERATION_TIMEDOUT;
   if (page.code != CURLE_OK && !is_absent && address_.may_be_grpc) return address_.port;  // It speaks no HTTP/1.
   if (page.code != CURLE_OK) {
-    return absl::UnavailableError(absl::StrCat(curl_easy_strerror(page.code), is_absent ? ""
-                                                                              : address_.has_tls
-                                                                                  ? "; if it has no TLS, use http://"
-                                                                                  : "; if it has TLS, use https://"));
+    // A port without TLS takes a handshake for the start of a request, and may wait for the rest.
+    const bool may_lack_tls = address_.has_tls && IsLoopbackHost(address_.host) && page.code != CURLE_COULDNT_CONNECT;
+    return absl::UnavailableError(
+        absl::StrCat(curl_easy_strerror(page.code), may_lack_tls ? "; if it has no TLS, use http://" : ""));
   }
+  if (absl::StrContains(page.body, "this port speaks TLS")) return absl::UnavailableError("it speaks TLS; use https://");
   const Json health = ParseJson(page.body).value_or(Json());
   const auto port = health.find("grpc_port");
   if (port == health.end() || !port->is_number_integer() || !IsPort(port->get<int64_t>())) {
@@ -165,9 +168,12 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Remote::Connect() {
   if (!is_current) {
     outcome_ = TryToConnect();
     last_try_ = MonotonicNow();
+    shunned_until_ = outcome_.ok() ? 0 : absl::ToUnixSeconds(last_try_ + kShunningTime);
   }
   return outcome_;
 }
+
+bool Remote::HasFailedLately() const { return absl::ToUnixSeconds(MonotonicNow()) < shunned_until_; }
 
 absl::StatusOr<std::unique_ptr<RemoteService>> RemoteService::Create(const std::string& addresses,
                                                                      const std::string& authorities) {
@@ -183,14 +189,20 @@ absl::StatusOr<std::unique_ptr<RemoteService>> RemoteService::Create(const std::
 
 absl::StatusOr<RemoteService::Connection> RemoteService::Connect(absl::Duration patience) {
   for (const absl::Time deadline = MonotonicNow() + patience;; absl::SleepFor(kRetryInterval)) {
+    std::vector<size_t> order(replicas_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::rotate(order, order.begin() + static_cast<std::ptrdiff_t>(current_.load()));
+    // One that is cut off takes seconds to fail again.
+    std::ranges::stable_partition(order, [this](size_t replica) { return !replicas_[replica]->HasFailedLately(); });
     absl::Status failure;
-    const size_t first = current_;
-    for (size_t tried = 0; tried < replicas_.size(); ++tried) {
-      const size_t replica = (first + tried) % replicas_.size();
+    for (const size_t replica : order) {
       const absl::StatusOr<std::shared_ptr<grpc::Channel>> channel = replicas_[replica]->Connect();
-      if (channel.ok()) return Connection{*channel, replica};
-      failure.Update(channel.status());
-      PassOver(replica);
+      if (!channel.ok()) {
+        failure.Update(channel.status());
+        continue;
+      }
+      if (replica != order.front() || replicas_[current_]->HasFailedLately()) current_ = replica;
+      return Connection{*channel, replica};
     }
     if (MonotonicNow() >= deadline) return WithContext(failure, "cannot reach the sandbox service at " + addresses_);
   }

@@ -5,6 +5,7 @@
 #include <grpcpp/client_context.h>
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
@@ -42,6 +43,8 @@ class Remote {
   // A connected channel, or Unavailable within 10 s. A service that restarts may come back on another gRPC port, so it
   // is asked for that whenever the connection has been lost.
   absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect();
+  // It does not wait for an attempt that is in progress.
+  bool HasFailedLately() const;
 
  private:
   absl::StatusOr<std::shared_ptr<grpc::Channel>> TryToConnect() const;
@@ -53,6 +56,7 @@ class Remote {
   absl::Mutex mutex_;
   absl::StatusOr<std::shared_ptr<grpc::Channel>> outcome_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_try_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();  // When it ended.
+  std::atomic<int64_t> shunned_until_ = 0;  // In seconds of MonotonicNow.
 };
 
 // A service, or the replicas of a gateway, of which one is used until it fails. Thread-safe.

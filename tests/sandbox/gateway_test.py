@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import signal
 import subprocess
 from collections import Counter
@@ -13,7 +14,7 @@ import pytest
 from tests.certificates import Authority
 from tests.sandbox.clients import call
 from tests.sandbox.cluster import Cluster, Gateway, node_of
-from tests.sandbox.service import Stub, ids, protocol, refusal, run, wait_until
+from tests.sandbox.service import Service, Stub, ids, protocol, refusal, run, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +140,7 @@ def test_nodes_join_fill_up_and_are_drained(cluster):
     assert not cluster.json("drain", small.url, "--undo")["draining"]
     assert small.stub("SandboxNode").Create(sandbox={"id": "g"}) is not None
     assert "is not a node" in cluster.command("drain", gateway.url, key=gateway.key).communicate()[1]
+    assert "use https://" in cluster.command("drain", small.url.replace("https", "http")).communicate()[1]
     assert "does not accept the key" in cluster.command("drain", small.url, key="wrong").communicate()[1]
     assert small.kill(signal.SIGTERM) == 0
     assert sorted(path.name for path in cluster.announcements.iterdir()) == ["late.json", "short.json"]
@@ -178,6 +180,30 @@ def test_a_node_that_cannot_be_used_is_listed_with_the_reason(programs, cluster,
         other.authority = cluster.authority
         other.node("named", "--announce", cluster.announcements, announce=False)
         wait_until(lambda: "another node has its name" in problems(by_name))
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="a mount namespace needs root")
+def test_a_name_stands_for_all_of_its_addresses(programs, cluster, tmp_path):
+    class GatewayWithOwnHosts(Gateway):
+        def start(self):
+            self.argv[:0] = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', hosts]
+            super().start()
+
+    hosts = tmp_path / "hosts"
+    hosts.write_text("127.0.0.2 nodes.test\n127.0.0.3 nodes.test\n")
+    flags = [*cluster.authority.issue("nodes.test").flags, "--gateway-key-file", cluster.key_file]
+    with (
+        Service(programs, tmp_path / "a", "--name", "a", "--host", "127.0.0.2", *flags) as first,
+        Service(programs, tmp_path / "b", "--name", "b", "--host", "127.0.0.3", *flags) as second,
+    ):
+        second.kill()
+        second.port = first.port
+        second.start()
+        flags = ["--node", f"nodes.test:{first.port}", "--node-key-file", cluster.key_file, *cluster.trust]
+        with GatewayWithOwnHosts(programs, tmp_path, *flags) as gateway:
+            gateway.await_state("a", "ready")
+            gateway.await_state("b", "ready")
+            assert {node_of(create(gateway.stub("SandboxNode"), id)) for id in "wxyz"} == {"a", "b"}
 
 
 def test_a_gateway_that_cannot_start_says_why(programs, shared):
