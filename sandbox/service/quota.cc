@@ -54,7 +54,8 @@ absl::Status ApplyProjectLimits(const std::string& project, const Limits& limits
   const proto::SandboxLimits& capped = resolved.limits();
   if (capped.memory_bytes() != uncapped.memory_bytes()) spec.mutable_limits()->set_memory_bytes(capped.memory_bytes());
   // A disk that fits only because a container's is bounded by its memory might go to a node whose default is a machine.
-  if (limits.max_disk_bytes != 0 && std::max(uncapped.disk_bytes(), spec.limits().disk_bytes()) > limits.max_disk_bytes) {
+  if (limits.max_disk_bytes != 0 &&
+      std::max(uncapped.disk_bytes(), spec.limits().disk_bytes()) > limits.max_disk_bytes) {
     spec.mutable_limits()->set_disk_bytes(capped.disk_bytes());
   }
   return absl::OkStatus();

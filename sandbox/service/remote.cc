@@ -138,7 +138,8 @@ absl::StatusOr<int> Remote::FindGrpcPort() const {
     return absl::UnavailableError(
         absl::StrCat(curl_easy_strerror(page.code), may_lack_tls ? "; if it has no TLS, use http://" : ""));
   }
-  if (absl::StrContains(page.body, "this port speaks TLS")) return absl::UnavailableError("it speaks TLS; use https://");
+  if (absl::StrContains(page.body, "this port speaks TLS"))
+    return absl::UnavailableError("it speaks TLS; use https://");
   const Json health = ParseJson(page.body).value_or(Json());
   const auto port = health.find("grpc_port");
   if (port == health.end() || !port->is_number_integer() || !IsPort(port->get<int64_t>())) {

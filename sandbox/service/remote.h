@@ -56,7 +56,7 @@ class Remote {
   absl::Mutex mutex_;
   absl::StatusOr<std::shared_ptr<grpc::Channel>> outcome_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_try_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();  // When it ended.
-  std::atomic<int64_t> shunned_until_ = 0;  // In seconds of MonotonicNow.
+  std::atomic<int64_t> shunned_until_ = 0;                              // In seconds of MonotonicNow.
 };
 
 // A service, or the replicas of a gateway, of which one is used until it fails. Thread-safe.

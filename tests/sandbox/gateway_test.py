@@ -12,6 +12,7 @@ import grpc
 import pytest
 
 from tests.certificates import Authority
+from tests.sandbox.backends import LIMITS, vm_environment
 from tests.sandbox.clients import call
 from tests.sandbox.cluster import Cluster, Gateway, node_of
 from tests.sandbox.service import Service, Stub, ids, protocol, refusal, run, wait_until
@@ -157,6 +158,18 @@ def test_a_snapshot_is_found_also_where_nodes_share_no_store(cluster):
         forks = list(pool.map(lambda id: create(node, id, image=image), "wxyz"))
     assert Counter(map(node_of, forks)) == {node_of(original): 4}
     assert run(node, forks[-1], "cat file").output == b"kept\n"
+
+
+@pytest.mark.slow
+def test_a_fork_of_a_machines_memory_stays_on_its_node(programs, cluster, tmp_path_factory):
+    for name in "ab":
+        cluster.node(name, environment=vm_environment(programs, tmp_path_factory))
+    node = cluster.gateway().stub("SandboxNode")
+    original = create(node, "original", backend="microvm", limits=LIMITS)
+    run(node, original, "kept=yes")
+    memory = node.Snapshot(sandbox={"id": original}, with_memory=True).memory
+    fork = create(node, "fork", memory=memory)
+    assert node_of(fork) == node_of(original) and run(node, fork, "echo $kept").output == b"yes\n"
 
 
 def test_a_node_that_cannot_be_used_is_listed_with_the_reason(programs, cluster, tmp_path):
