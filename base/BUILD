@@ -86,7 +86,24 @@ cc_library(
     name = "rpc",
     srcs = ["rpc.cc"],
     hdrs = ["rpc.h"],
+    implementation_deps = [
+        ":files",
+        ":run_identity",
+        ":status",
+    ],
     deps = ["@deps//:grpc"],
+)
+
+cc_library(
+    name = "run_identity",
+    srcs = ["run_identity.cc"],
+    hdrs = ["run_identity.h"],
+    deps = [
+        ":files",
+        ":status",
+        "@deps//:absl",
+        "@deps//:crypto",
+    ],
 )
 
 cc_library(

@@ -6,12 +6,23 @@ import os
 import socket
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import grpc
 
 from ._errors import BatonError, InvalidRequest, LeaseLost, ServiceFailure, Unavailable
 from ._protocol import CHANNEL_OPTIONS, bind, message_types
+
+
+def _dial(address: str) -> Any:
+    """On a cluster the address is tls://HOST:PORT/FOLDER, and each end shows the identity in that folder."""
+    if not address.startswith("tls://"):
+        return grpc.insecure_channel(address, CHANNEL_OPTIONS)
+    endpoint, _, folder = address.removeprefix("tls://").partition("/")
+    certificate, key = (Path("/", folder, name).read_bytes() for name in ("identity.pem", "identity.key"))
+    options = [*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", "baton-run"), ("grpc.keepalive_time_ms", 20_000)]
+    return grpc.secure_channel(endpoint, grpc.ssl_channel_credentials(certificate, key, certificate), options)
 
 
 def _begin(channel: Any, method: str, timeout: float | None = None, **fields: Any) -> Any:
@@ -34,7 +45,7 @@ class Lease:
     @staticmethod
     def take(address: str, on_notice: Callable[[], None]) -> Lease | None:
         """None if no coordinator admits workers there now."""
-        channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
+        channel = _dial(address)
         pid = int(os.environ.get("BATON_TRAINER_PID", os.getpid()))
         try:
             # With no deadline: a lease that was granted after one would lapse, and have this process killed.

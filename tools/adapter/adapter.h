@@ -10,7 +10,7 @@
 namespace baton {
 
 struct AdapterOptions {
-  std::string coordinator;  // "unix:/path"
+  std::string coordinator;  // As Dial takes it.
   std::string server_name;  // For errors.
   absl::Duration timeout;   // How long the server may abort every request, or leave it unanswered.
 };

@@ -53,7 +53,7 @@ absl::Status Main(int argc, char** argv) {
   double timeout = 0;
   bool wait = false;
   CLI::App app("Has another program sample for a job's coordinator.", "baton-adapter");
-  app.add_option("--coordinator", options.coordinator, "The coordinator's address, as unix:PATH")->required();
+  app.add_option("--coordinator", options.coordinator, "The address in the run's file `coordinator`")->required();
   app.add_option("--engine", engine)->required()->check(CLI::IsMember({"vllm", "sglang", "endpoint"}));
   app.add_option("--url", link.url, "The server's")->required();
   app.add_option("--key-variable", link.key_variable, "The environment variable that holds its key");

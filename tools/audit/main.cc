@@ -62,7 +62,7 @@ absl::StatusOr<int> Execute(Arguments& arguments) {
     options.tasks = &*tasks;
   }
   if (options.paths.empty()) {
-    ASSIGN_OR_RETURN(const std::unique_ptr<PrivateLab> lab, PrivateLab::Make(tasks->job().sandbox().service()));
+    ASSIGN_OR_RETURN(const std::unique_ptr<PrivateLab> lab, PrivateLab::Make(ServiceLink::Of(tasks->job())));
     return AuditTasks(tasks->job(), tasks->tasks(), lab->lab(),
                       {.source = arguments.tasks,
                        .json = options.report.json,

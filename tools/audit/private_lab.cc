@@ -12,13 +12,13 @@ constexpr uint64_t kEpoch = 1;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<PrivateLab>> PrivateLab::Make(const std::string& service) {
+absl::StatusOr<std::unique_ptr<PrivateLab>> PrivateLab::Make(const ServiceLink& service) {
   ASSIGN_OR_RETURN(const std::filesystem::path runtime,
-                   RuntimeFolder({"/"}, absl::StrCat("audit ", ::getpid(), " ", service)));
+                   RuntimeFolder({"/"}, absl::StrCat("audit ", ::getpid(), " ", service.address)));
   return absl::WrapUnique(new PrivateLab(runtime, service));
 }
 
-PrivateLab::PrivateLab(const std::filesystem::path& runtime, const std::string& service)
+PrivateLab::PrivateLab(const std::filesystem::path& runtime, const ServiceLink& service)
     : node_(runtime, runtime / "blobs", service),
       lab_([this] { return StartNode(); }, kEpoch, BlobStore(runtime / "blobs")) {}
 

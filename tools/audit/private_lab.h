@@ -14,14 +14,13 @@ namespace baton::audit {
 // A lab on a node of its own, which starts with the first sandbox and ends with this object.
 class PrivateLab {
  public:
-  // `service` is as in a job file.
-  static absl::StatusOr<std::unique_ptr<PrivateLab>> Make(const std::string& service);
+  static absl::StatusOr<std::unique_ptr<PrivateLab>> Make(const ServiceLink& service);
   ~PrivateLab();
 
   Lab& lab() { return lab_; }
 
  private:
-  PrivateLab(const std::filesystem::path& runtime, const std::string& service);
+  PrivateLab(const std::filesystem::path& runtime, const ServiceLink& service);
 
   absl::StatusOr<std::string> StartNode();
 

@@ -60,7 +60,7 @@ class Pipeline {
   absl::StatusOr<Auditor*> AuditorFor(const proto::Job& job) {
     Site& site = sites_[job.sandbox().service()];
     if (site.auditor == nullptr) {
-      ASSIGN_OR_RETURN(site.lab, PrivateLab::Make(job.sandbox().service()));
+      ASSIGN_OR_RETURN(site.lab, PrivateLab::Make(ServiceLink::Of(job)));
       site.auditor = std::make_unique<Auditor>(site.lab->lab(), options_.reverified);
     }
     return site.auditor.get();

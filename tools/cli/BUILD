@@ -33,6 +33,7 @@ cc_binary(
         "//rollout/report",
         "//rollout/verify",
         "//storage:blob_store",
+        "//tools/cluster",
         "//tools/init",
         "//tools/launcher",
         "//tools/launcher:run_lock",

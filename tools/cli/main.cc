@@ -13,6 +13,7 @@
 #include "tools/cli/replay_command.h"
 #include "tools/cli/run_commands.h"
 #include "tools/cli/viewer_commands.h"
+#include "tools/cluster/role.h"
 #include "tools/init/init_command.h"
 #include "tools/prepare/prepare.h"
 
@@ -43,6 +44,8 @@ struct Arguments {
   std::string rollout;
   std::string roles = "inference";
   std::string url;
+  std::string role;
+  std::optional<int> rank;
   std::optional<int64_t> step;
   std::optional<int> port;
   bool only_workers = false;
@@ -59,6 +62,14 @@ void AddPrepareOptions(CLI::App& command, PrepareOptions& options) {
   command.add_flag("--estimate", options.only_estimate, "Build a few images, and estimate the disk that all will need");
   command.add_flag("--no-check", options.skip_checks, "Do not run the oracle and noop");
   command.add_flag("--again", options.again, "Also build and check what is done already");
+}
+
+void AddLauncherOptions(CLI::App& command, StartOptions& options) {
+  const auto choose = [&options](const std::string& kind) { options.overrides.push_back("launcher.kind=" + kind); };
+  command.add_option_function<std::string>("--launcher", choose, "Where the job runs, as --set launcher.kind")
+      ->check(CLI::IsMember({"local", "slurm", "kubernetes", "manual"}));
+  command.add_flag("--dry-run", options.dry_run, "Print what would be submitted to the cluster, and change nothing");
+  command.add_flag("--detach", options.detach, "Return once the job has been submitted");
 }
 
 void AddCommands(CLI::App& app, Arguments& arguments) {
@@ -91,6 +102,7 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
         ->type_name("a.b=value")
         ->allow_extra_args(false);
   }
+  for (CLI::App* command : {run, eval, resume, branch}) AddLauncherOptions(*command, arguments.start);
   branch->add_option("--step", arguments.step, "Of a kept checkpoint (default: the latest)");
   add_for_run("preempt", "Take a run's devices away, and pause its sandboxes")
       ->add_flag("--workers", arguments.only_workers, "Only the workers: the job waits for new ones");
@@ -98,6 +110,9 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
   CLI::App* worker = add_for_run("worker", "Join a running job as a worker");
   worker->add_option("--roles", arguments.roles, "inference, trainer or inference,trainer")->capture_default_str();
   worker->add_option("--url", arguments.url, "Of one more server, for a job with worker.engine");
+  CLI::App* role = add_for_run("role", "Be one role of a run on a cluster, as its manager does");
+  role->add_option("NAME", arguments.role, "coordinator, sandbox-N, inference-N or trainer")->required();
+  role->add_option("--rank", arguments.rank, "Of a role that has several (default: from the manager)");
   add_for_run("status", "Show a live or dead run");
   add_for_run("ui", "Show a run's curves, timeline, rollouts and audit in a browser")
       ->add_option("--port", arguments.port, "On loopback; 0 is any (default: the first free one from 8600)")
@@ -135,6 +150,7 @@ absl::StatusOr<int> Execute(const std::string& command, const Arguments& argumen
   if (command == "preempt") return PreemptCommand(folder, arguments.only_workers, json);
   if (command == "stop") return StopCommand(folder, json);
   if (command == "worker") return WorkerCommand(folder, arguments.roles, arguments.url);
+  if (command == "role") return RunRole(folder, arguments.role, arguments.rank);
   if (command == "status") return StatusCommand(folder, json);
   if (command == "ui") return UiCommand(folder, arguments.port, json);
   if (command == "diagnose") return DiagnoseCommand(folder, json);

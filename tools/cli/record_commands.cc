@@ -1,5 +1,6 @@
 #include "tools/cli/record_commands.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <functional>
 #include <map>
@@ -12,6 +13,7 @@
 #include "rollout/report/summary_text.h"
 #include "rollout/verify/verify.h"
 #include "storage/blob_store.h"
+#include "tools/cluster/cluster_run.h"
 #include "tools/launcher/run_lock.h"
 #include "trainer/manifest.h"
 
@@ -57,6 +59,14 @@ absl::StatusOr<Verification> Verify(const RunFolder& folder) {
   return verification;
 }
 
+// The rest of a status is worth having where the cluster's manager cannot be asked.
+std::vector<SubmittedRole> ListRoles(const ClusterRun& cluster) {
+  const absl::StatusOr<std::vector<SubmittedRole>> roles = cluster.Roles();
+  if (roles.ok()) return *roles;
+  std::fprintf(stderr, "warning: %s\n", EscapeForTerminal(roles.status().message()).c_str());
+  return {};
+}
+
 }  // namespace
 
 absl::StatusOr<RunSummary> ReadSummary(const RunFolder& folder, bool live) {
@@ -65,13 +75,26 @@ absl::StatusOr<RunSummary> ReadSummary(const RunFolder& folder, bool live) {
 }
 
 absl::StatusOr<int> StatusCommand(const RunFolder& folder, bool json) {
-  ASSIGN_OR_RETURN(const RunSummary summary, ReadSummary(folder, RunLock::IsHeld(folder)));
+  ASSIGN_OR_RETURN(RunSummary summary, ReadSummary(folder, RunLock::IsHeld(folder)));
+  ASSIGN_OR_RETURN(const std::optional<ClusterRun> cluster, ClusterRun::Find(folder, summary.run));
+  std::vector<JobProcess> processes = RunLock::Processes(folder);
+  std::vector<SubmittedRole> roles;
+  if (cluster) {
+    roles = ListRoles(*cluster);
+    summary.live = summary.live || cluster->AwaitsCoordinator(roles);
+    std::ranges::move(cluster->Processes(), std::back_inserter(processes));
+  }
   Json status = StatusJson(summary);
   std::string text = StatusText(summary);
   status["processes"] = Json::array();
-  for (const JobProcess& process : RunLock::Processes(folder)) {
+  for (const JobProcess& process : processes) {
     status["processes"].push_back(ToJson(process));
-    absl::StrAppendFormat(&text, "  %-12s pid %d on %s\n", process.role, process.pid, process.host);
+    absl::StrAppendFormat(&text, "  %-12s pid %d on %s\n", process.role, process.pid, EscapeForTerminal(process.host));
+  }
+  if (cluster) status["roles"] = Json::array();
+  for (const SubmittedRole& role : roles) {
+    status["roles"].push_back({{"name", role.name}, {"running", role.running}, {"detail", role.detail}});
+    text += EscapeForTerminal(absl::StrFormat("  role %-12s %s\n", role.name, role.detail));
   }
   std::fputs((json ? DumpJson(status) + "\n" : text).c_str(), stdout);
   return 0;

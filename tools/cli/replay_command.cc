@@ -94,7 +94,7 @@ absl::StatusOr<int> ReplayCommand(const RunFolder& folder, const std::string& ro
   for (RecordedCommand& recorded : commands) recorded.command.set_record_changes(false);
 
   ASSIGN_OR_RETURN(const std::filesystem::path runtime, RuntimeFolder(folder, absl::StrCat("replay ", ::getpid())));
-  LocalNode node(runtime, runtime / "blobs", run.job().sandbox().service());
+  LocalNode node(runtime, runtime / "blobs", ServiceLink::Of(run.job()));
   proto::SandboxSpec spec = TaskSandbox(run.job(), task.task());
   MakeRoomFor(rollout.setup_layer, spec);
   const absl::StatusOr<std::optional<Diverged>> diverged = Replay(std::move(spec), commands, node);

@@ -15,6 +15,8 @@ struct StartOptions {
   std::string out;  // Empty: a new folder under runs/.
   std::vector<std::string> overrides;
   bool json = false;
+  bool dry_run = false;  // These two are for a cluster.
+  bool detach = false;
 };
 
 absl::StatusOr<int> StartCommand(const std::string& job_file, bool train, const StartOptions& options);

@@ -7,3 +7,73 @@ cc_library(
     hdrs = ["manager.h"],
     deps = ["//proto:job"],
 )
+
+cc_library(
+    name = "time_limit",
+    srcs = ["time_limit.cc"],
+    hdrs = ["time_limit.h"],
+    deps = [
+        "//base:status",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "submission",
+    srcs = ["submission.cc"],
+    hdrs = ["submission.h"],
+    deps = [
+        "//base:files",
+        "//base:json",
+        "//base:run_identity",
+        "//base:sha256",
+        "//base:status",
+        "//rollout/record:run_folder",
+        "//sandbox/service:keys",
+        "//tools/launcher:run_lock",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "cluster",
+    srcs = [
+        "cluster_run.cc",
+        "coordinator_role.cc",
+        "plan.cc",
+        "role.cc",
+        "role_context.h",
+        "sandbox_role.cc",
+        "service_process.cc",
+        "service_process.h",
+        "shell_command.h",
+        "slurm.cc",
+        "slurm_script.cc",
+        "slurm_script.h",
+        "worker_role.cc",
+    ],
+    hdrs = [
+        "cluster_run.h",
+        "plan.h",
+        "role.h",
+    ],
+    deps = [
+        ":manager",
+        ":submission",
+        ":time_limit",
+        "//base:clock",
+        "//base:files",
+        "//base:layout",
+        "//base:rpc",
+        "//base:sha256",
+        "//base:shell_word",
+        "//base:status",
+        "//base:subprocess",
+        "//base:text",
+        "//sandbox/service:keys",
+        "//storage:ledger",
+        "//tools/launcher",
+        "//tools/launcher:signal_queue",
+        "@deps//:absl",
+    ],
+)

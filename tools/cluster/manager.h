@@ -1,6 +1,7 @@
 // What Slurm or Kubernetes is asked to run, and how it is asked.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -24,6 +25,10 @@ struct PlannedRole {
   // run has no more use for it, with 75 when it should be started again, and otherwise has failed.
   std::vector<std::string> command;
 
+  // Of the job file, under `launcher`.
+  const char* table() const {
+    return std::array{"coordinator", "sandbox", "inference", "trainer"}[static_cast<int>(kind)];
+  }
   bool preemptible() const { return kind == Kind::kInference || kind == Kind::kTrainer; }
 };
 
@@ -31,7 +36,8 @@ struct ClusterPlan {
   std::filesystem::path run_folder;  // Absolute, and the same on every host.
   std::string name;                  // A DNS label of at most 40 bytes, which differs between runs' folders.
   proto::Job::Launcher settings;
-  absl::Duration notice;  // What a role needs between SIGTERM and SIGKILL.
+  absl::Duration notice;          // What a role needs between SIGTERM and SIGKILL.
+  bool ranks_may_spread = false;  // Otherwise a role's ranks listen on loopback, and must share a host.
   std::vector<PlannedRole> roles;
 };
 

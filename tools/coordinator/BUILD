@@ -9,6 +9,7 @@ cc_binary(
         "//audit/proof",
         "//base:status",
         "//rollout/coordinator",
+        "//tools/cluster:submission",
         "//tools/launcher:run_lock",
         "//tools/launcher:signal_queue",
     ],

@@ -10,6 +10,7 @@
 #include "audit/proof/auditor.h"
 #include "base/status.h"
 #include "rollout/coordinator/coordinator.h"
+#include "tools/cluster/submission.h"
 #include "tools/launcher/run_lock.h"
 #include "tools/launcher/signal_queue.h"
 
@@ -33,11 +34,13 @@ int main(int argc, char** argv) {
   std::signal(SIGTERM, [](int) { preempted = true; });
   std::signal(baton::kPreemptWorkersSignal, [](int) { workers_preempted = true; });
   std::signal(SIGPIPE, SIG_IGN);  // A closed progress pipe must not end the job.
-  const auto tell_launcher = [launcher = ::getppid()](const baton::proto::JoinRequest& worker) {
+  const baton::RunFolder folder{argv[1]};
+  const std::optional<baton::Submission> submission = baton::Submission::Latest(folder).value_or(std::nullopt);
+  const auto tell_launcher = [&submission, launcher = ::getppid()](const baton::proto::JoinRequest& worker) {
+    if (submission && submission->IsActive()) submission->MarkStuck(worker.host(), worker.pid()).IgnoreError();
     if (worker.host() != baton::HostName()) return;
     ::sigqueue(launcher, baton::StuckWorkerSignal(), {.sival_int = static_cast<int>(worker.pid())});
   };
-  const baton::RunFolder folder{argv[1]};
   const auto make_reviewer = [&](const baton::proto::Job& job, uint64_t epoch) {
     return baton::audit::MakeReviewer(job, argv[3], epoch, baton::BlobStore(folder.blobs()));
   };

@@ -7,7 +7,6 @@ cc_library(
     srcs = [
         "changed_run.cc",
         "external_trainer.cc",
-        "external_trainer.h",
         "image_maker.cc",
         "image_maker.h",
         "local_launcher.cc",
@@ -17,9 +16,13 @@ cc_library(
         "run_control.cc",
         "run_images.cc",
         "task_images.cc",
+        "worker_plan.cc",
+        "worker_process.cc",
     ],
     hdrs = [
+        "announcement.h",
         "changed_run.h",
+        "external_trainer.h",
         "for_each.h",
         "local_launcher.h",
         "local_node.h",
@@ -29,6 +32,8 @@ cc_library(
         "run_control.h",
         "run_images.h",
         "task_images.h",
+        "worker_plan.h",
+        "worker_process.h",
     ],
     deps = [
         ":run_lock",

@@ -23,10 +23,6 @@ fs::path TrainerLog(const RunFolder& folder) { return folder.root / "trainer.log
 
 }  // namespace
 
-absl::Status AnnounceCoordinator(const RunFolder& folder, const std::string& address) {
-  return WriteFileAtomically(folder.root / "coordinator", address + "\n");
-}
-
 std::vector<std::string> TrainerCommand(const RunFolder& folder, const proto::Run& run) {
   return {"baton-trainer", folder.root, run.job().trainer().folder(), run.job().trainer().command()};
 }

@@ -12,9 +12,6 @@
 
 namespace baton {
 
-// Leaves the coordinator's address in the run's folder, where the Python package looks for it.
-absl::Status AnnounceCoordinator(const RunFolder& folder, const std::string& address);
-
 // What runs trainer.command as one worker.
 std::vector<std::string> TrainerCommand(const RunFolder& folder, const proto::Run& run);
 

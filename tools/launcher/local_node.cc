@@ -29,6 +29,7 @@ constexpr int kMaxShutDownAttempts = 10;
 constexpr char kSocketName[] = "node.sock";
 constexpr char kLogName[] = "node.log";
 constexpr char kServiceName[] = "service";
+constexpr char kServiceCaName[] = "service-ca";
 
 // The process that listens on a Unix socket, if any does.
 std::optional<pid_t> ListenerAt(const fs::path& socket) {
@@ -61,7 +62,9 @@ absl::StatusOr<fs::path> RuntimeFolder(const RunFolder& folder, std::string_view
   return parent / Sha256Hex(identity).substr(0, 16);
 }
 
-std::string LocalNode::ServiceAt(const fs::path& runtime) { return ReadFile(runtime / kServiceName).value_or(""); }
+ServiceLink LocalNode::ServiceAt(const fs::path& runtime) {
+  return {ReadFile(runtime / kServiceName).value_or(""), ReadFile(runtime / kServiceCaName).value_or(""), {}};
+}
 
 // If the run's node is still alive, the new one finds the state folder locked and exits.
 absl::Status LocalNode::Spawn() {
@@ -70,16 +73,20 @@ absl::Status LocalNode::Spawn() {
   // which could then not be unmounted.
   ASSIGN_OR_RETURN(const UniqueFd log, NewLog(runtime_ / kLogName));
   std::vector<std::string> argv = {SiblingProgram("baton-sandbox"), "node"};
-  if (!service_.empty()) {
-    RETURN_IF_ERROR(WriteFileAtomically(runtime_ / kServiceName, service_));
-    argv = {SiblingProgram("baton-service"), "proxy", "--service", service_};
+  if (!service_.address.empty()) {
+    RETURN_IF_ERROR(WriteFileAtomically(runtime_ / kServiceName, service_.address));
+    RETURN_IF_ERROR(WriteFileAtomically(runtime_ / kServiceCaName, service_.ca));
+    argv = {SiblingProgram("baton-service"), "proxy", "--service", service_.address};
+    if (!service_.ca.empty()) argv.insert(argv.end(), {"--tls-ca", service_.ca});
   }
-  argv.insert(argv.end(), {"--socket", runtime_ / kSocketName, "--state", runtime_ / "sandboxes", "--blobs", blobs_});
+  const bool is_shared = !service_.shared_state.empty();
+  const fs::path state = is_shared ? service_.shared_state : runtime_ / "sandboxes";
+  argv.insert(argv.end(), {"--socket", runtime_ / kSocketName, "--state", state, "--blobs", blobs_});
   ASSIGN_OR_RETURN(Subprocess child, Subprocess::Spawn({.argv = std::move(argv),
                                                         .folder = "/",
                                                         .stdout_fd = log.get(),
                                                         .stderr_fd = log.get(),
-                                                        .outlives_parent = true}));
+                                                        .outlives_parent = !is_shared}));
   child_.emplace(std::move(child));
   return absl::OkStatus();
 }
@@ -96,7 +103,7 @@ absl::Status LocalNode::EnsureRunning() {
     const std::optional<int> exit_code = child_ ? child_->Wait(kNodePollInterval) : 0;
     if (!exit_code) continue;
     if (*exit_code != 0 && *exit_code != kKilledBySignal + SIGKILL) {
-      if (!service_.empty()) {
+      if (!service_.address.empty()) {
         was_refused_ = true;
         const std::string cause = absl::StrCat("cannot use sandbox.service: ", LastWords(runtime_ / kLogName));
         return *exit_code == kExitBadInput ? BadInput(cause) : absl::UnavailableError(cause);
@@ -155,13 +162,14 @@ void LocalNode::LeaveService(uint64_t epoch) {
 
 absl::Status LocalNode::ShutDown(uint64_t epoch) {
   std::error_code ignored;
-  if (!fs::exists(runtime_, ignored)) return absl::OkStatus();
-  if (service_.empty()) {
+  if (!fs::exists(runtime_, ignored) && !fs::exists(service_.shared_state, ignored)) return absl::OkStatus();
+  if (service_.address.empty()) {
     RETURN_IF_ERROR(Dismiss(epoch));
   } else {
     LeaveService(epoch);
   }
   fs::remove_all(runtime_, ignored);
+  fs::remove_all(service_.shared_state, ignored);
   return absl::OkStatus();
 }
 

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "base/process_handle.h"
 #include "base/subprocess.h"
+#include "proto/job.pb.h"
 #include "rollout/record/run_folder.h"
 
 namespace baton {
@@ -18,15 +19,26 @@ namespace baton {
 // that a resumed run finds its node again and a copied one does not.
 absl::StatusOr<std::filesystem::path> RuntimeFolder(const RunFolder& folder, std::string_view purpose = "");
 
+// A sandbox service, or none if `address` is empty.
+struct ServiceLink {
+  std::string address;
+  std::string ca;  // A file of certificates to trust. Empty: the system's.
+  // Where the proxy keeps its name at the service, for a run that moves between hosts. The proxy then ends with its
+  // launcher, so that the next can have the folder. Empty: in the runtime folder.
+  std::filesystem::path shared_state;
+
+  static ServiceLink Of(const proto::Job& job) { return {job.sandbox().service(), job.sandbox().service_ca(), {}}; }
+};
+
 // The node outlives its launcher, so that a resumed run finds its sandboxes as they were.
 class LocalNode {
  public:
-  // With the address of a `service`, the sandboxes are that service's.
-  LocalNode(std::filesystem::path runtime, std::filesystem::path blobs, std::string service)
+  // With a `service`, the sandboxes are that service's.
+  LocalNode(std::filesystem::path runtime, std::filesystem::path blobs, ServiceLink service)
       : runtime_(std::move(runtime)), blobs_(std::move(blobs)), service_(std::move(service)) {}
 
   // The `service` of the node that last used the folder.
-  static std::string ServiceAt(const std::filesystem::path& runtime);
+  static ServiceLink ServiceAt(const std::filesystem::path& runtime);
 
   // Finds the node, or starts one, which adopts the sandboxes of the one before.
   absl::Status EnsureRunning();
@@ -47,7 +59,7 @@ class LocalNode {
 
   std::filesystem::path runtime_;
   std::filesystem::path blobs_;
-  std::string service_;
+  ServiceLink service_;
   bool was_refused_ = false;  // The last proxy could not start.
   pid_t pid_ = 0;
   std::optional<ProcessHandle> process_;

@@ -123,7 +123,7 @@ absl::StatusOr<std::vector<TaskCheck>> CheckTasks(const proto::Run& run, const s
   ProgressPace pace;
   const size_t batch = kTasksPerLabAndJob * jobs;
   for (size_t first = 0; first < tasks.size(); first += batch) {
-    ASSIGN_OR_RETURN(const auto lab, audit::PrivateLab::Make(job.sandbox().service()));
+    ASSIGN_OR_RETURN(const auto lab, audit::PrivateLab::Make(ServiceLink::Of(job)));
     RETURN_IF_ERROR(ForEachInParallel(std::min(batch, tasks.size() - first), jobs, [&](size_t i) -> absl::Status {
       proto::Task task = *tasks[first + i];
       CompleteFromRun(run, task);

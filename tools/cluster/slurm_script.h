@@ -1,0 +1,16 @@
+// The batch script of one role.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "tools/cluster/manager.h"
+
+namespace baton {
+
+inline std::string SlurmJobPrefix(const ClusterPlan& plan) { return plan.name + "."; }
+
+// InvalidArgument, naming the key, if a setting cannot be used.
+absl::StatusOr<std::string> SlurmScript(const ClusterPlan& plan, const PlannedRole& role);
+
+}  // namespace baton
