@@ -1,4 +1,4 @@
-"""A real Slurm on loopback: one node of four CPUs, on which the partition `urgent` preempts `spot` but not `durable`."""
+"""A real Slurm on loopback: one node of four CPUs, where the partition `urgent` preempts `spot`, not `durable`."""
 
 import contextlib
 import getpass

@@ -19,6 +19,7 @@
 #include "tools/launcher/announcement.h"
 #include "tools/launcher/changed_run.h"
 #include "tools/launcher/local_launcher.h"
+#include "tools/launcher/log_file.h"
 #include "tools/launcher/new_run.h"
 #include "tools/launcher/run_control.h"
 #include "tools/launcher/run_lock.h"
