@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 
 import pytest
@@ -22,7 +23,8 @@ def slurm(baton):
         baton.environment |= slurm.variables
         baton.tree.waited_elsewhere |= {daemon.pid for daemon in slurm.daemons}
         yield slurm
-        print(*(f"{log}:\n{log.read_text()}" for log in baton.run.glob("**/*.log")), sep="\n")
+        print(baton.logs())
+    baton.environment["PATH"] = os.environ["PATH"]  # Its commands would now wait a minute for an answer.
 
 
 def assert_finishes(baton, slurm, follower, seen):

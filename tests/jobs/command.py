@@ -84,6 +84,10 @@ class Baton:
         path = self.run / "metrics.jsonl"
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
+    def logs(self):
+        files = [*self.run.glob("*.log"), *self.run.glob("cluster/logs/*")]
+        return "\n".join(f"--- {file}\n{file.read_text(errors='replace')[-5000:]}" for file in files)
+
     def status(self):
         return self.json("status", self.run)
 

@@ -70,7 +70,7 @@ absl::StatusOr<std::optional<ClusterRun>> FindOnCluster(const RunFolder& folder)
 // Before a run starts again, perhaps elsewhere. The caller holds its lock.
 absl::Status WithdrawFromCluster(const RunFolder& folder) {
   ASSIGN_OR_RETURN(const std::optional<ClusterRun> cluster, FindOnCluster(folder));
-  if (!cluster) return absl::OkStatus();
+  if (!cluster || cluster->HasEnded()) return absl::OkStatus();
   if (cluster->AwaitsCoordinator(cluster->Roles().value_or(std::vector<SubmittedRole>()))) {
     return BadInput(folder.root.string(), " is already running, and waits for its coordinator's role to start");
   }

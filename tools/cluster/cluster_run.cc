@@ -134,6 +134,7 @@ absl::StatusOr<int> ClusterRun::Outcome() const {
 }
 
 absl::Status ClusterRun::Preempt(bool only_workers) const {
+  if (HasEnded() && !RunLock::IsHeld(folder())) return absl::OkStatus();
   if (only_workers) {
     if (submission_.IsActive()) RETURN_IF_ERROR(submission_.DismissWorkers());
     const auto is_worker = [](const JobProcess& process) { return process.role != "sandbox"; };

@@ -31,6 +31,9 @@ class ClusterRun {
   absl::StatusOr<std::vector<SubmittedRole>> Roles() const;
   std::vector<JobProcess> Processes() const { return submission_.RoleProcesses(); }
 
+  // Then a role that is still queued will find nothing to do, and the manager need not be asked anything.
+  bool HasEnded() const { return !submission_.IsActive() && !submission_.HasRoles(); }
+
   // Whether the coordinator's role will come although it is not there, given what Roles has said.
   bool AwaitsCoordinator(const std::vector<SubmittedRole>& roles) const;
 

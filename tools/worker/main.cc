@@ -33,9 +33,6 @@ int main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : baton::kExitBadInput;
   }
-  if (!options.coordinator.starts_with("unix:")) {
-    return baton::ReportAndExitCode(baton::BadInput("--coordinator must be unix:PATH, not ", options.coordinator));
-  }
   options.inference = std::ranges::count(roles, "inference") > 0;
   options.trainer = std::ranges::count(roles, "trainer") > 0;
   if (!options.inference) ::prctl(PR_SET_NAME, "baton-trainer");
