@@ -79,6 +79,7 @@ cc_binary(
         "//tools/bench/cache",
         "//tools/bench/inference",
         "//tools/bench/layers",
+        "//tools/bench/placement",
         "//tools/bench/resume:resume_bench",
         "//tools/bench/sandbox",
         "//trainer",

@@ -12,6 +12,7 @@
 #include "tools/bench/grpo_bench.h"
 #include "tools/bench/inference/inference_bench.h"
 #include "tools/bench/layers/layers_bench.h"
+#include "tools/bench/placement/placement_bench.h"
 #include "tools/bench/resume/resume_bench.h"
 #include "tools/bench/sandbox/sandbox_bench.h"
 
@@ -97,6 +98,18 @@ int main(int argc, char** argv) {
   vm.add_option("--toolkit-mb", machines.toolkit_mebibytes, "Read besides the default image")
       ->check(CLI::Range(0, 1024));
   vm.add_option("--rounds", machines.rounds, "Timed turns for each side")->check(CLI::Range(1, 1000));
+
+  CLI::App& placement = *bench.add_subcommand("placement", "Choosing nodes in a simulated cluster, beside chance");
+  baton::PlacementBenchOptions cluster;
+  placement.option_defaults()->always_capture_default();
+  placement.add_flag("--json", json, "Print one JSON document");
+  placement.add_option("--nodes", cluster.nodes)->check(CLI::Range(1, 10'000));
+  placement.add_option("--capacity", cluster.capacity, "Sandboxes that a node takes")->check(CLI::Range(1, 100'000));
+  placement.add_option("--gateways", cluster.gateways, "That share each burst")->check(CLI::Range(1, 256));
+  placement.add_option("--burst", cluster.burst, "Sandboxes asked for at once")->check(CLI::Range(1, 1'000'000));
+  placement.add_option("--report-seconds", cluster.report_seconds, "Between a gateway's reports from a node")
+      ->check(CLI::Range(0.1, 3600.0));
+  placement.add_option("--rounds", cluster.rounds, "Simulations for each side")->check(CLI::Range(1, 1000));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -112,6 +125,7 @@ int main(int argc, char** argv) {
                                                               : density   ? baton::RunDensityBench(crowd)
                                                               : layers    ? baton::RunLayersBench(burst)
                                                               : vm        ? baton::RunVmBench(machines)
+                                                              : placement ? baton::RunPlacementBench(cluster)
                                                               : evidence  ? baton::RunEvidenceBench(pairs)
                                                                           : baton::RunResumeBench(parts));
     std::cout << (json ? baton::FormatAsJson(rows) : baton::FormatAsTable(rows));
