@@ -62,3 +62,5 @@ baton_proto(
         "worker",
     ],
 )
+
+baton_proto(name = "backup")

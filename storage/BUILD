@@ -48,6 +48,17 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "ledger_snapshot",
+    srcs = ["ledger_snapshot.cc"],
+    hdrs = ["ledger_snapshot.h"],
+    visibility = ["//rollout/backup:__pkg__"],
+    deps = [
+        "//base:files",
+        "//base:status",
+    ],
+)
+
 cc_test(
     name = "ledger_test",
     size = "small",
@@ -71,6 +82,7 @@ cc_library(
     ],
     hdrs = ["object_store.h"],
     visibility = [
+        "//rollout/backup:__pkg__",
         "//sandbox:__subpackages__",
         "//tools:__subpackages__",
     ],

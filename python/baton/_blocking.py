@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from ._address import CaFile
 from ._client import AsyncClient
 from ._files import AsyncFiles, AsyncWatch
 from ._process import AsyncProcess
@@ -131,9 +132,15 @@ class Client:
     """As AsyncClient, but its calls block. Threads may share it."""
 
     def __init__(
-        self, url: str | None = None, api_key: str | None = None, *, owner: str | None = None, patience: float = 10
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        owner: str | None = None,
+        patience: float = 10,
+        ca_file: CaFile = None,
     ) -> None:
-        self._twin = _BlockingClient(url, api_key, owner=owner, patience=patience)
+        self._twin = _BlockingClient(url, api_key, owner=owner, patience=patience, ca_file=ca_file)
 
     create = _returning(Sandbox, AsyncClient.create)
     get = _returning(Sandbox, AsyncClient.get)

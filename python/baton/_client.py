@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+from ._address import CaFile
 from ._connection import Connection
 from ._messages import encode, from_options, strings, to_call_result, to_result, to_sandbox_info
 from ._runtime import Asyncio, Runtime
@@ -21,16 +22,25 @@ class AsyncClient:
 
     `url` defaults to $BATON_URL or http://127.0.0.1:8642, and `api_key` to $BATON_API_KEY. A client sees the sandboxes
     of those that name the same `owner`. A call waits for a service that is away for `patience` seconds.
+    `ca_file`, or else $BATON_CA_FILE, holds the authorities to trust for an https:// URL, in place of the system's.
     """
 
     _runtime: ClassVar[Runtime] = Asyncio()
 
     def __init__(
-        self, url: str | None = None, api_key: str | None = None, *, owner: str | None = None, patience: float = 10
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        owner: str | None = None,
+        patience: float = 10,
+        ca_file: CaFile = None,
     ) -> None:
         url = url or os.environ.get("BATON_URL") or "http://127.0.0.1:8642"
         key = os.environ.get("BATON_API_KEY", "") if api_key is None else api_key
-        self._connection = Connection(self._runtime, url, key.strip(), owner, patience)
+        self._connection = Connection(
+            self._runtime, url, key.strip(), owner, patience, ca_file or os.environ.get("BATON_CA_FILE")
+        )
 
     async def create(self, **options: Unpack[SandboxOptions]) -> AsyncSandbox:
         id = uuid.uuid4().hex

@@ -2,14 +2,15 @@
 
 import http.client
 import json
+import ssl
 import threading
 import time
-import urllib.parse
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 import grpc
 
+from ._address import Address, CaFile
 from ._errors import BatonError, InvalidRequest, Unavailable, from_status
 from ._messages import Fields
 from ._protocol import CHANNEL_OPTIONS, bind, message_types
@@ -46,14 +47,10 @@ class Stream:
 
 
 class Connection:
-    def __init__(self, runtime: Runtime, url: str, key: str, owner: str | None, patience: float) -> None:
-        try:
-            parts = urllib.parse.urlsplit(url if "://" in url else f"http://{url}")
-            self._host, self._port = parts.hostname or "", parts.port or 80
-        except ValueError as error:
-            raise InvalidRequest(f"{url!r} is not a URL: {error}") from None
-        if parts.scheme != "http" or not self._host or parts.path.strip("/"):
-            raise InvalidRequest(f"{url!r} is not as http://HOST:PORT; the service has no TLS and no path")
+    def __init__(
+        self, runtime: Runtime, url: str, key: str, owner: str | None, patience: float, ca_file: CaFile
+    ) -> None:
+        self._address = Address(url, ca_file)
         for name, value in [("api_key", key), ("owner", owner or "")]:
             if not (value.isascii() and value.isprintable()):
                 raise InvalidRequest(f"{name} must be printable ASCII")
@@ -63,7 +60,7 @@ class Connection:
         self._metadata = tuple((name, value) for name, value in metadata.items() if value)
         self._patience = patience
         self._lock = threading.Lock()
-        self._target: str | None = None
+        self._grpc_port: int | None = None
         self._channel: Any = None
         self._is_suspect = True
         self._is_closed = False
@@ -126,22 +123,31 @@ class Connection:
     async def _connect(self) -> Any:
         """A service that restarts may come back on another gRPC port."""
         if self._is_suspect:
-            target = await self.runtime.offload(self._find_target)
+            port = await self.runtime.offload(self._find_grpc_port)
             with self._lock:
-                if target != self._target:  # The old channel closes with its last call.
-                    self._target, self._channel = target, self.runtime.grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+                if port != self._grpc_port:  # The old channel closes with its last call.
+                    self._grpc_port = port
+                    self._channel = self._address.channel(self.runtime.grpc, port, _CHANNEL_OPTIONS)
                 self._is_suspect = False
         return self._channel
 
-    def _find_target(self) -> str:
-        link = http.client.HTTPConnection(self._host, self._port, timeout=10)
+    def _find_grpc_port(self) -> int:
+        link = self._address.http_connection(timeout=10)
         try:
             link.request("GET", "/health")
-            port = int(json.loads(link.getresponse().read(1 << 16))["grpc_port"])
+            page = link.getresponse().read(1 << 16)
+            if b"this port speaks TLS" in page:
+                raise InvalidRequest(f"the sandbox service at {self._url} speaks TLS; use https://")
+            return int(json.loads(page)["grpc_port"])
+        except ssl.SSLCertVerificationError as error:
+            raise InvalidRequest(
+                f"the certificate of {self._url} is not trusted: {error.verify_message}; ca_file names its authority"
+            ) from None
+        except ssl.SSLError as error:
+            raise Unavailable(f"{error}; if it has no TLS, use http://") from None
         except OSError as error:
             raise Unavailable(str(error)) from None
         except (http.client.HTTPException, ValueError, KeyError, TypeError):
             raise Unavailable("its /health is not that of `baton sandbox serve`") from None
         finally:
             link.close()
-        return f"dns:///[{self._host}]:{port}" if ":" in self._host else f"dns:///{self._host}:{port}"

@@ -47,6 +47,7 @@ absl::StatusOr<proto::Progress::State> Coordinator::Run(const Options& options) 
                    Ledger::OpenToWrite(options.folder.ledger(), /*patient=*/true));
   ASSIGN_OR_RETURN(proto::Run run, ledger->ReadRun());
   ASSIGN_OR_RETURN(proto::Progress progress, ledger->ReadProgress());
+  options.on_opened(run.job());
   if (progress.state() == proto::Progress::FINISHED) return progress.state();
   ASSIGN_OR_RETURN(std::unique_ptr<ChatFormat> format, LoadChatFormat(run));
   ASSIGN_OR_RETURN(const std::optional<VisionConfig> vision, LoadVision(run));

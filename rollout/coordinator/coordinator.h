@@ -35,6 +35,7 @@ class Coordinator {
     std::atomic<bool>& workers_preempted;  // Cleared once those that hold a lease have been given notice.
     std::function<void(const proto::JoinRequest&)> on_stuck_worker;
     std::function<std::unique_ptr<Reviewer>(const proto::Job&, uint64_t epoch)> make_reviewer;
+    std::function<void(const proto::Job&)> on_opened;  // Once this coordinator is the ledger's writer.
   };
 
   // Runs the job until it finishes, fails or is preempted, and returns which, once that is in the ledger. A preempted

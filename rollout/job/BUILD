@@ -48,6 +48,7 @@ cc_library(
         "servers.h",
         "toml_schema.h",
     ],
+    implementation_deps = [":prometheus_access"],
     deps = [
         "//base:files",
         "//base:json",
@@ -60,6 +61,16 @@ cc_library(
         "//rollout/record:run_folder",
         "@deps//:absl",
         "@deps//:protobuf",
+    ],
+)
+
+cc_library(
+    name = "prometheus_access",
+    hdrs = ["prometheus_access.h"],
+    deps = [
+        "//base:status",
+        "//base:tls",
+        "//proto:job",
     ],
 )
 

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "base/files.h"
 #include "base/status.h"
+#include "rollout/job/prometheus_access.h"
 #include "rollout/job/servers.h"
 #include "rollout/job/toml_schema.h"
 
@@ -83,6 +84,13 @@ absl::Status CheckTraining(const proto::Job& job) {
   return absl::OkStatus();
 }
 
+absl::Status CheckBackup(const proto::Job::Backup& backup) {
+  const std::string& location = backup.location();
+  const bool names_bucket = location.starts_with("s3://") && location.size() > 5 && absl::ascii_isalnum(location[5]);
+  if (location.empty() || location.starts_with('/') || names_bucket) return absl::OkStatus();
+  return BadInput("backup.location must be a folder or s3://BUCKET/PREFIX, not \"", location, "\"");
+}
+
 absl::Status CheckJob(const proto::Job& job, proto::Run::Kind kind) {
   if (job.tasks().empty()) return BadInput("there are no tasks; add a [[tasks]] table with a path");
   RETURN_IF_ERROR(CheckSources(job.tasks(), "tasks"));
@@ -108,6 +116,8 @@ absl::Status CheckJob(const proto::Job& job, proto::Run::Kind kind) {
   if (!job.sandbox().disk().empty() && job.sandbox().backend() != "vm") {
     return BadInput("sandbox.disk needs sandbox.backend = \"vm\"");
   }
+  RETURN_IF_ERROR(CheckBackup(job.backup()));
+  RETURN_IF_ERROR(CheckPrometheus(job.metrics()));
   RETURN_IF_ERROR(CheckServers(job, kind));
   return kind == proto::Run::TRAIN ? CheckTraining(job) : absl::OkStatus();
 }

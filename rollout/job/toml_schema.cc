@@ -65,6 +65,11 @@ absl::Status SetNumber(const toml::node& node, const FieldDescriptor& field, Tab
   return absl::OkStatus();
 }
 
+bool IsUrl(std::string_view text) {
+  const size_t scheme_end = text.find("://");
+  return scheme_end != text.npos && std::ranges::all_of(text.substr(0, scheme_end), absl::ascii_isalnum);
+}
+
 absl::Status SetString(std::string value, const FieldDescriptor& field, const fs::path& folder, Table& table) {
   if (value.find('\0') != std::string::npos) return BadInput("must not hold a NUL character");
   if (field.options().HasExtension(proto::one_of)) {
@@ -73,7 +78,9 @@ absl::Status SetString(std::string value, const FieldDescriptor& field, const fs
       return BadInput("must be \"", absl::StrJoin(choices, "\" or \""), "\", not \"", value, "\"");
     }
   }
-  if (field.options().GetExtension(proto::is_path) && !value.empty()) value = ResolveUserPath(value, folder);
+  if (field.options().GetExtension(proto::is_path) && !value.empty() && !IsUrl(value)) {
+    value = ResolveUserPath(value, folder);
+  }
   table.GetReflection()->SetString(&table, &field, std::move(value));
   return absl::OkStatus();
 }

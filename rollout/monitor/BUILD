@@ -11,7 +11,15 @@ cc_library(
         "tensorboard_log.h",
     ],
     copts = ["-O1"],
-    visibility = ["//rollout/coordinator:__pkg__"],
+    implementation_deps = [
+        "//base/http:guard",
+        "//rollout/backup:standing",
+        "//rollout/job:prometheus_access",
+    ],
+    visibility = [
+        "//rollout/coordinator:__pkg__",
+        "//tools/cli:__pkg__",
+    ],
     deps = [
         "//base:files",
         "//base:status",

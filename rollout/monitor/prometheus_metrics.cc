@@ -8,21 +8,33 @@
 #include <algorithm>
 #include <map>
 
-#include "absl/strings/match.h"
+#include "absl/strings/ascii.h"
 #include "absl/synchronization/mutex.h"
+#include "base/files.h"
+#include "base/http/guard.h"
 #include "base/http/listener.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "rollout/backup/standing.h"
 #include "rollout/job/job.h"
+#include "rollout/job/prometheus_access.h"
 #include "rollout/record/statistics.h"
 
 namespace baton {
 namespace {
 
+// Empty without a file.
+absl::StatusOr<std::string> ReadScrapeKey(const std::string& file) {
+  if (file.empty()) return "";
+  ASSIGN_OR_RETURN(std::string key, ReadUserText(file, /*max_bytes=*/4096));
+  absl::StripAsciiWhitespace(&key);
+  if (!key.empty() && std::ranges::all_of(key, absl::ascii_isgraph)) return key;
+  return BadInput(file, ": must hold one key, in printable ASCII without spaces");
+}
+
 class ServedMetrics final : public PrometheusMetrics {
  public:
-  ServedMetrics(const RunFolder& folder, const proto::Run& run)
-      : run_name_(ToValidUtf8(folder.root.string())), run_(run) {
+  ServedMetrics(const RunFolder& folder, const proto::Run& run) : folder_(folder), run_(run) {
     // A counter that first appears at 1 hides that event from rate().
     for (int reason = proto::FINISHED; reason <= proto::TASK_ERROR; ++reason) {
       figures_.ended[EndReasonName(proto::EndReason(reason))] = 0;
@@ -31,9 +43,14 @@ class ServedMetrics final : public PrometheusMetrics {
 
   absl::Status Listen() {
     const proto::Job::Metrics& options = run_.job().metrics();
-    ASSIGN_OR_RETURN(listener_,
-                     http::Listener::Start(options.prometheus_host(), options.prometheus_port(),
-                                           [this](const http::Request& request) { return Answer(request); }));
+    RETURN_IF_ERROR(CheckPrometheus(options));  // The run may be older than that rule.
+    ASSIGN_OR_RETURN(key_, ReadScrapeKey(options.prometheus_key_file()));
+    ASSIGN_OR_RETURN(const std::optional<TlsIdentity> tls,
+                     LoadOptionalTlsIdentity(options.prometheus_tls_cert(), options.prometheus_tls_key(),
+                                             "metrics.prometheus_tls_cert and metrics.prometheus_tls_key"));
+    ASSIGN_OR_RETURN(listener_, http::Listener::Start(
+                                    options.prometheus_host(), options.prometheus_port(),
+                                    [this](const http::Request& request) { return Answer(request); }, tls));
     return absl::OkStatus();
   }
 
@@ -43,9 +60,9 @@ class ServedMetrics final : public PrometheusMetrics {
   }
 
   std::string url() const override {
-    const std::string& host = run_.job().metrics().prometheus_host();
-    return absl::StrCat("http://", absl::StrContains(host, ':') ? "[" + host + "]" : host, ":", listener_->port(),
-                        "/metrics");
+    const proto::Job::Metrics& options = run_.job().metrics();
+    return HttpOrigin(options.prometheus_host(), listener_->port(), !options.prometheus_tls_cert().empty()) +
+           "/metrics";
   }
 
   void Show(const Activity& activity) override {
@@ -85,6 +102,12 @@ class ServedMetrics final : public PrometheusMetrics {
   };
 
   http::Response Answer(const http::Request& request) {
+    if (!key_.empty() && !http::SecretsAreEqual(http::Authorization(request, "bearer "), key_)) {
+      return {.status = 401,
+              .content_type = "text/plain",
+              .body = "Send the key in metrics.prometheus_key_file as a bearer token.\n",
+              .headers = {{"WWW-Authenticate", "Bearer"}}};
+    }
     if (request.path != "/metrics" || (request.method != "GET" && request.method != "HEAD")) {
       return {.status = 404, .content_type = "text/plain", .body = "The one route is GET /metrics.\n"};
     }
@@ -103,7 +126,7 @@ class ServedMetrics final : public PrometheusMetrics {
       prometheus::BuildCounter().Name(name).Help(help).Register(registry).Add(labels).Increment(value);
     };
     gauge("baton_job_info", "The run, and its model", 1,
-          {{"run", run_name_},
+          {{"run", ToValidUtf8(folder_.root.string())},
            {"kind", run_.kind() == proto::Run::TRAIN ? "train" : "eval"},
            {"model", ToValidUtf8(run_.job().model().path())}});
     gauge("baton_job_step", "RL steps done", StepAt(run_, figures.updates));
@@ -112,6 +135,11 @@ class ServedMetrics final : public PrometheusMetrics {
     if (figures.update_millis > 0) {
       gauge("baton_job_last_step_timestamp_seconds", "When the last step was committed",
             static_cast<double>(figures.update_millis) / 1000);
+    }
+    if (const std::optional<backup::Standing> standing = backup::ReadStanding(folder_, run_.job())) {
+      gauge("baton_job_backup_failing", "1 if the backup's last round failed", standing->error.empty() ? 0 : 1);
+      gauge("baton_job_backup_timestamp_seconds", "The backup holds every commit made before then",
+            static_cast<double>(standing->unix_millis) / 1000);
     }
     const Activity& activity = figures.activity;
     gauge("baton_job_evaluating", "1 during an evaluation", activity.evaluating ? 1 : 0);
@@ -136,8 +164,9 @@ class ServedMetrics final : public PrometheusMetrics {
     return prometheus::TextSerializer().Serialize(registry.Collect());
   }
 
-  const std::string run_name_;
+  const RunFolder folder_;
   const proto::Run& run_;
+  std::string key_;  // Empty if none is needed.
   absl::Mutex mutex_;
   Figures figures_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<http::Listener> listener_;  // Last, so that its threads end first.

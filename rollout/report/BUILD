@@ -26,6 +26,7 @@ cc_library(
         "summary.h",
         "summary_text.h",
     ],
+    implementation_deps = ["//rollout/backup:standing"],
     deps = [
         "//base:clock",
         "//base:files",

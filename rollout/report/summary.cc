@@ -1,6 +1,7 @@
 #include "rollout/report/summary.h"
 
 #include "base/status.h"
+#include "rollout/backup/standing.h"
 #include "rollout/job/job.h"
 #include "rollout/record/checkpoints.h"
 #include "rollout/record/rollout.h"
@@ -61,6 +62,8 @@ Json StatusJson(const RunSummary& summary) {
     json["task_errors"] = MetricOf(last, "task_errors");
   }
   json["incidents"] = std::vector(summary.progress.incidents().begin(), summary.progress.incidents().end());
+  const std::optional<backup::Standing> standing = backup::ReadStanding(summary.folder, summary.run.job());
+  json["backup"] = standing ? backup::ToJson(*standing) : Json();
   json["adjustments"] = Json::array();
   for (const proto::Adjustment& adjustment : summary.run.adjustments()) {
     json["adjustments"].push_back({{"step", adjustment.step()}, {"set", adjustment.assignment()}});

@@ -10,6 +10,7 @@
 #include "base/shell_word.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "rollout/backup/standing.h"
 #include "rollout/episode/tools.h"
 #include "rollout/job/job.h"
 #include "rollout/record/rollout.h"
@@ -146,6 +147,9 @@ std::string StatusText(const RunSummary& summary) {
   if (!summary.evaluations.empty()) {
     if (trains) absl::StrAppend(&text, "held out at step ", summary.evaluations.back().step(), ": ");
     absl::StrAppend(&text, EvaluationText(summary.evaluations.back()), "\n");
+  }
+  if (const std::optional<backup::Standing> standing = backup::ReadStanding(summary.folder, summary.run.job())) {
+    text += backup::ToText(*standing, summary.folder, summary.live);
   }
   if (state != "finished" && state != "running") {
     absl::StrAppend(&text, "continue it with: baton resume ", ShellWord(summary.folder.root.string()), "\n");

@@ -19,6 +19,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
+from tests.certificates import Authority
 from tests.engines import parrot
 from tests.jobs import vision_test
 from tests.jobs.command import EXAMPLES
@@ -262,7 +263,20 @@ def test_models_and_keys(client, polly, openai, baton):
         assert fetch(client, "GET", "/v1/models", None, headers)[0] == 403
     # The host is judged first, so with no model nothing could listen even if it passed.
     assert "needs --api-key" in baton("serve", "./absent", "--host", "0.0.0.0", status=2).stderr
+    assert "needs --tls-cert" in baton("serve", "./absent", "--host", "0.0.0.0", "--api-key", KEY, status=2).stderr
     assert "absent" in baton("serve", "./absent", status=2).stderr
+
+
+def test_tls(programs, parrot_model, openai, tmp_path):
+    authority = Authority(tmp_path)
+    with serve(programs, parrot_model, "--api-key", KEY, *authority.issue().flags) as doubter:
+        assert doubter.base_url.scheme == "https"
+        with pytest.raises(openai.APIConnectionError):
+            doubter.models.list()
+        client = doubter.with_options(http_client=openai.DefaultHttpxClient(verify=authority.client_context()))
+        ask = {"model": "any", "prompt": "\n", "max_tokens": 1, "user": "long " * 1_000_000}
+        assert client.completions.create(**ask).choices[0].text == "Un caf"
+        assert "".join(chunk.choices[0].text for chunk in client.completions.create(**ask, stream=True)) == "Un caf"
 
 
 def test_bad_requests_are_refused_with_their_cause(client, openai):

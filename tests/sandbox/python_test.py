@@ -242,7 +242,7 @@ def test_mistakes_are_named(connect, client, service):
     ]:
         with pytest.raises(error, match=words):
             client.create(**options)
-    for url in [service.url.replace("http", "https"), f"{service.url}/path", "127.0.0.1:port"]:
+    for url in [service.url.replace("http", "ftp"), f"{service.url}/path", "127.0.0.1:port"]:
         with pytest.raises(baton.InvalidRequest):
             connect(url)
     with connect(service.url, "wrong") as stranger, pytest.raises(baton.Unauthenticated):

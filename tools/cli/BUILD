@@ -5,6 +5,8 @@ package(default_visibility = ["//tools:__pkg__"])
 cc_binary(
     name = "baton",
     srcs = [
+        "backup_commands.cc",
+        "backup_commands.h",
         "main.cc",
         "record_commands.cc",
         "record_commands.h",
@@ -24,11 +26,14 @@ cc_binary(
         "//base:layout",
         "//base:status",
         "//base:text",
+        "//base:tls",
         "//base:version",
         "//proto:sandbox_grpc",
+        "//rollout/backup",
         "//rollout/diagnosis",
         "//rollout/episode",
         "//rollout/job",
+        "//rollout/monitor",
         "//rollout/record",
         "//rollout/report",
         "//rollout/verify",

@@ -9,6 +9,7 @@
 #include "base/layout.h"
 #include "base/status.h"
 #include "base/version.h"
+#include "tools/cli/backup_commands.h"
 #include "tools/cli/record_commands.h"
 #include "tools/cli/replay_command.h"
 #include "tools/cli/run_commands.h"
@@ -47,11 +48,12 @@ struct Arguments {
   std::string role;
   std::optional<int> rank;
   std::optional<int64_t> step;
-  std::optional<int> port;
   bool only_workers = false;
   StartOptions start;
   PrepareOptions prepare;
   ExportOptions export_options;
+  RestoreOptions restore;
+  UiOptions ui;
 };
 
 void AddPrepareOptions(CLI::App& command, PrepareOptions& options) {
@@ -70,6 +72,20 @@ void AddLauncherOptions(CLI::App& command, StartOptions& options) {
       ->check(CLI::IsMember({"local", "slurm", "kubernetes", "manual"}));
   command.add_flag("--dry-run", options.dry_run, "Print what would be submitted to the cluster, and change nothing");
   command.add_flag("--detach", options.detach, "Return once the job has been submitted");
+}
+
+void AddRestoreOptions(CLI::App& command, RestoreOptions& options) {
+  command.add_option("LOCATION", options.location, "The job's backup.location")->required();
+  command.add_option("--out", options.out, "A new folder for the run")->type_name("RUN")->required();
+  command.add_option("--name", options.name, "Of the backup, where there are several");
+}
+
+void AddUiOptions(CLI::App& command, UiOptions& options) {
+  command.add_option("--port", options.port, "0 is any (default: the first free one from 8600)")
+      ->check(CLI::Range(0, 65535));
+  command.add_option("--host", options.host, "Any other than loopback needs TLS")->capture_default_str();
+  command.add_option("--tls-cert", options.tls_cert, "The server's certificate chain, in PEM")->type_name("FILE");
+  command.add_option("--tls-key", options.tls_key, "Its private key, in PEM")->type_name("FILE");
 }
 
 void AddCommands(CLI::App& app, Arguments& arguments) {
@@ -114,9 +130,7 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
   role->add_option("NAME", arguments.role, "coordinator, sandbox-N, inference-N or trainer")->required();
   role->add_option("--rank", arguments.rank, "Of a role that has several (default: from the manager)");
   add_for_run("status", "Show a live or dead run");
-  add_for_run("ui", "Show a run's curves, timeline, rollouts and audit in a browser")
-      ->add_option("--port", arguments.port, "On loopback; 0 is any (default: the first free one from 8600)")
-      ->check(CLI::Range(0, 65535));
+  AddUiOptions(*add_for_run("ui", "Show a run's curves, timeline, rollouts and audit in a browser"), arguments.ui);
   add_for_run("diagnose", "Say why a run is not learning, or is slow");
   CLI::App* exporter = add_for_run("export", "Print a run's rollouts, unfinished ones too");
   exporter->add_option("--format", arguments.export_options.format, "Either prints one rollout a line")
@@ -124,6 +138,8 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
       ->capture_default_str();
   exporter->add_option("--out", arguments.export_options.out, "Write each rollout to FOLDER/ID.json instead")
       ->type_name("FOLDER");
+  add_for_run("backup", "Bring the backup of a run that is not running up to date");
+  AddRestoreOptions(*add("restore", "Make a run's folder from its backup"), arguments.restore);
   add_for_run("verify", "Check a run's record against the promises");
   add_for_run("replay", "Run a rollout's commands again in a new sandbox")
       ->add_option("ROLLOUT", arguments.rollout, "Its id, as exported")
@@ -135,6 +151,7 @@ absl::StatusOr<int> Execute(const std::string& command, const Arguments& argumen
   if (command == "run" || command == "eval") return StartCommand(arguments.job_file, command == "run", arguments.start);
   if (command == "prepare")
     return PrepareCommand(arguments.job_file, arguments.start.overrides, arguments.prepare, arguments.start.json);
+  if (command == "restore") return RestoreCommand(arguments.restore, arguments.start.json);
   const RunFolder folder{arguments.run};
   std::error_code ignored;
   if (!std::filesystem::is_directory(folder.ledger(), ignored)) {
@@ -152,9 +169,10 @@ absl::StatusOr<int> Execute(const std::string& command, const Arguments& argumen
   if (command == "worker") return WorkerCommand(folder, arguments.roles, arguments.url);
   if (command == "role") return RunRole(folder, arguments.role, arguments.rank);
   if (command == "status") return StatusCommand(folder, json);
-  if (command == "ui") return UiCommand(folder, arguments.port, json);
+  if (command == "ui") return UiCommand(folder, arguments.ui, json);
   if (command == "diagnose") return DiagnoseCommand(folder, json);
   if (command == "export") return ExportCommand(folder, arguments.export_options, json);
+  if (command == "backup") return BackupCommand(folder, json);
   if (command == "verify") return VerifyCommand(folder, json);
   return ReplayCommand(folder, arguments.rollout, json);
 }

@@ -8,6 +8,7 @@ cc_binary(
     deps = [
         "//audit/proof",
         "//base:status",
+        "//rollout/backup",
         "//rollout/coordinator",
         "//tools/cluster:submission",
         "//tools/launcher:run_lock",

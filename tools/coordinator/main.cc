@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <cstdlib>
+#include <optional>
 #include <string_view>
 
 #include "audit/proof/auditor.h"
 #include "base/status.h"
+#include "rollout/backup/keeper.h"
 #include "rollout/coordinator/coordinator.h"
 #include "tools/cluster/submission.h"
 #include "tools/launcher/run_lock.h"
@@ -44,6 +47,10 @@ int main(int argc, char** argv) {
   const auto make_reviewer = [&](const baton::proto::Job& job, uint64_t epoch) {
     return baton::audit::MakeReviewer(job, argv[3], epoch, baton::BlobStore(folder.blobs()));
   };
+  std::optional<baton::backup::Keeper> backup;
+  const auto start_backup = [&](const baton::proto::Job& job) {
+    if (!job.backup().location().empty()) backup.emplace(folder, job.backup());
+  };
   const absl::StatusOr<baton::proto::Progress::State> state =
       baton::Coordinator::Run({.folder = folder,
                                .address = argv[2],
@@ -52,7 +59,11 @@ int main(int argc, char** argv) {
                                .preempted = preempted,
                                .workers_preempted = workers_preempted,
                                .on_stuck_worker = tell_launcher,
-                               .make_reviewer = make_reviewer});
-  if (!state.ok()) return baton::ReportAndExitCode(state.status());
-  return *state == baton::proto::Progress::PREEMPTED ? baton::kExitPreempted : 0;
+                               .make_reviewer = make_reviewer,
+                               .on_opened = start_backup});
+  const bool was_preempted = state.ok() && *state == baton::proto::Progress::PREEMPTED;
+  const int exit_code = was_preempted ? baton::kExitPreempted : baton::ReportAndExitCode(state.status());
+  preempted = false;  // Only a further notice cuts the backup short.
+  if (backup && !backup->Finish(/*give_up=*/preempted)) std::_Exit(exit_code);
+  return exit_code;
 }

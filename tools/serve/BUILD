@@ -46,7 +46,7 @@ cc_binary(
     visibility = ["//tools:__pkg__"],
     deps = [
         ":routes",
-        "//base/egress",
+        "//base:tls",
         "//base/http:listener",
         "//inference:threads",
         "//model",

@@ -18,12 +18,14 @@ void AddOptions(CLI::App& serve, ServeOptions& options) {
   serve.add_option("MODEL", options.model, "A folder, a hub name, or the folder of a LoRA adapter")->required();
   serve.add_flag("--json", options.json, "Print the URL as one JSON document, once the server is ready");
   serve.add_option("--api-key", options.keys, "May be repeated; default $BATON_API_KEY")->allow_extra_args(false);
+  serve.add_option("--tls-cert", options.tls_cert, "The server's certificate chain, in PEM")->type_name("FILE");
+  serve.add_option("--tls-key", options.tls_key, "Its private key, in PEM")->type_name("FILE");
   serve.add_option("--name", options.name, "What replies call the model (default: MODEL)");
   serve.add_flag("--thinking", options.thinking, "For chat formats that have the switch");
   serve.option_defaults()->always_capture_default();
   const CLI::Range count(0, 1 << 30);
   serve.add_option("--port", options.port, "0 takes a free one")->check(CLI::Range(0, 65535));
-  serve.add_option("--host", options.host, "Any other than loopback needs a key");
+  serve.add_option("--host", options.host, "Any other than loopback needs a key and TLS");
   serve.add_option("--chat-format", options.chat_format)->check(CLI::IsMember(ChatFormatNames()));
   serve.add_option("--device", options.device)->check(CLI::IsMember({"cpu", "cuda"}));
   serve.add_option("--kv", options.kv, "Round the KV cache as the architecture does, or keep it exact")

@@ -4,13 +4,12 @@
 #include <cstdio>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "base/egress/address.h"
 #include "base/files.h"
 #include "base/http/listener.h"
 #include "base/json.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "base/tls.h"
 #include "inference/threads.h"
 #include "model/model.h"
 #include "model/text/hub.h"
@@ -27,11 +26,10 @@ absl::Status CheckAdmission(const ServeOptions& options) {
       return BadInput("an API key must be printable ASCII, without spaces");
     }
   }
-  const std::optional<egress::Address> address = egress::Address::Parse(options.host);
-  if (!options.keys.empty() || options.host == "localhost" || (address && address->is_loopback())) {
-    return absl::OkStatus();
-  }
-  return BadInput("other machines can reach --host ", options.host, ", so it needs --api-key or $BATON_API_KEY");
+  if (IsLoopbackHost(options.host)) return absl::OkStatus();
+  const std::string exposed = absl::StrCat("other machines can reach --host ", options.host, ", so it needs ");
+  if (options.keys.empty()) return BadInput(exposed, "--api-key or $BATON_API_KEY, and TLS");
+  return options.tls_cert.empty() ? BadInput(exposed, "--tls-cert and --tls-key") : absl::OkStatus();
 }
 
 struct ModelFolders {
@@ -88,8 +86,7 @@ absl::Status LoadFormats(const ServeOptions& options, const fs::path& folder, Se
 }
 
 void Announce(const ServeOptions& options, const ServedModel& served, int port) {
-  const std::string host = absl::StrContains(options.host, ':') ? "[" + options.host + "]" : options.host;
-  const std::string url = absl::StrCat("http://", host, ":", port, "/v1");
+  const std::string url = HttpOrigin(options.host, port, !options.tls_cert.empty()) + "/v1";
   std::fprintf(stderr, "serving %s at %s, with a context of %ld tokens\n", EscapeForTerminal(served.name).c_str(),
                url.c_str(), served.max_context);
   if (options.json) std::puts(DumpJson({{"url", url}, {"model", served.name}}).c_str());
@@ -100,6 +97,8 @@ void Announce(const ServeOptions& options, const ServedModel& served, int port) 
 
 absl::Status Serve(const ServeOptions& options) {
   RETURN_IF_ERROR(CheckAdmission(options));
+  ASSIGN_OR_RETURN(const std::optional<TlsIdentity> tls,
+                   LoadOptionalTlsIdentity(options.tls_cert, options.tls_key, "--tls-cert and --tls-key"));
   ASSIGN_OR_RETURN(const ModelFolders folders, FindModel(options.model));
   ServedModel served = {.name = options.name.empty() ? options.model : options.name, .thinks = options.thinking};
   RETURN_IF_ERROR(LoadFormats(options, folders.base, served));
@@ -121,9 +120,10 @@ absl::Status Serve(const ServeOptions& options) {
   UseThreads(options.threads > 0 ? options.threads : ServingThreads(*model, cores));
 
   Batcher batcher;
-  ASSIGN_OR_RETURN(const std::unique_ptr<http::Listener> listener,
-                   http::Listener::Start(options.host, options.port,
-                                         ServingRoutes(served, batcher, {.host = options.host, .keys = options.keys})));
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<http::Listener> listener,
+      http::Listener::Start(options.host, options.port,
+                            ServingRoutes(served, batcher, {.host = options.host, .keys = options.keys}), tls));
   Announce(options, served, listener->port());
   return batcher.Run(*engine);
 }

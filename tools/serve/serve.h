@@ -15,6 +15,8 @@ struct ServeOptions {
   std::string host = "127.0.0.1";
   int port = 8000;
   std::vector<std::string> keys;
+  std::string tls_cert;
+  std::string tls_key;
   std::string chat_format = "auto";
   bool thinking = false;
   std::string device = "cpu";

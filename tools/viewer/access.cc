@@ -54,8 +54,9 @@ absl::StatusOr<std::string> NewKey() {
   return absl::BytesToHexString(bytes);
 }
 
-absl::Status CheckAccess(const http::Request& request, const std::string& key) {
+absl::Status CheckAccess(const http::Request& request, const std::string& key, bool trusts_our_user) {
   if (http::SecretsAreEqual(http::Authorization(request, "bearer "), key)) return absl::OkStatus();
+  if (!trusts_our_user) return absl::UnauthenticatedError("over TLS, every request needs the viewer's key");
   const std::string site = request.Header("sec-fetch-site");
   const bool from_other_site =
       request.headers.contains("origin") || (!site.empty() && site != "none" && site != "same-origin");

@@ -10,8 +10,8 @@ namespace baton::viewer {
 
 absl::StatusOr<std::string> NewKey();
 
-// Admits a request that bears `key`, or one from a process of our own user that no other site's page can have caused.
-// Otherwise Unauthenticated.
-absl::Status CheckAccess(const http::Request& request, const std::string& key);
+// Admits a request that bears `key` and, if it `trusts_our_user`, one from a process of that user that no other site's
+// page can have caused. Otherwise Unauthenticated.
+absl::Status CheckAccess(const http::Request& request, const std::string& key, bool trusts_our_user);
 
 }  // namespace baton::viewer

@@ -76,15 +76,17 @@ class Server final : public Viewer {
  public:
   Server(const RunFolder& folder, std::string key) : key_(std::move(key)), run_(folder) {}
 
-  absl::Status Listen(std::optional<int> port) {
+  absl::Status Listen(const Listening& listening) {
+    const auto& [host, port, tls] = listening;
+    trusts_our_user_ = !tls;
     RETURN_IF_ERROR(run_.Current().status());
     const http::Handler handler = [this](const http::Request& request) { return Answer(request); };
     absl::StatusOr<std::unique_ptr<http::Listener>> listener =
-        http::Listener::Start("127.0.0.1", port.value_or(kFirstPort), handler);
+        http::Listener::Start(host, port.value_or(kFirstPort), handler, tls);
     for (int tried = 1; !listener.ok() && !port && tried < kPortsToTry; ++tried) {
-      listener = http::Listener::Start("127.0.0.1", kFirstPort + tried, handler);
+      listener = http::Listener::Start(host, kFirstPort + tried, handler, tls);
     }
-    if (!listener.ok()) return BadInput(listener.status().message(), "; choose another --port");
+    if (!listener.ok()) return BadInput(listener.status().message(), "; choose another --port or --host");
     listener_ = *std::move(listener);
     return absl::OkStatus();
   }
@@ -109,7 +111,7 @@ class Server final : public Viewer {
       return absl::UnimplementedError("the viewer takes only GET");
     std::string_view path = request.path;
     if (absl::ConsumePrefix(&path, "/api/")) {
-      RETURN_IF_ERROR(CheckAccess(request, key_));
+      RETURN_IF_ERROR(CheckAccess(request, key_, trusts_our_user_));
       ASSIGN_OR_RETURN(std::string body, AnswerApi(path, request));
       return http::Response{.content_type = "application/json", .body = std::move(body)};
     }
@@ -146,16 +148,20 @@ class Server final : public Viewer {
   }
 
   const std::string key_;
+  bool trusts_our_user_ = false;
   WatchedRun run_;
   std::unique_ptr<http::Listener> listener_;  // Last, so that its threads end first.
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Viewer>> Viewer::Start(const RunFolder& folder, std::optional<int> port) {
+absl::StatusOr<std::unique_ptr<Viewer>> Viewer::Start(const RunFolder& folder, const Listening& listening) {
+  if (!listening.tls && !IsLoopbackHost(listening.host)) {
+    return BadInput("other machines can reach --host ", listening.host, ", so it needs --tls-cert and --tls-key");
+  }
   ASSIGN_OR_RETURN(std::string key, NewKey());
   auto server = std::make_unique<Server>(folder, std::move(key));
-  RETURN_IF_ERROR(server->Listen(port));
+  RETURN_IF_ERROR(server->Listen(listening));
   return server;
 }
 

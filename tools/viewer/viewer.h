@@ -6,15 +6,22 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/tls.h"
 #include "rollout/record/run_folder.h"
 
 namespace baton::viewer {
 
-// Serves on loopback until it is destroyed.
+struct Listening {
+  std::string host;
+  std::optional<int> port;         // Without one, the first that is free from 8600 on. 0 is any.
+  std::optional<TlsIdentity> tls;  // With it, every client needs the key.
+};
+
+// Serves until it is destroyed.
 class Viewer {
  public:
-  // Without a `port`, it takes the first free one from 8600 on. 0 is any.
-  static absl::StatusOr<std::unique_ptr<Viewer>> Start(const RunFolder& folder, std::optional<int> port);
+  // InvalidArgument for a host beyond loopback without TLS.
+  static absl::StatusOr<std::unique_ptr<Viewer>> Start(const RunFolder& folder, const Listening& listening);
 
   virtual ~Viewer() = default;
   virtual int port() const = 0;
