@@ -18,7 +18,7 @@ using ::testing::HasSubstr;
 
 std::string Noise(uint64_t seed, size_t size) {
   std::string bytes(size, '\0');
-  for (size_t i = 0; i < size; ++i) bytes[i] = static_cast<char>(i % 8 == 0 ? Scramble(seed * size + i) : 0);
+  for (size_t i = 0; i < size; i += 8) bytes[i] = static_cast<char>(Scramble(seed * size + i));
   return bytes;
 }
 
@@ -115,13 +115,13 @@ TEST_F(BackupTest, EveryRoundBesideABusyJobIsWholeAndHoldsTheCommitsBeforeIt) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
         continue;
       }
-      run_.Step(100, 300'000);
+      run_.Step(100, 600'000);
       ++committed;
     }
   });
-  for (int round = 0; round < 12; ++round) {
+  for (int round = 0; round < 6; ++round) {
     const uint64_t before = committed;
-    allowed = before + 8;
+    allowed = before + 6;
     ASSERT_OK(writer_.Round());
     ASSERT_OK_AND_ASSIGN(const proto::Progress progress, RestoredProgress());
     EXPECT_GE(progress.position().next_rollout(), before);

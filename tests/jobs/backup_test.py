@@ -1,5 +1,6 @@
 """A job whose folder is lost goes on from its backup."""
 
+import random
 import shutil
 import time
 
@@ -42,7 +43,7 @@ def test_training_survives_the_loss_of_its_folder(baton, counting_model):
     store = baton.folder / "store"
     (baton.fault_points / "before-backup-head").touch()
     baton.start(*counting.training_job(baton, counting_model, "backup.location=store", OFTEN, "train.steps=100000"))
-    baton.wait_for_steps(3)
+    baton.wait_until(lambda: len(baton.metrics()) >= 3 and baton.status()["checkpoints"])
     safe = wait_for_backup(baton)
     assert "already running" in baton("backup", baton.run, status=2).stderr
     old_epochs = epochs(baton)
@@ -67,6 +68,30 @@ def test_training_survives_the_loss_of_its_folder(baton, counting_model):
     assert (baton.export(), baton.metrics()) == (rollouts, metrics)
     assert (baton.run / "model/model.safetensors").read_bytes() == weights
     assert baton.json("verify", baton.run)["ok"]
+
+
+@pytest.mark.slow
+def test_a_run_that_is_lost_again_and_again(baton, counting_model):
+    dice = random.Random(0)
+    settings = ["backup.location=store", OFTEN, "train.steps=100000", "train.checkpoint_every=1"]
+    baton.start(*counting.training_job(baton, counting_model, *settings, "retention.checkpoints=1"))
+    given = set()
+    for _ in range(12):
+        kept = versions(baton.wait_until(baton.export))
+        baton.wait_until(lambda kept=kept: versions(baton.export()) - kept)
+        safe = wait_for_backup(baton)
+        time.sleep(dice.random())
+        fresh = versions(lose_the_machine(baton)) - kept
+        assert not fresh & given
+        given |= fresh
+        baton("restore", "store", "--out", baton.run)
+        assert baton.json("verify", baton.run)["ok"]
+        counting.assert_nothing_was_lost(safe, baton.export())
+        baton.start("resume", baton.run)
+        baton.wait_until(lambda: baton.status()["state"] == "running")
+    baton("preempt", baton.run)
+    baton("resume", baton.run, "--set", f"train.steps={baton.status()['step'] + 1}")
+    counting.assert_finished_soundly(baton, safe, failures_allowed=True)
 
 
 def test_open_rollouts_get_their_large_files_back(baton):
