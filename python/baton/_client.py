@@ -10,7 +10,7 @@ from ._address import CaFile
 from ._connection import Connection
 from ._messages import encode, from_options, strings, to_call_result, to_result, to_sandbox_info
 from ._runtime import Asyncio, Runtime
-from ._sandbox import AsyncSandbox
+from ._sandbox import AsyncSandbox, create_sandbox
 from ._values import CallResult, Result, SandboxInfo, SandboxOptions
 
 if TYPE_CHECKING:
@@ -43,9 +43,7 @@ class AsyncClient:
         )
 
     async def create(self, **options: Unpack[SandboxOptions]) -> AsyncSandbox:
-        id = uuid.uuid4().hex
-        await self._connection.call("SandboxNode/Create", {"sandbox": {"id": id}, "spec": from_options(options)})
-        return AsyncSandbox(self._connection, id)
+        return await create_sandbox(self._connection, from_options(options), uuid.uuid4().hex)
 
     async def get(self, id: str) -> AsyncSandbox:
         """Reconnects to a sandbox, without waking it."""

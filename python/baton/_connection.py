@@ -136,9 +136,8 @@ class Connection:
         try:
             link.request("GET", "/health")
             page = link.getresponse().read(1 << 16)
-            if b"this port speaks TLS" in page:
-                raise InvalidRequest(f"the sandbox service at {self._url} speaks TLS; use https://")
-            return int(json.loads(page)["grpc_port"])
+            if b"this port speaks TLS" not in page:
+                return int(json.loads(page)["grpc_port"])
         except ssl.SSLCertVerificationError as error:
             raise InvalidRequest(
                 f"the certificate of {self._url} is not trusted: {error.verify_message}; ca_file names its authority"
@@ -151,3 +150,4 @@ class Connection:
             raise Unavailable("its /health is not that of `baton sandbox serve`") from None
         finally:
             link.close()
+        raise InvalidRequest(f"the sandbox service at {self._url} speaks TLS; use https://")

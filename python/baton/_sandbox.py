@@ -13,12 +13,21 @@ from ._process import AsyncProcess
 from ._values import Network, ProcessInfo, Result, SandboxInfo, Terminal
 
 
+async def create_sandbox(connection: Connection, spec: Any, id: str) -> AsyncSandbox:
+    """A gateway replies with another id, which names the node."""
+    reply = await connection.call("SandboxNode/Create", {"sandbox": {"id": id}, "spec": spec})
+    return AsyncSandbox(connection, reply.id or id)
+
+
 async def create_sandboxes(connection: Connection, spec: Any, count: int) -> list[AsyncSandbox]:
     """All of them or none."""
     sandboxes = [AsyncSandbox(connection, uuid.uuid4().hex) for _ in range(count)]
-    requests = [{"sandbox": {"id": sandbox.id}, "spec": spec} for sandbox in sandboxes]
+
+    async def create(index: int) -> None:
+        sandboxes[index] = await create_sandbox(connection, spec, sandboxes[index].id)
+
     try:
-        await connection.runtime.gather([connection.call("SandboxNode/Create", request) for request in requests])
+        await connection.runtime.gather([create(index) for index in range(count)])
     except BatonError:
         with contextlib.suppress(BatonError):
             await connection.runtime.gather([sandbox.destroy() for sandbox in sandboxes])
