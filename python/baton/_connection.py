@@ -1,6 +1,7 @@
 """Calls to a service that may be restarting."""
 
 import http.client
+import itertools
 import json
 import ssl
 import threading
@@ -18,6 +19,7 @@ from ._runtime import Replies, Runtime
 
 T = TypeVar("T")
 
+_CREATE = "SandboxNode/Create"
 _CHANNEL_OPTIONS = [*CHANNEL_OPTIONS, ("grpc.keepalive_time_ms", 20_000), ("grpc.http2.max_pings_without_data", 0)]
 
 
@@ -70,6 +72,16 @@ class Connection:
         return await self._persist(
             method, lambda channel: self.runtime.result(self._begin(channel.unary_unary, method, message)), repeatable
         )
+
+    async def create(self, id: str, spec: Any) -> str:
+        """The id for later calls, which a gateway chooses. A first attempt spares it a search of its nodes."""
+        message = message_types(_CREATE)[0](sandbox={"id": id}, spec=spec)
+        metadata = itertools.chain([(*self._metadata, ("baton-new", "1"))], itertools.repeat(self._metadata))
+
+        def attempt(channel: Any) -> Awaitable[Any]:
+            return self.runtime.result(bind(channel.unary_unary, _CREATE)(message, metadata=next(metadata)))
+
+        return str((await self._persist(_CREATE, attempt, repeatable=True)).id or id)
 
     async def upload(self, method: str, requests: Callable[[], Iterator[Fields]]) -> Any:
         def attempt(channel: Any) -> Awaitable[Any]:

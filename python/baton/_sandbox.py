@@ -14,9 +14,7 @@ from ._values import Network, ProcessInfo, Result, SandboxInfo, Terminal
 
 
 async def create_sandbox(connection: Connection, spec: Any, id: str) -> AsyncSandbox:
-    """A gateway replies with another id, which names the node."""
-    reply = await connection.call("SandboxNode/Create", {"sandbox": {"id": id}, "spec": spec})
-    return AsyncSandbox(connection, reply.id or id)
+    return AsyncSandbox(connection, await connection.create(id, spec))
 
 
 async def create_sandboxes(connection: Connection, spec: Any, count: int) -> list[AsyncSandbox]:

@@ -19,11 +19,12 @@ def test_a_job_outlives_a_node_and_a_gateway_and_moves_to_a_node_that_joins(bato
     def count(node):
         return sum(node.stub("NodeControl").Report().sandboxes.values())
 
-    with Cluster(programs, baton.folder / "cluster", tls=False) as cluster:
+    with Cluster(programs, baton.folder / "cluster") as cluster:
         doomed, drained = (own(cluster.node(name, "--max-sandboxes", 2)) for name in ["doomed", "drained"])
         first, second = own(cluster.gateway()), own(cluster.gateway(seconds=3))
         baton.environment["BATON_API_KEY"] = first.key
         settings = f'[eval]\nsamples = 4\n[sandbox]\nmax_commands = 8\nservice = "{first.url},{second.url}"\n'
+        settings += f'service_ca = "{cluster.authority.certificate}"\n'
         launcher = baton.start(*baton.scripted_job({"a": (TASK, COMMANDS)}, settings))
         baton.wait_at_gate(1, 4)
         assert (count(doomed), count(drained)) == (2, 2)

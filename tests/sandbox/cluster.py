@@ -1,4 +1,4 @@
-"""Real sandbox nodes and gateways on loopback."""
+"""Real sandbox nodes and gateways on loopback, with TLS."""
 
 import contextlib
 import json
@@ -30,12 +30,12 @@ class Gateway(Service):
 class Cluster(contextlib.ExitStack):
     """Its nodes share an image store, and announce themselves in a folder that its gateways read."""
 
-    def __init__(self, programs, folder, tls=True):
+    def __init__(self, programs, folder):
         super().__init__()
         self.programs, self.folder = programs, folder
         folder.mkdir(exist_ok=True)
-        self.authority = Authority(folder) if tls else None
-        self.trust = ["--tls-ca", self.authority.certificate] if tls else []
+        self.authority = Authority(folder)
+        self.trust = ["--tls-ca", self.authority.certificate]
         self.announcements = folder / "nodes"
         self.announcements.mkdir()
         self.key_file = folder / "node-key"

@@ -83,6 +83,15 @@ int main(int argc, char** argv) {
   density.add_option("--sandboxes", crowd.sandboxes, "Alive at once")->check(CLI::Range(1, 100'000));
   density.add_option("--cycles", crowd.cycles, "Created and destroyed")->check(CLI::Range(1, 100'000'000));
 
+  CLI::App& gateway = *bench.add_subcommand("gateway", "A burst of real sandboxes through a gateway, and without");
+  baton::GatewayBenchOptions fronted;
+  gateway.option_defaults()->always_capture_default();
+  gateway.add_flag("--json", json, "Print one JSON document");
+  gateway.add_option("--nodes", fronted.nodes, "On this machine")->check(CLI::Range(1, 64));
+  gateway.add_option("--sandboxes", fronted.sandboxes, "In a burst")->check(CLI::Range(1, 100'000));
+  gateway.add_option("--clients", fronted.clients, "Calls in progress at once")->check(CLI::Range(1, 1024));
+  gateway.add_option("--rounds", fronted.rounds, "Bursts for each side")->check(CLI::Range(1, 1000));
+
   CLI::App& layers = *bench.add_subcommand("layers", "On-demand against eager loading, and layers against tar.gz");
   baton::LayersBenchOptions burst;
   layers.option_defaults()->always_capture_default();
@@ -123,6 +132,7 @@ int main(int argc, char** argv) {
                                                               : audit     ? baton::RunAuditBench(logs, trajectories)
                                                               : sandbox   ? baton::RunSandboxBench(rounds)
                                                               : density   ? baton::RunDensityBench(crowd)
+                                                              : gateway   ? baton::RunGatewayBench(fronted)
                                                               : layers    ? baton::RunLayersBench(burst)
                                                               : vm        ? baton::RunVmBench(machines)
                                                               : placement ? baton::RunPlacementBench(cluster)

@@ -27,6 +27,7 @@ cc_library(
         "//proto:sandbox_grpc",
         "//proto:sandbox_session_grpc",
         "//sandbox/container:host",
+        "//sandbox/service:protocol",
         "//tools/bench:figures",
         "//tools/sandbox:installation",
     ],

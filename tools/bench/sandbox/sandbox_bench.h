@@ -20,6 +20,16 @@ struct DensityOptions {
 
 absl::StatusOr<std::vector<BenchRow>> RunDensityBench(const DensityOptions& options);
 
+struct GatewayBenchOptions {
+  int nodes = 3;
+  int sandboxes = 600;
+  int clients = 16;
+  int rounds = 5;
+};
+
+// Bursts through a gateway to real nodes on this machine, and straight to them. docs/gateway.md has the method.
+absl::StatusOr<std::vector<BenchRow>> RunGatewayBench(const GatewayBenchOptions& options);
+
 struct VmBenchOptions {
   int guests = 16;
   int toolkit_mebibytes = 256;  // A layer that they read, besides the default image.

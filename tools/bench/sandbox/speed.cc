@@ -1,15 +1,13 @@
-#include <fcntl.h>
 #include <grpcpp/channel.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
-#include "base/json.h"
 #include "base/layout.h"
 #include "proto/sandbox_session.grpc.pb.h"
 #include "tools/bench/sandbox/bench_node.h"
+#include "tools/bench/sandbox/bench_service.h"
 #include "tools/bench/sandbox/peers.h"
 #include "tools/bench/sandbox/sandbox_bench.h"
 #include "tools/bench/sandbox/timing.h"
@@ -32,25 +30,8 @@ absl::StatusOr<fs::path> InstallPeers() {
 // `baton sandbox serve`, which FnCall is a part of.
 class FnCallService {
  public:
-  absl::Status Start() {
-    const UniqueFd output(::open(announcement_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-    ASSIGN_OR_RETURN(Subprocess process,
-                     Subprocess::Spawn({.argv = {SiblingProgram("baton-service"), "sandbox", "serve", "--port", "0",
-                                                 "--json", "--state", folder_.path() / "state"},
-                                        .stdout_fd = output.get()}));
-    process_.emplace(std::move(process));
-    while (!(addresses_ = ReadJsonFile(announcement_)).ok()) {
-      if (process_->Wait(absl::Milliseconds(10))) return absl::InternalError("the sandbox service did not start");
-    }
-    return absl::OkStatus();
-  }
-
-  ~FnCallService() {
-    if (process_) process_->Signal(SIGTERM);
-    if (process_) process_->Wait();
-  }
-
-  void Connect() { stub_.emplace(Dial(absl::StrCat("127.0.0.1:", addresses_->at("grpc_port").get<int>()))); }
+  absl::Status Start() { return service_.StartNode(); }
+  void Connect() { stub_.emplace(Dial(service_.grpc())); }
 
   absl::Status Call() {
     proto::FnCallRequest request;
@@ -62,10 +43,7 @@ class FnCallService {
   }
 
  private:
-  const ScratchFolder folder_;
-  const fs::path announcement_ = folder_.path() / "addresses.json";
-  std::optional<Subprocess> process_;
-  absl::StatusOr<Json> addresses_;
+  BenchService service_;
   std::optional<proto::FnCall::Stub> stub_;
 };
 
