@@ -49,7 +49,7 @@ absl::Status Errand::Supply(const std::set<std::string>& ids, absl::FunctionRef<
     const std::string supplied = node_;
     absl::Status loss;
     if (!upstream_.is_gateway || !supplied.empty()) RETURN_IF_ERROR(Upload(ids, loss));
-    const absl::Status status = call();
+    absl::Status status = call();
     if (!absl::IsDataLoss(status)) return status;
     if (node_ == supplied) return loss.ok() ? status : loss;
   }
