@@ -39,8 +39,10 @@ absl::StatusOr<proto::InferenceReport> InferenceRole::Step() {
     return report;
   }
   *report.mutable_loaded() = *loaded;
-  engine_->AdoptWeights(loaded->version(),
-                        wanted.checksum_of_files() ? std::nullopt : std::optional(loaded->checksum()));
+  std::optional<uint64_t> checksum = loaded->checksum();
+  // The engine computes it if it needs it, which it cannot do for other ranks.
+  if (wanted.checksum_of_files()) checksum = checksum_of_ranks_ ? std::optional(ModelChecksum()) : std::nullopt;
+  engine_->AdoptWeights(loaded->version(), checksum);
   serving_ = true;
   return report;
 }
@@ -52,7 +54,7 @@ absl::StatusOr<proto::WeightVersion> InferenceRole::Load(proto::WeightVersion wa
     RETURN_IF_ERROR(WithContext(loader_(wanted), "cannot load " + name));
     if (wanted.checksum_of_files()) return wanted;
   }
-  const uint64_t checksum = loader_ ? model_.Checksum() : published_->checksum();
+  const uint64_t checksum = loader_ ? ModelChecksum() : published_->checksum();
   const bool first_to_report = wanted.location().empty() && wanted.checksum() == 0;
   if (checksum != wanted.checksum() && !first_to_report) {
     return absl::DataLossError(absl::StrCat(name, " should have the checksum ", absl::Hex(wanted.checksum()),
@@ -61,5 +63,7 @@ absl::StatusOr<proto::WeightVersion> InferenceRole::Load(proto::WeightVersion wa
   wanted.set_checksum(checksum);
   return wanted;
 }
+
+uint64_t InferenceRole::ModelChecksum() const { return checksum_of_ranks_ ? checksum_of_ranks_() : model_.Checksum(); }
 
 }  // namespace baton

@@ -18,9 +18,14 @@ using WeightLoader = std::function<absl::Status(const proto::WeightVersion& weig
 // Samples only while the model holds the very weights that it was last told to load. Not thread-safe.
 class InferenceRole {
  public:
-  // `engine` serves `model`. Without a `loader`, the weights come from a trainer that shares the model.
-  InferenceRole(const Model& model, std::unique_ptr<Engine> engine, WeightLoader loader)
-      : model_(model), engine_(std::move(engine)), loader_(std::move(loader)) {}
+  // `engine` serves `model`. Without a `loader`, the weights come from a trainer that shares the model. A divided
+  // model needs `checksum_of_ranks`, which has all ranks call Model::Checksum.
+  InferenceRole(const Model& model, std::unique_ptr<Engine> engine, WeightLoader loader,
+                std::function<uint64_t()> checksum_of_ranks = {})
+      : model_(model),
+        engine_(std::move(engine)),
+        loader_(std::move(loader)),
+        checksum_of_ranks_(std::move(checksum_of_ranks)) {}
 
   // Only takes note: the work is done by Step. Of several loads in a row, only the last is carried out.
   void Apply(const proto::InferenceCommand& command);
@@ -39,10 +44,12 @@ class InferenceRole {
 
  private:
   absl::StatusOr<proto::WeightVersion> Load(proto::WeightVersion wanted);
+  uint64_t ModelChecksum() const;
 
   const Model& model_;
   std::unique_ptr<Engine> engine_;
   WeightLoader loader_;
+  std::function<uint64_t()> checksum_of_ranks_;
   std::optional<proto::WeightVersion> published_;  // What a trainer has left in the shared model.
   std::optional<proto::WeightVersion> to_load_;
   bool serving_ = false;

@@ -83,12 +83,16 @@ cc_library(
 cc_library(
     name = "architecture",
     srcs = [
+        "division.cc",
+        "expert_exchange.cc",
         "experts.cc",
         "layers.cc",
         "routing.cc",
     ],
     hdrs = [
         "architecture.h",
+        "division.h",
+        "expert_exchange.h",
         "experts.h",
         "layers.h",
         "routing.h",
@@ -101,6 +105,7 @@ cc_library(
         "//model/kernels:custom_gradient",
         "//model/kernels:fused",
         "//model/kernels/matmul:products",
+        "//model/ranks:collectives",
         "//model/text:tokenizer",
         "@deps//:absl",
     ],

@@ -83,9 +83,20 @@ absl::Status Blueprint::Declare() {
   return reader.status();
 }
 
+absl::Status Blueprint::Divide(const Division& division) {
+  if (division.ranks != nullptr && division.kind == Division::Kind::kServing && facts_.moe_layers == 0) {
+    return BadInput("worker.ranks divides a model's experts, and ", folder_.string(),
+                    " has none; set worker.count to sample on several devices");
+  }
+  division_ = division;
+  baton::Divide(division_, weights_);
+  return absl::OkStatus();
+}
+
 std::unique_ptr<Blueprint> Blueprint::Redeclare() const {
   std::unique_ptr<Blueprint> copy(new Blueprint(folder_, config_, exact_kv_));
   CHECK_OK(copy->Declare());
+  CHECK_OK(copy->Divide(division_));
   copy->facts_ = facts_;
   copy->tokenizer_ = tokenizer_;
   if (tokenizer_) CHECK_OK(copy->architecture_->UseTokenizer(*tokenizer_));
@@ -114,9 +125,10 @@ absl::Status Blueprint::CheckBytes(uint64_t bytes, std::string_view form) const 
   const uint64_t needed = bytes + kProcessBytes;
   const MemoryLimit limit = FindMemoryLimit();
   if (needed <= limit.bytes) return absl::OkStatus();
-  return BadInput(folder_.string(), ": the model is too large for memory: its ", CountParameters(),
-                  " parameters need at least ", ByteSizeText(needed), " ", form, ", and ", limit.source, " is ",
-                  ByteSizeText(limit.bytes));
+  return BadInput(folder_.string(),
+                  ": the model is too large for memory: ", division_.ranks != nullptr ? "this rank's " : "its ",
+                  CountParameters(), " parameters need at least ", ByteSizeText(needed), " ", form, ", and ",
+                  limit.source, " is ", ByteSizeText(limit.bytes));
 }
 
 bool IsLoraTarget(const Linear& linear, const std::string& target) {
@@ -156,7 +168,7 @@ absl::Status Blueprint::SaveAllButWeights(const fs::path& folder) const {
 
 int64_t Blueprint::CountParameters() const {
   int64_t count = 0;
-  for (const Parameter& parameter : weights_.parameters()) count += parameter.size();
+  for (const Parameter& parameter : weights_.parameters()) count += parameter.placement.held ? parameter.size() : 0;
   return count;
 }
 

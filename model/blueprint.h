@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "model/architecture.h"
+#include "model/division.h"
 #include "model/facts.h"
 #include "model/text/tokenizer.h"
 #include "model/weights.h"
@@ -29,7 +30,10 @@ class Blueprint {
   static absl::StatusOr<std::unique_ptr<Blueprint>> Read(const std::filesystem::path& config_file,
                                                          bool exact_kv = false);
 
-  // Another of the same, with its tokenizer but without values or adapters.
+  // Call it at most once. The checks of memory then count only what this rank holds.
+  absl::Status Divide(const Division& division);
+
+  // Another of the same, with its tokenizer and division but without values or adapters.
   std::unique_ptr<Blueprint> Redeclare() const;
 
   // Reads the tokenizer.json beside the configuration, checks that it fits, and gives it to the architecture.
@@ -50,10 +54,12 @@ class Blueprint {
   // The same, and writes config.json for float32 weights.
   absl::Status SaveAllButWeights(const std::filesystem::path& folder) const;
 
+  // Those that this rank holds.
   int64_t CountParameters() const;
 
   const ModelFacts& facts() const { return facts_; }
   const Architecture& architecture() const { return *architecture_; }
+  const Division& division() const { return division_; }
   const Weights& weights() const { return weights_; }
   Weights& weights() { return weights_; }
 
@@ -67,6 +73,7 @@ class Blueprint {
   std::string config_;  // JSON.
   bool exact_kv_;
   std::optional<Tokenizer> tokenizer_;
+  Division division_;
   ModelFacts facts_;
   Weights weights_;
   std::unique_ptr<Architecture> architecture_;

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "model/expert_exchange.h"
 #include "model/kernels/fused.h"
 #include "model/kernels/hyper_connection.h"
 #include "model/kernels/matmul/products.h"
@@ -58,34 +59,41 @@ at::Tensor RunGrouped(std::span<const GatedMlp* const> experts, std::span<const 
 
 at::Tensor RunInTurn(std::span<const GatedMlp* const> experts, at::IntArrayRef loads, const at::Tensor& rows) {
   std::vector<at::Tensor> parts = rows.split_with_sizes(loads);
-  for (size_t i = 0; i < experts.size(); ++i) parts[i] = (*experts[i])(parts[i]);
+  for (size_t i = 0; i < experts.size(); ++i) parts[i] = RunMlp(*experts[i], parts[i]);
   return at::cat(parts);
 }
 
 }  // namespace
 
-at::Tensor RunExperts(std::span<const GatedMlp> experts, const at::Tensor& input, const at::Tensor& chosen,
+at::Tensor RunExperts(const ExpertGroup& group, const at::Tensor& input, const at::Tensor& chosen,
                       const at::Tensor& weights) {
-  // A counting sort of the (token, slot) pairs by expert gives each expert one matrix.
   const std::span<const int64_t> pairs(chosen.const_data_ptr<int64_t>(), chosen.numel());
-  std::vector<int64_t> loads(experts.size()), next_row(experts.size());
+  SortedPairs sorted = SortByExpert(pairs, chosen.size(1), std::ssize(group.experts));
+  const at::Tensor rows = GatherRows(input, sorted.token_of_row);
+  const at::Tensor outputs = group.ranks != nullptr ? ExchangeWithExperts(group, sorted.loads, rows)
+                                                    : RunSortedRows(group.experts, std::move(sorted.loads), rows);
+  return WeightedSum(GatherRows(outputs, sorted.row_of_pair).unflatten(0, chosen.sizes()), weights);
+}
+
+SortedPairs SortByExpert(std::span<const int64_t> pairs, int64_t slots, int64_t experts) {
+  std::vector<int64_t> loads(experts), next_row(experts);
   for (const int64_t expert : pairs) ++loads[expert];
   std::exclusive_scan(loads.begin(), loads.end(), next_row.begin(), int64_t{0});
-  const int64_t slots = chosen.size(1);
   std::vector<int32_t> token_of_row(pairs.size()), row_of_pair(pairs.size());
   for (int64_t pair = 0; pair < std::ssize(pairs); ++pair) {
     row_of_pair[pair] = next_row[pairs[pair]]++;
     token_of_row[row_of_pair[pair]] = pair / slots;
   }
+  return {std::move(loads), std::move(token_of_row), std::move(row_of_pair)};
+}
 
+at::Tensor RunSortedRows(std::span<const GatedMlp> experts, std::vector<int64_t> loads, const at::Tensor& rows) {
   std::vector<const GatedMlp*> busy;
   for (size_t expert = 0; expert < experts.size(); ++expert) {
     if (loads[expert] > 0) busy.push_back(&experts[expert]);
   }
   std::erase(loads, 0);
-  const at::Tensor rows = GatherRows(input, token_of_row);
-  const at::Tensor outputs = CanGroup(busy, rows) ? RunGrouped(busy, loads, rows) : RunInTurn(busy, loads, rows);
-  return WeightedSum(GatherRows(outputs, row_of_pair).unflatten(0, chosen.sizes()), weights);
+  return CanGroup(busy, rows) ? RunGrouped(busy, loads, rows) : RunInTurn(busy, loads, rows);
 }
 
 }  // namespace baton

@@ -5,10 +5,10 @@
 
 #include <cstdint>
 #include <initializer_list>
-#include <limits>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "model/facts.h"
@@ -27,17 +27,10 @@ struct Norm {
 // The outputs of several layers on one input. Packed weights share one parallel region.
 std::vector<at::Tensor> ApplyEach(std::initializer_list<const Linear*> layers, const at::Tensor& input);
 
-struct GatedMlp {
-  const Linear* gate = nullptr;
-  const Linear* up = nullptr;
-  const Linear* down = nullptr;
-  float limit = std::numeric_limits<float>::infinity();
-
-  at::Tensor operator()(const at::Tensor& input) const {
-    const std::vector<at::Tensor> halves = ApplyEach({gate, up}, input);
-    return (*down)(SwiGlu(halves[0], halves[1], limit));
-  }
-};
+inline at::Tensor RunMlp(const GatedMlp& mlp, const at::Tensor& input) {
+  const std::vector<at::Tensor> halves = ApplyEach({mlp.gate, mlp.up}, input);
+  return (*mlp.down)(SwiGlu(halves[0], halves[1], mlp.limit));
+}
 
 // Declares the parameters and streams of one module, under its dotted name.
 class Scope {
@@ -54,6 +47,7 @@ class Scope {
   Linear* AddLinear(std::string_view name, int64_t out, int64_t in, float deviation, bool bias = false) const;
   Norm AddNorm(std::string_view name, int64_t size, float epsilon) const;
   int AddStream(const StreamSpec& stream) const;
+  const ExpertGroup* AddExperts(std::vector<GatedMlp> experts) const { return weights_->Add(std::move(experts)); }
 
   // Returns the layer's index among the MoE layers.
   int AddMoeLayer() const { return facts_->moe_layers++; }

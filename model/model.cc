@@ -19,6 +19,7 @@
 #include "base/status.h"
 #include "model/blueprint.h"
 #include "model/kernels/parallel_for.h"
+#include "model/ranks/messages.h"
 #include "model/safetensors.h"
 #include "model/weight_files.h"
 
@@ -41,7 +42,9 @@ absl::Status Allocate(Weights& weights, at::Device device, bool packed) {
   try {
     for (Parameter& parameter : weights.parameters()) {
       if (packed && StaysPacked(parameter)) continue;
-      parameter.value = at::empty(parameter.shape, at::TensorOptions(at::kFloat).device(device));
+      const at::TensorOptions options = at::TensorOptions(at::kFloat).device(device);
+      parameter.value =
+          parameter.placement.held ? at::empty(parameter.shape, options) : HollowTensor(parameter.shape, options);
     }
     return absl::OkStatus();
   } catch (const c10::Error& error) {
@@ -49,17 +52,19 @@ absl::Status Allocate(Weights& weights, at::Device device, bool packed) {
   }
 }
 
-// Draws on the CPU, so that a seed means the same weights on every device.
+// Draws on the CPU, so that a seed means the same weights on every device, and however they are divided.
 void Initialize(const Weights& weights, uint64_t seed) {
   const at::Generator generator = at::detail::createCPUGenerator(Scramble(seed));
   for (const Parameter& parameter : weights.parameters()) {
     const Initializer& initializer = parameter.initializer;
+    const bool held = parameter.placement.held;
     if (!initializer.values.empty()) {
-      parameter.value.copy_(at::tensor(initializer.values, at::kFloat).view(parameter.shape));
+      if (held) parameter.value.copy_(at::tensor(initializer.values, at::kFloat).view(parameter.shape));
       continue;
     }
-    const at::Tensor host = parameter.value.is_cpu() ? parameter.value : at::empty(parameter.shape, at::kFloat);
-    parameter.value.copy_(host.normal_(initializer.mean, initializer.deviation, generator));
+    const at::Tensor host = held && parameter.value.is_cpu() ? parameter.value : at::empty(parameter.shape, at::kFloat);
+    host.normal_(initializer.mean, initializer.deviation, generator);
+    if (held) parameter.value.copy_(host);
   }
 }
 
@@ -70,7 +75,10 @@ absl::Status AddRoundedCopies(Blueprint& blueprint) {
   }
   try {
     for (Parameter& parameter : blueprint.weights().parameters()) {
-      if (chosen.contains(&parameter)) parameter.rounded = parameter.value.to(at::kBFloat16);
+      if (!chosen.contains(&parameter)) continue;
+      parameter.rounded = parameter.placement.held
+                              ? parameter.value.to(at::kBFloat16)
+                              : HollowTensor(parameter.shape, parameter.value.options().dtype(at::kBFloat16));
     }
     return absl::OkStatus();
   } catch (const c10::Error& error) {
@@ -78,13 +86,21 @@ absl::Status AddRoundedCopies(Blueprint& blueprint) {
   }
 }
 
-const Parameter* AddAdapter(Weights& weights, std::string name, at::Tensor value) {
-  return weights.Add(
-      Parameter{.name = std::move(name), .shape = value.sizes().vec(), .adapter = true, .value = std::move(value)});
+at::Tensor HollowLike(const at::Tensor& tensor) { return HollowTensor(tensor.sizes(), tensor.options()); }
+
+// It goes where the weight of its layer is.
+const Parameter* AddAdapter(Weights& weights, const Linear& layer, std::string name, const at::Tensor& value) {
+  const Placement& placement = layer.weight->placement;
+  return weights.Add(Parameter{.name = std::move(name),
+                               .shape = value.sizes().vec(),
+                               .adapter = true,
+                               .value = placement.held ? value : HollowLike(value),
+                               .placement = placement});
 }
 
 at::Tensor FrozenValue(const Parameter& parameter) {
   if (!parameter.value.defined()) return {};
+  if (!parameter.placement.held) return HollowLike(parameter.value);
   return parameter.value.requires_grad() ? parameter.value.detach().clone() : parameter.value.detach();
 }
 
@@ -118,6 +134,7 @@ Model::~Model() = default;
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(const fs::path& folder, const ModelOptions& options) {
   const c10::InferenceMode ordinary_tensors(false);  // Others could be neither trained nor reloaded outside that mode.
   ASSIGN_OR_RETURN(std::unique_ptr<Blueprint> blueprint, Blueprint::Read(folder / kConfigFile, options.exact_kv));
+  RETURN_IF_ERROR(blueprint->Divide(options.division));
   ASSIGN_OR_RETURN(const at::Device device, OpenDevice(options.device));
   const bool packed = options.packed && !options.bfloat16 && !options.random_init && device.is_cpu();
   if (device.is_cpu() && !packed) RETURN_IF_ERROR(blueprint->CheckMemory(1));
@@ -142,6 +159,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const fs::path& folder, const
 const ModelFacts& Model::facts() const { return blueprint_->facts(); }
 const Weights& Model::weights() const { return blueprint_->weights(); }
 at::Device Model::device() const { return device_; }
+const Ranks* Model::ranks() const { return blueprint_->division().ranks; }
 const Linear& Model::head() const { return blueprint_->architecture().head(); }
 const Drafter* Model::drafter() const { return blueprint_->architecture().drafter(); }
 
@@ -177,8 +195,9 @@ absl::Status Model::AttachLora(const LoraOptions& options) {
     const int64_t out = linear.weight->shape[0], in = linear.weight->shape[1];
     const double bound = 1 / std::sqrt(in);
     const at::Tensor a = at::empty({options.rank, in}, at::kFloat).uniform_(-bound, bound, generator).to(device_);
-    linear.lora_a = AddAdapter(all, linear.name + ".lora_A.weight", a.requires_grad_());
-    linear.lora_b = AddAdapter(all, linear.name + ".lora_B.weight", a.new_zeros({out, options.rank}).requires_grad_());
+    linear.lora_a = AddAdapter(all, linear, linear.name + ".lora_A.weight", a);
+    linear.lora_b = AddAdapter(all, linear, linear.name + ".lora_B.weight", a.new_zeros({out, options.rank}));
+    for (const Parameter* adapter : {linear.lora_a, linear.lora_b}) adapter->value.set_requires_grad(true);
     linear.lora_scale = options.alpha / options.rank;
   }
   return absl::OkStatus();
@@ -187,14 +206,15 @@ absl::Status Model::AttachLora(const LoraOptions& options) {
 std::vector<const Parameter*> Model::TrainableParameters() const {
   std::vector<const Parameter*> trainable;
   for (const Parameter& parameter : weights().parameters()) {
-    if (parameter.value.defined() && parameter.value.requires_grad()) trainable.push_back(&parameter);
+    if (parameter.placement.held && parameter.value.defined() && parameter.value.requires_grad())
+      trainable.push_back(&parameter);
   }
   return trainable;
 }
 
 void Model::RefreshRoundedCopies() {
   for (const Parameter& parameter : weights().parameters()) {
-    if (parameter.rounded.defined()) parameter.rounded.copy_(parameter.value.detach());
+    if (parameter.placement.held && parameter.rounded.defined()) parameter.rounded.copy_(parameter.value.detach());
   }
 }
 
@@ -208,14 +228,16 @@ std::unique_ptr<Model> Model::Snapshot() const {
     parameter.packed = original.packed;
     parameter.mapped = original.mapped;
     if (!original.rounded.defined()) continue;
-    parameter.rounded = original.value.requires_grad() ? original.rounded.clone() : original.rounded;
+    parameter.rounded = !original.placement.held         ? HollowLike(original.rounded)
+                        : original.value.requires_grad() ? original.rounded.clone()
+                                                         : original.rounded;
   }
   for (size_t i = 0; i < copies.linears().size(); ++i) {
     const Linear& original = weights().linears()[i];
     if (original.lora_a == nullptr) continue;
     Linear& linear = copies.linears()[i];
-    linear.lora_a = AddAdapter(copies, original.lora_a->name, FrozenValue(*original.lora_a));
-    linear.lora_b = AddAdapter(copies, original.lora_b->name, FrozenValue(*original.lora_b));
+    linear.lora_a = AddAdapter(copies, linear, original.lora_a->name, FrozenValue(*original.lora_a));
+    linear.lora_b = AddAdapter(copies, linear, original.lora_b->name, FrozenValue(*original.lora_b));
     linear.lora_scale = original.lora_scale;
   }
   return std::unique_ptr<Model>(new Model(std::move(copy), device_, packed_));
@@ -231,12 +253,18 @@ absl::Status Model::Reload(const fs::path& folder) {
 
 absl::Status Model::Save(const fs::path& folder) const {
   CHECK(!packed_) << "packed weights cannot be saved";
-  RETURN_IF_ERROR(blueprint_->SaveAllButWeights(folder));
+  std::string file = kWeightsFile;
+  if (ranks() != nullptr) {
+    file = ShardName("model", ranks()->rank, ranks()->size);
+    RETURN_IF_ERROR(ranks()->rank == 0 ? WriteShardIndex(folder, weights(), ranks()->size) : CreateFolders(folder));
+  }
+  if (ranks() == nullptr || ranks()->rank == 0) RETURN_IF_ERROR(blueprint_->SaveAllButWeights(folder));
   std::vector<NamedTensor> tensors;
   for (const Parameter& parameter : weights().parameters()) {
-    if (!parameter.adapter) tensors.push_back({.name = parameter.name, .value = parameter.value});
+    if (!parameter.adapter && parameter.placement.held)
+      tensors.push_back({.name = parameter.name, .value = parameter.value});
   }
-  RETURN_IF_ERROR(WriteSafetensors(folder / kWeightsFile, tensors));
+  RETURN_IF_ERROR(WriteSafetensors(folder / file, tensors));
   return SyncPath(folder);
 }
 
@@ -244,7 +272,15 @@ absl::Status Model::SaveTokenizer(const fs::path& folder) const { return bluepri
 
 uint64_t Model::Checksum() const {
   uint64_t checksum = 0;
-  for (const Parameter& parameter : weights().parameters()) checksum = Hash(parameter, checksum);
+  const std::deque<Parameter>& all = weights().parameters();
+  for (size_t i = 0; i < all.size(); ++i) {
+    const Placement& placement = all[i].placement;
+    if (placement.held) checksum = Hash(all[i], checksum);
+    // Each hash is the seed of the next, so it moves on with the owner.
+    if (ranks() != nullptr && (i + 1 == all.size() || all[i + 1].placement.owner != placement.owner)) {
+      checksum = ShareNumber(*ranks()->files, checksum, placement.owner);
+    }
+  }
   return checksum;
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "model/division.h"
 #include "model/facts.h"
 #include "model/token_batch.h"
 #include "model/weights.h"
@@ -27,6 +28,8 @@ struct ModelOptions {
   // Linear layers other than routers, indexers and adapters multiply in bfloat16, from copies of their weights. All
   // else stays float32. It overrides `packed`.
   bool bfloat16 = false;
+  // With ranks, this process allocates, reads and writes only the parameters that it holds.
+  Division division;
 };
 
 struct ForwardResult {
@@ -51,6 +54,7 @@ class Model {
   const ModelFacts& facts() const;
   const Weights& weights() const;
   at::Device device() const;
+  const Ranks* ranks() const;  // Null unless it is divided.
 
   // `replay`, if defined, is shaped like ForwardResult::routing and fixes the experts; their weights still come from
   // the router. Where a token's experts in a layer are -1, it chooses freely. The caller has checked that tokens,
@@ -72,6 +76,7 @@ class Model {
   absl::Status AttachLora(const LoraOptions& options);
 
   // In the order of Weights::parameters(). One that a batch does not reach, such as an idle expert, gets no gradient.
+  // Only those that this rank holds.
   std::vector<const Parameter*> TrainableParameters() const;
 
   // Call this after changing parameters in place. It brings the copies in bfloat16, if any, up to date.
@@ -88,12 +93,14 @@ class Model {
   // Writes all parameters but the adapters to `folder` in Hugging Face layout, as float32, with the configuration,
   // tokenizer and chat template of the folder that the model was loaded from. Files and folder are synced. It is not
   // atomic: write to a new folder and rename that. The weights must not be packed.
+  // Each rank of a divided model writes its shard, and rank 0 the other files too.
   absl::Status Save(const std::filesystem::path& folder) const;
 
   // Of those files, only the tokenizer, chat template and generation settings.
   absl::Status SaveTokenizer(const std::filesystem::path& folder) const;
 
-  // XXH3 of every parameter's values in float32, adapters included. It depends neither on the device nor on packing.
+  // XXH3 of every parameter's values in float32, adapters included. It depends neither on the device nor on packing,
+  // nor on the division. All ranks call it together; it uses Ranks::files.
   uint64_t Checksum() const;
 
  private:

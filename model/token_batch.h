@@ -35,7 +35,16 @@ struct BatchLayout {
   int64_t size() const { return static_cast<int64_t>(tokens.size()); }
 };
 
-// What a trainer wants of a forward pass beyond its result. With either, the batch must outlive the backward pass.
+// Lets a trainer act between layers, in the forward pass and, through the graph, in the backward pass.
+class LayerGate {
+ public:
+  virtual ~LayerGate() = default;
+
+  // Returns the values of `state`, which flows from one layer into `layer`. After the last, that is their number.
+  virtual at::Tensor Pass(int layer, const at::Tensor& state) = 0;
+};
+
+// What a trainer wants of a forward pass beyond its result. With any, the batch must outlive the backward pass.
 struct TrainingOptions {
   bool recompute_layers = false;  // Keep only each layer's inputs, and compute the layer again in the backward pass.
   // Above 0, the backward pass also gives trainable indexers the gradient of this times their loss, summed over the
@@ -43,6 +52,7 @@ struct TrainingOptions {
   float indexer_loss_weight = 0;
   double* indexer_loss = nullptr;
   std::span<const int32_t> row_uses;  // With that loss: how many tokens each row stands for.
+  LayerGate* gate = nullptr;
 };
 
 // A flat batch of tokens from many sequences, for one call of Model::Forward. Every earlier token of a token's sequence
@@ -63,6 +73,14 @@ class TokenBatch {
   virtual const BatchLayout& layout() const = 0;
   virtual Tail Decoder() { return {.batch = this}; }
   virtual TrainingOptions training() const { return {}; }
+
+  // An architecture passes its state through this before each layer, and after the last. It uses the parameters that
+  // are named "layers.N." only between the calls for N and N + 1.
+  at::Tensor BeforeLayer(int layer, at::Tensor state) const {
+    LayerGate* gate = training().gate;
+    if (gate == nullptr) return state;
+    return gate->Pass(layer, state);
+  }
 
   // Whether the streams that only draft stages read are to be written.
   virtual bool keeps_drafts() const { return false; }

@@ -1,5 +1,7 @@
 #include "model/trained_weights.h"
 
+#include <ATen/ops/empty.h>
+
 #include <algorithm>
 #include <set>
 #include <vector>
@@ -14,11 +16,28 @@ namespace {
 
 constexpr char kAdapterConfig[] = "adapter_config.json";
 constexpr char kAdapterWeights[] = "adapter_model.safetensors";
+constexpr char kAdapterPrefix[] = "base_model.model.";
 
-std::vector<NamedTensor> AdapterTensors(const Model& model) {
+bool HasAdapters(const Model& model) { return model.weights().parameters().back().adapter; }
+
+std::vector<NamedTensor> HeldAdapters(const Model& model) {
   std::vector<NamedTensor> tensors;
   for (const Parameter& parameter : model.weights().parameters()) {
-    if (parameter.adapter) tensors.push_back({"base_model.model." + parameter.name, parameter.value});
+    if (parameter.adapter && parameter.placement.held)
+      tensors.push_back({kAdapterPrefix + parameter.name, parameter.value});
+  }
+  return tensors;
+}
+
+// PEFT reads no shards, so all adapters go to rank 0, which gets the only result.
+std::vector<NamedTensor> CollectAdapters(const Model& model, const Ranks& ranks) {
+  std::vector<NamedTensor> tensors;
+  for (const Parameter& parameter : model.weights().parameters()) {
+    if (!parameter.adapter) continue;
+    const Placement& placement = parameter.placement;
+    const at::Tensor host = placement.held ? parameter.value.detach().cpu() : at::empty(parameter.shape, at::kFloat);
+    if (placement.owner != 0) ranks.files->Broadcast(host, placement.owner);
+    if (ranks.rank == 0) tensors.push_back({kAdapterPrefix + parameter.name, host});
   }
   return tensors;
 }
@@ -65,8 +84,10 @@ absl::StatusOr<LoraOptions> ReadAdapterConfig(const fs::path& path) {
 }  // namespace
 
 absl::Status SaveTrainedWeights(const Model& model, const std::string& base_name, const fs::path& folder) {
-  const std::vector<NamedTensor> adapters = AdapterTensors(model);
-  if (adapters.empty()) return model.Save(folder);
+  if (!HasAdapters(model)) return model.Save(folder);
+  const std::vector<NamedTensor> adapters =
+      model.ranks() != nullptr ? CollectAdapters(model, *model.ranks()) : HeldAdapters(model);
+  if (adapters.empty()) return absl::OkStatus();
   RETURN_IF_ERROR(CreateFolders(folder));
   RETURN_IF_ERROR(WriteSafetensors(folder / kAdapterWeights, adapters));
   RETURN_IF_ERROR(model.SaveTokenizer(folder));
@@ -75,11 +96,11 @@ absl::Status SaveTrainedWeights(const Model& model, const std::string& base_name
 
 absl::Status LoadTrainedWeights(const fs::path& folder, Model& model) {
   if (std::error_code error; !fs::exists(folder / kAdapterConfig, error)) return model.Reload(folder);
-  if (AdapterTensors(model).empty()) {
+  if (!HasAdapters(model)) {
     ASSIGN_OR_RETURN(const LoraOptions options, ReadAdapterConfig(folder / kAdapterConfig));
     RETURN_IF_ERROR(model.AttachLora(options));
   }
-  return ReadSafetensors(folder / kAdapterWeights, AdapterTensors(model));
+  return ReadSafetensors(folder / kAdapterWeights, HeldAdapters(model));
 }
 
 }  // namespace baton

@@ -55,6 +55,18 @@ bool StaysInItsFile(const Parameter& parameter) { return parameter.name.ends_wit
 
 }  // namespace
 
+absl::Status WriteShardIndex(const fs::path& folder, const Weights& weights, int ranks) {
+  nlohmann::json index;
+  int64_t bytes = 0;
+  for (const Parameter& parameter : weights.parameters()) {
+    if (parameter.adapter) continue;
+    index["weight_map"][parameter.name] = ShardName("model", parameter.placement.owner, ranks);
+    bytes += parameter.size() * sizeof(float);
+  }
+  index["metadata"]["total_size"] = bytes;
+  return WriteFileAtomically(folder / kIndexFile, index.dump(2) + "\n");
+}
+
 bool StaysPacked(const Parameter& parameter) {
   return parameter.shape.size() == 2 && parameter.name.ends_with(".weight") && !parameter.adapter;
 }
@@ -81,7 +93,7 @@ absl::StatusOr<WeightFiles> WeightFiles::Open(const fs::path& folder, const Blue
     if (parameter.adapter) continue;
     ASSIGN_OR_RETURN(Source source, WithContext(files.Match(parameter, blueprint.facts().experts), folder.string()));
     used.insert({source.values.name, source.scales.name});
-    files.sources_.push_back(std::move(source));
+    if (parameter.placement.held) files.sources_.push_back(std::move(source));
   }
   for (const auto& [name, location] : files.locations_) {
     if (used.contains(name) || blueprint.architecture().Ignores(name)) continue;
@@ -92,7 +104,8 @@ absl::StatusOr<WeightFiles> WeightFiles::Open(const fs::path& folder, const Blue
 
 absl::StatusOr<WeightFiles> WeightFiles::OpenToPack(const fs::path& folder, const Blueprint& blueprint) {
   // What cannot fit at four bits a value is refused before any file is opened.
-  RETURN_IF_ERROR(blueprint.CheckPackedMemory((blueprint.CountParameters() - blueprint.facts().engram_parameters) / 2));
+  const int64_t in_memory = std::max<int64_t>(blueprint.CountParameters() - blueprint.facts().engram_parameters, 0);
+  RETURN_IF_ERROR(blueprint.CheckPackedMemory(in_memory / 2));
   ASSIGN_OR_RETURN(WeightFiles files, Open(folder, blueprint));
   uint64_t bytes = files.PackedBytes();
   for (const Source& source : files.sources_) {
@@ -111,10 +124,10 @@ absl::Status WeightFiles::ReadPacked(Weights& weights) const {
   const std::shared_ptr<uint8_t> memory = AllocatePackedMemory(PackedBytes());
   if (memory == nullptr) return BadInput("the model is too large for memory: cannot map ", PackedBytes(), " bytes");
   uint8_t* unused = memory.get();
-  // Adapters come last, so the sources are the first parameters.
-  for (size_t i = 0; i < sources_.size(); ++i) {
-    const Source& source = sources_[i];
-    Parameter& parameter = weights.parameters()[i];
+  auto next = sources_.begin();
+  for (Parameter& parameter : weights.parameters()) {
+    if (parameter.adapter || !parameter.placement.held) continue;
+    const Source& source = *next++;
     CHECK_EQ(&parameter, source.parameter);
     if (!StaysPacked(parameter)) {
       RETURN_IF_ERROR(ReadFloats(source));

@@ -19,6 +19,9 @@ namespace baton {
 
 inline constexpr const char* kWeightsFile = "model.safetensors";
 
+// Writes the index of a model that its ranks save in shards.
+absl::Status WriteShardIndex(const std::filesystem::path& folder, const Weights& weights, int ranks);
+
 // Whether packed weights hold `parameter` in the checkpoint's format, with no float32 value.
 bool StaysPacked(const Parameter& parameter);
 
@@ -34,7 +37,8 @@ class WeightFiles {
   // The same, and checks that the weights fit in memory when packed.
   static absl::StatusOr<WeightFiles> OpenToPack(const std::filesystem::path& folder, const Blueprint& blueprint);
 
-  // Fills the blueprint's parameters and checks that they are finite. One that is not allocated is only checked.
+  // Fills the parameters that this rank holds and checks that they are finite. One that is not allocated is only
+  // checked.
   absl::Status Read() const;
 
   // The same, but a parameter that StaysPacked gets a new packed or mapped matrix. `weights` are the blueprint's.

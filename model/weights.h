@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <limits>
 #include <memory>
 #include <string>
 #include <vector>
@@ -15,6 +16,7 @@
 
 namespace baton {
 
+struct Ranks;
 struct StoredMatrix;
 
 // How a parameter starts when there is no checkpoint: mean + deviation * N(0, 1), except where `values` lists them all.
@@ -22,6 +24,13 @@ struct Initializer {
   float mean = 0;
   float deviation = 0;
   std::vector<float> values;
+};
+
+// Where a parameter is, in a model that is divided among ranks. See model/division.h.
+struct Placement {
+  int owner = 0;
+  bool held = true;   // By this rank. If not, its tensors are hollow, and it is neither packed nor mapped.
+  bool lent = false;  // The other ranks borrow it to run its layer.
 };
 
 struct Parameter {
@@ -39,6 +48,7 @@ struct Parameter {
   std::shared_ptr<const StoredMatrix> mapped;
   // Under ModelOptions::bfloat16, a rounded copy of the value of the head and of each adaptable Linear's weight.
   at::Tensor rounded;
+  Placement placement;
 
   int64_t size() const { return c10::multiply_integers(shape); }
 };
@@ -71,6 +81,23 @@ struct Linear {
   }
 };
 
+struct GatedMlp {
+  const Linear* gate = nullptr;
+  const Linear* up = nullptr;
+  const Linear* down = nullptr;
+  float limit = std::numeric_limits<float>::infinity();
+};
+
+// The experts that one router chooses from.
+struct ExpertGroup {
+  int index = 0;  // In Weights::expert_groups().
+  std::vector<GatedMlp> experts;
+  const Ranks* ranks = nullptr;   // Under expert parallelism, those that hold them.
+  bool led_by_rank_zero = false;  // The other ranks have no tokens, and must be told which group comes next.
+
+  const Placement& placement(int64_t expert) const { return experts[expert].gate->weight->placement; }
+};
+
 struct LoraOptions {
   int rank = 0;
   float alpha = 0;  // The scale is alpha / rank.
@@ -89,16 +116,22 @@ class Weights {
   // For architectures, which declare what they need before anything is allocated.
   Parameter* Add(Parameter parameter) { return &parameters_.emplace_back(std::move(parameter)); }
   Linear* Add(Linear linear) { return &linears_.emplace_back(std::move(linear)); }
+  const ExpertGroup* Add(std::vector<GatedMlp> experts) {
+    return &expert_groups_.emplace_back(ExpertGroup{static_cast<int>(expert_groups_.size()), std::move(experts)});
+  }
 
   // A tied tensor is listed once. Adapters come last.
   const std::deque<Parameter>& parameters() const { return parameters_; }
   std::deque<Parameter>& parameters() { return parameters_; }
   const std::deque<Linear>& linears() const { return linears_; }
   std::deque<Linear>& linears() { return linears_; }
+  const std::deque<ExpertGroup>& expert_groups() const { return expert_groups_; }
+  std::deque<ExpertGroup>& expert_groups() { return expert_groups_; }
 
  private:
   std::deque<Parameter> parameters_;
   std::deque<Linear> linears_;
+  std::deque<ExpertGroup> expert_groups_;
 };
 
 }  // namespace baton

@@ -8,6 +8,8 @@ package(default_visibility = [
 cc_library(
     name = "objective",
     srcs = [
+        "borrowed_weights.cc",
+        "borrowed_weights.h",
         "micro_batches.cc",
         "objective.cc",
         "token_distributions.cc",
@@ -29,7 +31,10 @@ cc_library(
     name = "adamw",
     srcs = ["adamw.cc"],
     hdrs = ["adamw.h"],
-    deps = ["//model:safetensors"],
+    deps = [
+        "//model:safetensors",
+        "//model/ranks:collectives",
+    ],
 )
 
 cc_library(
@@ -52,6 +57,8 @@ cc_library(
     name = "trainer",
     srcs = [
         "serial_aten.cc",
+        "state_files.cc",
+        "state_files.h",
         "steering.cc",
         "steering.h",
         "trainer.cc",
@@ -73,8 +80,14 @@ cc_library(
 
 cc_library(
     name = "trainer_role",
-    srcs = ["trainer_role.cc"],
-    hdrs = ["trainer_role.h"],
+    srcs = [
+        "lead_trainer.cc",
+        "trainer_role.cc",
+    ],
+    hdrs = [
+        "lead_trainer.h",
+        "trainer_role.h",
+    ],
     deps = [
         ":trainer",
         "//base:clock",

@@ -10,6 +10,8 @@
 #include <cmath>
 #include <optional>
 
+#include "model/ranks/messages.h"
+
 namespace baton {
 namespace {
 
@@ -19,7 +21,7 @@ constexpr int64_t kNormPiece = int64_t{1} << 20;
 }  // namespace
 
 AdamW::AdamW(const std::vector<NamedTensor>& parameters, const AdamWOptions& options)
-    : options_(options), steps_(at::zeros({1}, parameters.front().value.device())) {
+    : options_(options), steps_(at::zeros({1}, parameters.empty() ? at::kCPU : parameters.front().value.device())) {
   for (const NamedTensor& parameter : parameters) {
     parameter.value.mutable_grad() = at::zeros_like(parameter.value);
     slots_.push_back({parameter, at::zeros_like(parameter.value), at::zeros_like(parameter.value)});
@@ -68,7 +70,8 @@ double AdamW::GradientNorm() const {
       squares.push_back(piece.dot(piece));
     }
   }
-  return std::sqrt(at::stack(squares).cpu().sum(at::kDouble).item<double>());
+  const double sum = squares.empty() ? 0 : at::stack(squares).cpu().sum(at::kDouble).item<double>();
+  return std::sqrt(options_.ranks != nullptr ? SumOverRanks(*options_.ranks, {sum})[0] : sum);
 }
 
 }  // namespace baton

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "model/ranks/collectives.h"
 #include "model/safetensors.h"
 
 namespace baton {
@@ -16,13 +17,15 @@ struct AdamWOptions {
   double epsilon = 1e-8;
   double weight_decay = 0;   // Spares vectors and scalars: norms, biases, gates.
   double max_grad_norm = 0;  // 0: no clipping.
+  Collectives* ranks =
+      nullptr;  // On the CPU. With them, the norm is that of all their gradients, and they step together.
 };
 
 // AdamW with clipping by the global norm, over LibTorch's fused kernel. It gives each parameter a gradient that lives
 // as long as the parameter, so backward passes add in place, and one that a batch does not reach has the gradient zero.
 class AdamW {
  public:
-  // `parameters` are float32 leaves on one device.
+  // `parameters` are float32 leaves on one device. A rank may have none.
   AdamW(const std::vector<NamedTensor>& parameters, const AdamWOptions& options);
 
   // Applies the gradients and returns their norm before clipping. Internal, and nothing changes, if it is not finite.

@@ -51,13 +51,13 @@ absl::Status Corrupt(const fs::path& path, std::string_view how) {
 
 }  // namespace
 
-absl::Status WriteManifest(const fs::path& folder) {
+absl::Status WriteManifest(const fs::path& folder, int version) {
   ASSIGN_OR_RETURN(const std::set<fs::path> names, FilesUnder(folder));
   Json files = Json::object();
   for (const fs::path& name : names) {
     ASSIGN_OR_RETURN(files[name.string()], Fingerprint(folder / name));
   }
-  const Json manifest = {{"version", kCheckpointVersion}, {"files", files}};
+  const Json manifest = {{"version", version}, {"files", files}};
   return WriteFileAtomically(folder / kManifestFile, DumpJson(manifest, 2) + "\n");
 }
 

@@ -7,11 +7,12 @@
 
 namespace baton {
 
-inline constexpr int kCheckpointVersion = 1;
+inline constexpr int kWholeCheckpointVersion = 1;
+inline constexpr int kCheckpointVersion = 2;  // The trainer's state may be in shards.
 inline constexpr char kManifestFile[] = "baton_checkpoint.json";
 
 // Lists every file under `folder`, and syncs the list.
-absl::Status WriteManifest(const std::filesystem::path& folder);
+absl::Status WriteManifest(const std::filesystem::path& folder, int version = kWholeCheckpointVersion);
 
 // Reads every listed file. DataLoss, naming the file, if it or the manifest is missing, changed or unreadable. BadInput
 // if the format is newer. A lack of permission, descriptors or memory says nothing of the files, and keeps its own

@@ -52,7 +52,7 @@ TEST_F(ManifestTest, FindsAnyFlippedBitOfItsOwnOutsideTheVersion) {
 
 TEST_F(ManifestTest, CallsANewerFormatBadInput) {
   ASSERT_OK_AND_ASSIGN(const std::string whole, ReadFile(manifest_));
-  std::ofstream(manifest_) << absl::StrReplaceAll(whole, {{R"("version": 1)", R"("version": 2)"}});
+  std::ofstream(manifest_) << absl::StrReplaceAll(whole, {{R"("version": 1)", R"("version": 3)"}});
   EXPECT_THAT(Verify(), IsBadInput("newer Baton"));
 }
 

@@ -166,4 +166,28 @@ std::vector<std::vector<Example>> PackMicroBatches(std::vector<Example> examples
   return micro_batches;
 }
 
+std::vector<std::vector<Example>> MicroBatchesOfRank(std::vector<Example> examples, int64_t max_tokens, int rank,
+                                                     int ranks) {
+  std::ranges::stable_sort(examples, std::ranges::lexicographical_compare, &Example::inputs);
+  std::vector<int64_t> work_before = {0};
+  for (size_t i = 0; i < examples.size(); ++i) {
+    const int64_t shared = i > 0 ? SharedInputs(examples[i - 1], examples[i]) : 0;
+    work_before.push_back(work_before.back() + std::ssize(examples[i].inputs) - shared);
+  }
+  std::vector<std::vector<Example>> shares(ranks);
+  for (size_t i = 0; i < examples.size(); ++i) {
+    const int64_t middle = (work_before[i] + work_before[i + 1]) / 2;
+    shares[middle * ranks / (work_before.back() + 1)].push_back(std::move(examples[i]));
+  }
+  std::vector<std::vector<Example>> own;
+  size_t most = 0;
+  for (int other = 0; other < ranks; ++other) {
+    std::vector<std::vector<Example>> micro_batches = PackMicroBatches(std::move(shares[other]), max_tokens);
+    most = std::max(most, micro_batches.size());
+    if (other == rank) own = std::move(micro_batches);
+  }
+  own.resize(most);
+  return own;
+}
+
 }  // namespace baton

@@ -31,4 +31,9 @@ absl::StatusOr<std::vector<Example>> CollectExamples(const proto::Batch& batch, 
 // is computed twice. A longer example is alone in its group.
 std::vector<std::vector<Example>> PackMicroBatches(std::vector<Example> examples, int64_t max_tokens);
 
+// The micro-batches of one of `ranks` ranks, which get about equal work and seldom part a common prefix. All get the
+// same number, since they go through the layers together, so the last ones may be empty.
+std::vector<std::vector<Example>> MicroBatchesOfRank(std::vector<Example> examples, int64_t max_tokens, int rank,
+                                                     int ranks);
+
 }  // namespace baton

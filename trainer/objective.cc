@@ -8,6 +8,7 @@
 #include <cmath>
 #include <deque>
 #include <map>
+#include <memory>
 #include <numeric>
 #include <span>
 #include <vector>
@@ -15,6 +16,8 @@
 #include "base/status.h"
 #include "model/image/patches.h"
 #include "model/packed_batch.h"
+#include "model/ranks/messages.h"
+#include "trainer/borrowed_weights.h"
 #include "trainer/micro_batches.h"
 #include "trainer/token_distributions.h"
 
@@ -23,6 +26,9 @@ namespace {
 
 // Logits exist for this many tokens at a time: enough that the head's weight is read far less often than it is used.
 constexpr size_t kLogitRows = 256;
+
+// What a rank computes when it has no micro-batch left, since the others need it to go through the layers with them.
+constexpr int32_t kFillerToken = 0;
 
 // A token that has a loss.
 struct Target {
@@ -72,7 +78,11 @@ class Objective {
         reference_(policy_ ? reference : nullptr),
         temperature_(policy_ && batch.sampling().temperature() > 0 ? batch.sampling().temperature() : 1),
         indexer_weight_(spec.indexer_loss_weight() / std::max<int64_t>(inputs, 1)),
-        expert_loads_(spec.router_bias_rate() > 0 ? model.facts().moe_layers * model.facts().experts : 0) {}
+        expert_loads_(spec.router_bias_rate() > 0 ? model.facts().moe_layers * model.facts().experts : 0) {
+    if (model.ranks() == nullptr) return;
+    borrowed_ = std::make_unique<BorrowedWeights>(model);
+    if (reference_ != nullptr) borrowed_reference_ = std::make_unique<BorrowedWeights>(*reference_);
+  }
 
   bool HasGradient(const Example& example) const {
     return !policy_ || reference_ != nullptr || example.sequence->advantage() != 0;
@@ -86,19 +96,22 @@ class Objective {
       ASSIGN_OR_RETURN(const std::span<const PackedImage> images, decoded.Of(example, batch_, model_.facts()));
       sequences.push_back({example.inputs, example.routing, images});
     }
+    if (examples.empty()) sequences.push_back({.tokens = std::span(&kFillerToken, 1)});
     PackedBatch packed(model_.facts(), sequences);
     const std::vector<Target> targets = Targets(examples, packed);
-    const at::Tensor reference_hidden = reference_ != nullptr ? reference_->Forward(packed).hidden : at::Tensor();
+    const at::Tensor reference_hidden = reference_ != nullptr ? ReferenceHidden(packed) : at::Tensor();
     // A shared prefix counts once for each sequence, so that the cut into micro-batches changes nothing.
     std::vector<int32_t> row_uses(packed.layout().size());
     for (int64_t i = 0; i < std::ssize(examples); ++i) {
       for (const int32_t row : packed.rows(i)) ++row_uses[row];
     }
+    packed.set_training({.gate = borrowed_.get()});
     if (at::GradMode::is_enabled()) {
       packed.set_training({.recompute_layers = RecomputesLayers(packed.layout().size()),
                            .indexer_loss_weight = indexer_weight_,
                            .indexer_loss = &indexer_loss_,
-                           .row_uses = row_uses});
+                           .row_uses = row_uses,
+                           .gate = borrowed_.get()});
       indexer_tokens_ += std::reduce(row_uses.begin(), row_uses.end());
     }
     const auto [hidden, routing] = model_.Forward(packed, packed.routing());
@@ -116,9 +129,24 @@ class Objective {
     return absl::OkStatus();
   }
 
+  // Makes the gradients and the sums those of all ranks.
+  void MergeRanks() {
+    borrowed_->Finish();
+    Collectives& ranks = *model_.ranks()->host;
+    const auto sums = {&indexer_loss_, &indexer_tokens_, &loss_, &tokens_, &entropy_, &clipped_, &kl_, &gap_};
+    std::vector<double> values(expert_loads_.begin(), expert_loads_.end());
+    for (const double* sum : sums) values.push_back(*sum);
+    for (int rank = 0; rank < ranks.size(); ++rank) values.push_back(rank == ranks.rank() ? max_gap_ : 0);
+    values = SumOverRanks(ranks, std::move(values));
+    auto next = values.begin();
+    for (int64_t& load : expert_loads_) load = *next++;
+    for (double* sum : sums) *sum = *next++;
+    max_gap_ = *std::max_element(next, values.end());
+  }
+
   Metrics metrics() const {
     Metrics metrics = {{"loss", loss_}, {"trained_tokens", tokens_}};
-    if (indexer_weight_ > 0) metrics["indexer_loss"] = indexer_loss_ / std::max<int64_t>(indexer_tokens_, 1);
+    if (indexer_weight_ > 0) metrics["indexer_loss"] = indexer_loss_ / std::max(indexer_tokens_, 1.0);
     if (!policy_) return metrics;
     const double tokens = std::max(tokens_, 1.0);
     metrics.insert({{"entropy", entropy_ / tokens},
@@ -132,9 +160,19 @@ class Objective {
   const std::vector<int64_t>& expert_loads() const { return expert_loads_; }
 
  private:
+  at::Tensor ReferenceHidden(PackedBatch& packed) const {
+    const at::NoGradGuard no_grad;
+    packed.set_training({.gate = borrowed_reference_.get()});
+    return reference_->Forward(packed).hidden;
+  }
+
   bool RecomputesLayers(int64_t rows) const {
-    if (spec_.checkpoint_activations() == proto::TrainerSpec::AUTO) return rows > spec_.micro_batch_tokens();
-    return spec_.checkpoint_activations() == proto::TrainerSpec::ALWAYS;
+    if (spec_.checkpoint_activations() != proto::TrainerSpec::AUTO) {
+      return spec_.checkpoint_activations() == proto::TrainerSpec::ALWAYS;
+    }
+    const bool too_long = rows > spec_.micro_batch_tokens();
+    // A layer that runs again meets the other ranks' experts again, so all ranks must do the same.
+    return model_.ranks() != nullptr ? SumOverRanks(*model_.ranks()->host, {too_long ? 1.0 : 0.0})[0] > 0 : too_long;
   }
 
   // Tokens in images are left out: another bias routes them.
@@ -223,12 +261,14 @@ class Objective {
   const bool policy_;
   const Model* const reference_;
   const double temperature_;
-  const float indexer_weight_;  // Of one token.
+  const float indexer_weight_;                 // Of one token.
+  std::unique_ptr<BorrowedWeights> borrowed_;  // These two are null unless the model is divided.
+  std::unique_ptr<BorrowedWeights> borrowed_reference_;
 
   // Sums over the tokens so far.
   std::vector<int64_t> expert_loads_;
   double indexer_loss_ = 0;
-  int64_t indexer_tokens_ = 0;
+  double indexer_tokens_ = 0;
   double loss_ = 0;
   double tokens_ = 0;
   double entropy_ = 0;
@@ -246,16 +286,19 @@ absl::StatusOr<Metrics> AccumulateGradients(const Model& model, const Model* ref
   int64_t inputs = 0;
   for (const Example& example : examples) inputs += std::ssize(example.inputs);
   Objective objective(model, reference, batch, spec, inputs);
+  const Ranks* ranks = model.ranks();
   // Sequences without a gradient still go forward: the metrics describe the whole batch.
   for (const bool backward : {true, false}) {
     std::vector<Example> chosen;
     std::ranges::copy_if(examples, std::back_inserter(chosen),
                          [&](const Example& example) { return objective.HasGradient(example) == backward; });
     const at::AutoGradMode mode(backward);
-    for (const std::vector<Example>& micro_batch : PackMicroBatches(std::move(chosen), spec.micro_batch_tokens())) {
-      RETURN_IF_ERROR(objective.AddMicroBatch(micro_batch));
-    }
+    const std::vector<std::vector<Example>> micro_batches =
+        ranks != nullptr ? MicroBatchesOfRank(std::move(chosen), spec.micro_batch_tokens(), ranks->rank, ranks->size)
+                         : PackMicroBatches(std::move(chosen), spec.micro_batch_tokens());
+    for (const std::vector<Example>& micro_batch : micro_batches) RETURN_IF_ERROR(objective.AddMicroBatch(micro_batch));
   }
+  if (ranks != nullptr) objective.MergeRanks();
   Metrics metrics = objective.metrics();
   if (!std::isfinite(metrics["loss"])) return absl::InternalError("the loss is not finite; try a lower learning rate");
   if (expert_loads != nullptr) *expert_loads = objective.expert_loads();

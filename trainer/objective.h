@@ -19,6 +19,9 @@ using Metrics = std::map<std::string, double>;
 // but grad_norm. `reference` is what the KL term pulls toward; null for none. Internal for a batch that breaks the
 // protocol, which changes nothing, and for a loss that is not finite, which leaves the gradients meaningless. If
 // `spec` balances the routers, `expert_loads` gets how many rows chose each expert, [MoE layers, experts].
+//
+// The ranks of a divided model call it together with the same batch, and each computes a share of it. The gradients,
+// metrics and loads are those of the whole. After an error on one rank the others may wait for good.
 absl::StatusOr<Metrics> AccumulateGradients(const Model& model, const Model* reference, const proto::Batch& batch,
                                             const proto::TrainerSpec& spec,
                                             std::vector<int64_t>* expert_loads = nullptr);

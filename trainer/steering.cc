@@ -16,21 +16,21 @@ namespace {
 constexpr std::string_view kIndexerPart = ".attn.indexer.", kRouterBiasPart = ".ffn.gate.bias";
 
 // In the order of the backbone's layers.
-std::vector<at::Tensor> SteeringTensors(const Model& model, std::string_view part) {
-  std::vector<at::Tensor> tensors;
+std::vector<const Parameter*> SteeringParameters(const Model& model, std::string_view part) {
+  std::vector<const Parameter*> found;
   for (const Parameter& parameter : model.weights().parameters()) {
     const std::string& name = parameter.name;
     if (name.starts_with("layers.") && (part.ends_with('.') ? absl::StrContains(name, part) : name.ends_with(part))) {
-      tensors.push_back(parameter.value);
+      found.push_back(&parameter);
     }
   }
-  return tensors;
+  return found;
 }
 
 absl::Status MakeTrainable(const Model& model, std::string_view part, std::string_view key) {
-  const std::vector<at::Tensor> tensors = SteeringTensors(model, part);
-  if (tensors.empty()) return BadInput("train.", key, " has nothing to train: this model has no layers.*", part);
-  for (const at::Tensor& tensor : tensors) tensor.set_requires_grad(true);
+  const std::vector<const Parameter*> found = SteeringParameters(model, part);
+  if (found.empty()) return BadInput("train.", key, " has nothing to train: this model has no layers.*", part);
+  for (const Parameter* parameter : found) parameter->value.set_requires_grad(true);
   return absl::OkStatus();
 }
 
@@ -45,13 +45,13 @@ absl::Status EnableSteering(const Model& model, const proto::TrainerSpec& spec) 
 double BalanceRouters(const Model& model, std::span<const int64_t> loads, float rate) {
   const int64_t experts = model.facts().experts;
   double worst = 0;
-  for (const at::Tensor& bias : SteeringTensors(model, kRouterBiasPart)) {
+  for (const Parameter* bias : SteeringParameters(model, kRouterBiasPart)) {
     const std::span<const int64_t> own = loads.first(experts);
     loads = loads.subspan(experts);
     const int64_t total = std::accumulate(own.begin(), own.end(), int64_t{0});
     std::vector<float> moves;
     for (const int64_t load : own) moves.push_back(load * experts < total ? rate : load * experts > total ? -rate : 0);
-    bias.detach().add_(at::tensor(moves).to(bias.device()));
+    if (bias->placement.held) bias->value.detach().add_(at::tensor(moves).to(model.device()));
     if (total > 0) worst = std::max(worst, static_cast<double>(std::ranges::max(own) * experts) / total);
   }
   return worst;

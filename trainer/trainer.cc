@@ -8,19 +8,19 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/status.h"
+#include "model/ranks/messages.h"
 #include "model/safetensors.h"
 #include "model/trained_weights.h"
 #include "trainer/manifest.h"
 #include "trainer/serial_aten.h"
+#include "trainer/state_files.h"
 #include "trainer/steering.h"
 
 namespace baton {
 namespace {
 
-// In a subfolder, because some servers load every safetensors file that lies beside config.json.
-constexpr char kStateFolder[] = "trainer_state";
-constexpr char kOptimizerFile[] = "optimizer.safetensors";
-constexpr char kReferenceFile[] = "reference.safetensors";
+constexpr char kOptimizerFiles[] = "optimizer";
+constexpr char kReferenceFiles[] = "reference";
 constexpr char kChecksumKey[] = "weights_checksum";
 
 std::vector<NamedTensor> TrainableTensors(const Model& model) {
@@ -29,12 +29,13 @@ std::vector<NamedTensor> TrainableTensors(const Model& model) {
   return tensors;
 }
 
-AdamWOptions OptimizerOptions(const proto::TrainerSpec& spec) {
+AdamWOptions OptimizerOptions(const proto::TrainerSpec& spec, const Ranks* ranks) {
   return {.beta1 = spec.beta1(),
           .beta2 = spec.beta2(),
           .epsilon = spec.epsilon(),
           .weight_decay = spec.weight_decay(),
-          .max_grad_norm = spec.max_grad_norm()};
+          .max_grad_norm = spec.max_grad_norm(),
+          .ranks = ranks != nullptr ? ranks->host : nullptr};
 }
 
 absl::Status CheckMemory(const Model& model, const proto::TrainerSpec& spec) {
@@ -42,7 +43,7 @@ absl::Status CheckMemory(const Model& model, const proto::TrainerSpec& spec) {
   const int copies = spec.kl_weight() > 0 ? 5 : 4;
   uint64_t needed = 0;
   for (const Parameter& parameter : model.weights().parameters()) {
-    needed += parameter.value.nbytes() * (parameter.value.requires_grad() ? copies : 1);
+    if (parameter.placement.held) needed += parameter.value.nbytes() * (parameter.value.requires_grad() ? copies : 1);
   }
   const MemoryLimit limit = FindMemoryLimit();
   if (needed <= limit.bytes) return absl::OkStatus();
@@ -72,7 +73,7 @@ Trainer::Trainer(Model& model, const proto::WorkerSpec& spec)
     : model_(model),
       spec_(spec.trainer()),
       base_name_(spec.model().name()),
-      optimizer_(TrainableTensors(model), OptimizerOptions(spec_)) {}
+      optimizer_(TrainableTensors(model), OptimizerOptions(spec_, model.ranks())) {}
 
 absl::StatusOr<Metrics> Trainer::Step(const proto::Batch& batch) {
   ASSIGN_OR_RETURN(PreparedStep step, Prepare(batch));
@@ -104,36 +105,40 @@ absl::StatusOr<Metrics> Trainer::Apply(PreparedStep step) {
 }
 
 absl::Status Trainer::SaveWeights(const fs::path& folder) const {
-  return SaveTrainedWeights(model_, base_name_, folder);
+  return Agree(file_ranks(), SaveTrainedWeights(model_, base_name_, folder));
 }
 
 absl::Status Trainer::SaveCheckpoint(const fs::path& folder) const {
   RETURN_IF_ERROR(SaveWeights(folder));
-  const fs::path state = folder / kStateFolder;
-  RETURN_IF_ERROR(CreateFolders(state));
-  RETURN_IF_ERROR(
-      WriteSafetensors(state / kOptimizerFile, optimizer_.State(), {{kChecksumKey, absl::StrCat(model_.Checksum())}}));
-  if (reference_ != nullptr) RETURN_IF_ERROR(WriteSafetensors(state / kReferenceFile, ReferenceTensors()));
-  RETURN_IF_ERROR(SyncPath(state));
-  return WriteManifest(folder);
+  RETURN_IF_ERROR(Agree(file_ranks(), SaveState(folder, model_.Checksum())));
+  if (!is_first_rank()) return absl::OkStatus();
+  return WriteManifest(folder, model_.ranks() != nullptr ? kCheckpointVersion : kWholeCheckpointVersion);
 }
 
 absl::Status Trainer::LoadCheckpoint(const fs::path& folder) {
-  RETURN_IF_ERROR(VerifyManifest(folder));
-  RETURN_IF_ERROR(LoadTrainedWeights(folder, model_));
-  const fs::path state = folder / kStateFolder;
-  ASSIGN_OR_RETURN(const SafetensorsFile optimizer_file, SafetensorsFile::Open(state / kOptimizerFile));
+  RETURN_IF_ERROR(Agree(file_ranks(), is_first_rank() ? VerifyManifest(folder) : absl::OkStatus()));
+  RETURN_IF_ERROR(Agree(file_ranks(), LoadTrainedWeights(folder, model_)));
+  return Agree(file_ranks(), LoadState(folder, model_.Checksum()));
+}
+
+absl::Status Trainer::SaveState(const fs::path& folder, uint64_t checksum) const {
+  const StateFiles optimizer_files(folder, kOptimizerFiles);
+  RETURN_IF_ERROR(optimizer_files.Write(model_.ranks(), optimizer_.State(), {{kChecksumKey, absl::StrCat(checksum)}}));
+  if (reference_ == nullptr) return absl::OkStatus();
+  return StateFiles(folder, kReferenceFiles).Write(model_.ranks(), ReferenceTensors());
+}
+
+absl::Status Trainer::LoadState(const fs::path& folder, uint64_t checksum) {
+  const StateFiles optimizer_files(folder, kOptimizerFiles), reference_files(folder, kReferenceFiles);
   // An adapter's checkpoint does not hold its base, which may have been replaced since.
-  const auto checksum = optimizer_file.metadata().find(kChecksumKey);
-  if (checksum == optimizer_file.metadata().end() || checksum->second != absl::StrCat(model_.Checksum())) {
+  ASSIGN_OR_RETURN(auto metadata, optimizer_files.Metadata());
+  if (metadata[kChecksumKey] != absl::StrCat(checksum)) {
     return BadInput(folder.string(), " was trained from other weights than those now in ", base_name_);
   }
-  RETURN_IF_ERROR(ReadSafetensors(optimizer_file.path(), optimizer_.State()));
-  if (std::error_code error; spec_.kl_weight() == 0 || !fs::exists(state / kReferenceFile, error)) {
-    return absl::OkStatus();
-  }
+  RETURN_IF_ERROR(optimizer_files.Read(optimizer_.State()));
+  if (spec_.kl_weight() == 0 || !reference_files.Exist()) return absl::OkStatus();
   reference_ = model_.Snapshot();
-  RETURN_IF_ERROR(ReadSafetensors(state / kReferenceFile, ReferenceTensors()));
+  RETURN_IF_ERROR(reference_files.Read(ReferenceTensors()));
   reference_->RefreshRoundedCopies();
   return absl::OkStatus();
 }
@@ -142,7 +147,8 @@ std::vector<NamedTensor> Trainer::ReferenceTensors() const {
   std::vector<NamedTensor> tensors;
   const auto& copies = reference_->weights().parameters();
   for (size_t i = 0; i < copies.size(); ++i) {
-    if (model_.weights().parameters()[i].value.requires_grad()) tensors.push_back({copies[i].name, copies[i].value});
+    const Parameter& original = model_.weights().parameters()[i];
+    if (original.placement.held && original.value.requires_grad()) tensors.push_back({copies[i].name, copies[i].value});
   }
   return tensors;
 }

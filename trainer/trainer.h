@@ -16,6 +16,9 @@ namespace baton {
 
 // Given the same state, batch, kind of CPU and number of threads, a step gives the same weights bit for bit. With
 // TrainerSpec.deterministic the number of threads does not matter.
+//
+// With a divided model, each rank has a trainer of the parameters that it holds, and all make the same calls together.
+// Steps use Ranks::tensors and Ranks::host. Saving and loading use Ranks::files, and rank 0 gets any rank's error.
 class Trainer {
  public:
   // What a step still has to do once its gradients are computed.
@@ -51,7 +54,14 @@ class Trainer {
  private:
   Trainer(Model& model, const proto::WorkerSpec& spec);
 
-  // The tensors of the reference that are not the model's own.
+  Collectives* file_ranks() const { return model_.ranks() != nullptr ? model_.ranks()->files : nullptr; }
+  bool is_first_rank() const { return model_.ranks() == nullptr || model_.ranks()->rank == 0; }
+
+  // This rank's part of a checkpoint, beside the weights. `checksum` is theirs.
+  absl::Status SaveState(const std::filesystem::path& folder, uint64_t checksum) const;
+  absl::Status LoadState(const std::filesystem::path& folder, uint64_t checksum);
+
+  // The tensors of the reference that this rank holds, and that are not the model's own.
   std::vector<NamedTensor> ReferenceTensors() const;
 
   Model& model_;

@@ -7,8 +7,8 @@
 #include "base/rpc.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "trainer/lead_trainer.h"
 #include "trainer/manifest.h"
-#include "trainer/trainer.h"
 
 namespace baton {
 namespace {
@@ -79,7 +79,7 @@ absl::StatusOr<proto::WeightVersion> TrainerRole::Rewind() {
 
 absl::StatusOr<proto::RewindReply> TrainerRole::LoadLastUndamagedCheckpoint() {
   ASSIGN_OR_RETURN(Trainer trainer, Trainer::Create(model_, lease_.spec()));
-  trainer_ = std::make_unique<Trainer>(std::move(trainer));
+  trainer_ = std::make_unique<LeadTrainer>(model_, std::move(trainer));
   for (proto::RewindRequest request;;) {
     ASSIGN_OR_RETURN(proto::RewindReply reply, Call(&Stub::Rewind, request));
     if (!reply.has_checkpoint()) return reply;
@@ -118,7 +118,7 @@ absl::Status TrainerRole::ComputeAndCommit(const proto::Batch& batch) {
 absl::StatusOr<proto::WeightVersion> TrainerRole::Publish(int64_t updates, bool write_weights) {
   proto::PublishWeightsRequest request;
   request.mutable_weights()->set_updates(updates);
-  request.mutable_weights()->set_checksum(model_.Checksum());
+  request.mutable_weights()->set_checksum(trainer_->Checksum());
   std::set<std::string> older = weights_.List();
   std::string name;
   if (write_weights || !options_.shares_model) {

@@ -20,8 +20,8 @@
 
 namespace baton {
 
+class LeadTrainer;
 class Model;
-class Trainer;
 
 // Changes the model's weights, publishes them, and returns the version that the coordinator gave them.
 using WeightUpdate = absl::FunctionRef<absl::StatusOr<proto::WeightVersion>()>;
@@ -42,7 +42,8 @@ struct TrainerRoleOptions {
 class TrainerRole {
  public:
   // `model` must hold the weights that `lease.spec().model()` names; LoRA adapters are added here. The caller keeps
-  // the lease alive. `coordinator` and `model` must outlive the role.
+  // the lease alive. `coordinator` and `model` must outlive the role. If the model is divided, this is rank 0, and the
+  // others are in FollowLeadTrainer.
   TrainerRole(proto::Coordinator::Stub& coordinator, proto::Lease lease, Model& model, TrainerRoleOptions options);
   ~TrainerRole();
 
@@ -80,7 +81,7 @@ class TrainerRole {
   const std::filesystem::path folder_;
   const FolderSeries checkpoints_;
   const FolderSeries weights_;
-  std::unique_ptr<Trainer> trainer_;
+  std::unique_ptr<LeadTrainer> trainer_;
   std::atomic<bool> stopped_ = false;
 
   // Held from the optimiser's update until the step is committed, and while a checkpoint is written.

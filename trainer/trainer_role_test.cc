@@ -254,7 +254,7 @@ TEST_P(FullTrainerRoleTest, RefusesANewerCheckpointAndKeepsIt) {
   ASSERT_OK(RunWorker());
   const fs::path path = LastCheckpoint() / kManifestFile;
   ASSERT_OK_AND_ASSIGN(const std::string manifest, ReadFile(path));
-  std::ofstream(path) << absl::StrReplaceAll(manifest, {{R"("version": 1)", R"("version": 2)"}});
+  std::ofstream(path) << absl::StrReplaceAll(manifest, {{R"("version": 1)", R"("version": 3)"}});
   EXPECT_THAT(RunWorker(), IsBadInput("newer Baton"));
   EXPECT_TRUE(fs::exists(path));
 }

@@ -4,6 +4,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "model/kernels/custom_gradient.h"
@@ -57,39 +58,40 @@ class FeedForward {
   FeedForward(const LlamaConfig& config, const Scope& scope, bool sparse)
       : normalize_(config.normalize_expert_weights) {
     if (!sparse) {
-      AddMlp(config, scope, config.mlp_size);
+      mlp_ = AddMlp(config, scope, config.mlp_size);
       return;
     }
     Linear* router = scope.AddLinear("gate", config.experts, config.hidden_size, config.initializer_range);
     router->adaptable = false;
     router_ = router;
     moe_layer_ = scope.AddMoeLayer();
-    for (int expert = 0; expert < config.experts; ++expert) {
-      AddMlp(config, scope.Child("experts", expert), config.expert_size);
-    }
+    std::vector<GatedMlp> experts(config.experts);
+    for (int i = 0; i < config.experts; ++i) experts[i] = AddMlp(config, scope.Child("experts", i), config.expert_size);
+    experts_ = scope.AddExperts(std::move(experts));
   }
 
   at::Tensor operator()(const at::Tensor& input, const Routing& routing) const {
-    if (router_ == nullptr) return mlps_[0](input);
+    if (router_ == nullptr) return RunMlp(mlp_, input);
     const at::Tensor logits = (*router_)(input);
     const at::Tensor chosen = routing.Choose(moe_layer_, logits);
     const at::Tensor index = chosen.to(input.device());
-    return RunExperts(mlps_, input, chosen,
+    return RunExperts(*experts_, input, chosen,
                       normalize_ ? logits.gather(1, index).softmax(1) : logits.softmax(1).gather(1, index));
   }
 
  private:
-  void AddMlp(const LlamaConfig& config, const Scope& scope, int size) {
+  static GatedMlp AddMlp(const LlamaConfig& config, const Scope& scope, int size) {
     const float deviation = config.initializer_range;
-    mlps_.push_back({.gate = scope.AddLinear("gate_proj", size, config.hidden_size, deviation, config.mlp_bias),
-                     .up = scope.AddLinear("up_proj", size, config.hidden_size, deviation, config.mlp_bias),
-                     .down = scope.AddLinear("down_proj", config.hidden_size, size, deviation, config.mlp_bias)});
+    return {.gate = scope.AddLinear("gate_proj", size, config.hidden_size, deviation, config.mlp_bias),
+            .up = scope.AddLinear("up_proj", size, config.hidden_size, deviation, config.mlp_bias),
+            .down = scope.AddLinear("down_proj", config.hidden_size, size, deviation, config.mlp_bias)};
   }
 
   bool normalize_;
   const Linear* router_ = nullptr;
   int moe_layer_ = 0;
-  std::vector<GatedMlp> mlps_;
+  GatedMlp mlp_;
+  const ExpertGroup* experts_ = nullptr;
 };
 
 struct Layer {
@@ -124,7 +126,9 @@ class Llama final : public Architecture {
     at::Tensor hidden = Lookup(*embedding_, batch.layout().tokens);
     const Rotation rotation =
         MakeRotation(batch.layout().positions, frequencies_, /*adjacent_pairs=*/false, amplitude_, hidden.device());
-    for (const Layer& layer : layers_) {
+    for (int index = 0; index < std::ssize(layers_); ++index) {
+      const Layer& layer = layers_[index];
+      hidden = batch.BeforeLayer(index, std::move(hidden));
       const auto compute = [&layer, &batch, rotation, routing](const Tensors& inputs) {
         const at::Tensor middle = inputs[0] + layer.attention(layer.attention_norm(inputs[0]), rotation, batch);
         return Tensors{middle + layer.feed_forward(layer.feed_forward_norm(middle), routing)};
@@ -137,7 +141,7 @@ class Llama final : public Architecture {
       }
       if (recompute) AttachRecomputation(inputs, {hidden}, compute);
     }
-    return norm_(hidden);
+    return norm_(batch.BeforeLayer(std::ssize(layers_), std::move(hidden)));
   }
 
   const Linear& head() const override { return *head_; }

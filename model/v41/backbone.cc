@@ -66,6 +66,7 @@ class Backbone final : public Architecture {
     std::vector<at::Tensor> draft_targets;
     GlobalState state;
     for (int i = 0; i < std::ssize(layers_); ++i) {
+      residual.streams = batch.BeforeLayer(i, std::move(residual.streams));
       if (engrams_[i]) residual.streams = (*engrams_[i])(residual.streams, *pass.batch, pass.in_image, vocabulary_);
       if (drafts && std::ranges::count(config_.draft.target_layers, i) > 0) {
         draft_targets.push_back(residual.streams.mean(1));
@@ -80,6 +81,7 @@ class Backbone final : public Architecture {
       }
       residual = layers_[i].Run(residual, pass, state);
     }
+    residual.streams = batch.BeforeLayer(std::ssize(layers_), std::move(residual.streams));
     if (drafts) draft_->Observe(draft_targets, pass);
     return norm_(residual.Mixed());
   }

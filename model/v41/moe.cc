@@ -2,6 +2,9 @@
 
 #include <ATen/TensorOperators.h>
 
+#include <utility>
+#include <vector>
+
 #include "model/experts.h"
 #include "model/kernels/pointwise.h"
 #include "model/v41/projection.h"
@@ -14,7 +17,9 @@ Moe::Moe(const Config& config, const ExpertsConfig& experts, int moe_layer, cons
   router->adaptable = false;
   router_ = router;
   bias_ = scope.Steering().AddParameter("gate.bias", {experts.count}, {});
-  for (int expert = 0; expert < experts.count; ++expert) experts_.push_back(AddExpert(scope.Child("experts", expert)));
+  std::vector<GatedMlp> routed(experts.count);
+  for (int i = 0; i < experts.count; ++i) routed[i] = AddExpert(scope.Child("experts", i));
+  experts_ = scope.AddExperts(std::move(routed));
   shared_ = AddExpert(scope.Child("shared_experts"));
 }
 
@@ -28,7 +33,7 @@ at::Tensor Moe::operator()(const at::Tensor& input, const Routing& routing, cons
   const at::Tensor chosen = routing.Choose(moe_layer_, scores.detach() + bias);
   at::Tensor weights = scores.gather(1, chosen.to(input.device()));
   if (config_->normalize_expert_weights && chosen.size(1) > 1) weights = weights / (SumAlong(weights, 1) + 1e-20);
-  return shared_(input) + RunExperts(experts_, input, chosen, weights * config_->expert_weight_scale);
+  return RunMlp(shared_, input) + RunExperts(*experts_, input, chosen, weights * config_->expert_weight_scale);
 }
 
 GatedMlp Moe::AddExpert(const Scope& scope) const {

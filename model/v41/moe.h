@@ -3,8 +3,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <vector>
-
 #include "model/layers.h"
 #include "model/routing.h"
 #include "model/v41/config.h"
@@ -30,7 +28,7 @@ class Moe {
   const Linear* router_;
   const Parameter* bias_;
   const Parameter* image_bias_ = nullptr;
-  std::vector<GatedMlp> experts_;
+  const ExpertGroup* experts_;
   GatedMlp shared_;
 };
 

@@ -165,6 +165,7 @@ proto::TrainerSpec TrainerSpecFor(const proto::Job& job) {
   spec.set_checkpoint_activations(checkpointing);
   spec.set_indexer_loss_weight(train.indexer_loss_weight());
   spec.set_router_bias_rate(train.router_bias_rate());
+  spec.set_expert_parallel(job.trainer().expert_parallel());
   return spec;
 }
 

@@ -47,6 +47,7 @@ def _clang_tidy_impl(target, ctx):
 
     # The checks skip system headers, and generated ones are most of what is left.
     flags.add_all(["-iquote", ".", "-isystem", ctx.bin_dir.path])
+    flags.add_all(context.system_includes, before_each = "-isystem")
     precompiled = []
     if "-include" in getattr(ctx.rule.attr, "copts", []):
         precompiled = getattr(ctx.files, "_" + flavour_of(target.label.package))

@@ -1,6 +1,6 @@
 load("@bazel_tools//tools/cpp:unix_cc_toolchain_config.bzl", "cc_toolchain_config")
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_toolchain")
-load(":cuda.bzl", "TORCH_CUDA_LIBS")
+load(":cuda.bzl", "NCCL", "TORCH_CUDA_LIBS")
 load(":paths.bzl", "ABSL_LIBS", "PREFIX")
 
 package(default_visibility = ["//visibility:public"])
@@ -128,6 +128,21 @@ cc_library(
         "@baton//model:__subpackages__",
         "@baton//trainer:__subpackages__",
     ],
+)
+
+cc_library(
+    name = "nccl",
+    hdrs = glob(
+        ["cuda_include/" + pattern for pattern in "*.h *.hpp crt/** nv/**".split(" ")],
+        allow_empty = True,
+    ),
+    includes = ["cuda_include"],
+    linkopts = [
+        "-L%s/lib" % NCCL,
+        "-Wl,-rpath,%s/lib" % NCCL,
+        "-lnccl",
+    ],
+    visibility = ["@baton//model/ranks:__pkg__"],
 )
 
 cc_library(

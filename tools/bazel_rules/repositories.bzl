@@ -34,8 +34,15 @@ def _deps_impl(ctx):
 
     # Programs name none of its symbols: it registers its operations when it is loaded.
     torch_cuda = ["-Wl,--push-state,--no-as-needed,-ltorch_cuda,--pop-state"]
-    ctx.file("cuda.bzl", "TOOLKIT = %r\nTORCH_CUDA_LIBS = %r\n" % (
-        ctx.getenv("BATON_CUDA_TOOLKIT", ""),
+    toolkit = ctx.getenv("BATON_CUDA_TOOLKIT", "")
+
+    # NCCL comes with the CUDA build of LibTorch, and with some toolkits. Its header needs the toolkit's.
+    nccl = [folder for folder in [prefix, toolkit] if toolkit and ctx.path(folder + "/include/nccl.h").exists]
+    if nccl:
+        ctx.symlink(toolkit + "/include", "cuda_include")
+    ctx.file("cuda.bzl", "TOOLKIT = %r\nNCCL = %r\nTORCH_CUDA_LIBS = %r\n" % (
+        toolkit,
+        nccl[0] if nccl else "",
         torch_cuda if ctx.path(prefix + "/lib/libtorch_cuda.so").exists else [],
     ))
     ctx.template("BUILD", ctx.attr.build_file)

@@ -23,10 +23,12 @@ namespace {
 uint64_t TrainableValues(const Weights& weights, const proto::TrainerSpec& spec) {
   uint64_t values = 0;
   if (spec.lora_rank() == 0) {
-    for (const Parameter& parameter : weights.parameters()) values += parameter.differentiable ? parameter.size() : 0;
+    for (const Parameter& parameter : weights.parameters())
+      values += parameter.differentiable && parameter.placement.held ? parameter.size() : 0;
     return values;
   }
   for (const Linear& linear : weights.linears()) {
+    if (!linear.weight->placement.held) continue;
     const auto is_target = [&](const std::string& target) { return IsLoraTarget(linear, target); };
     if (spec.lora_targets().empty() ? linear.adaptable : std::ranges::any_of(spec.lora_targets(), is_target)) {
       values += spec.lora_rank() * (linear.weight->shape[0] + linear.weight->shape[1]);
@@ -50,16 +52,19 @@ uint64_t ActivationBytesOfAToken(const Blueprint& blueprint) {
 
 }  // namespace
 
-absl::StatusOr<GpuMemory> EstimateGpuMemory(const proto::WorkerSpec& spec, bool serves, bool trains) {
+absl::StatusOr<GpuMemory> EstimateGpuMemory(const proto::WorkerSpec& spec, bool serves, bool trains,
+                                            const Division& division) {
   const std::filesystem::path folder = spec.model().folder();
   ASSIGN_OR_RETURN(const std::unique_ptr<Blueprint> blueprint,
                    Blueprint::Read(folder / kConfigFile, spec.model().exact_kv()));
+  RETURN_IF_ERROR(blueprint->Divide(division));
   uint64_t copies = 0;
   for (const Linear& linear : blueprint->weights().linears()) {
+    if (!linear.weight->placement.held) continue;
     if (linear.adaptable || &linear == &blueprint->architecture().head()) copies += 2 * linear.weight->size();
   }
   GpuMemory memory = {.weights = blueprint->CountParameters() * sizeof(float) + copies};
-  if (serves) {
+  if (serves && (division.ranks == nullptr || division.ranks->rank == 0)) {
     ASSIGN_OR_RETURN(const EngineLimits limits, EngineLimits::For(blueprint->facts(), spec.engine()));
     memory.cache =
         limits.scheduler.pages * limits.shape.page_bytes + limits.scheduler.window_slots * limits.shape.slot_bytes;
@@ -87,7 +92,7 @@ absl::Status CheckGpuMemory(const GpuMemory& needed, uint64_t free_bytes) {
                   " of KV cache; try a smaller model, LoRA, a smaller micro-batch or a smaller cache");
 }
 
-absl::Status PrepareGpu(const proto::WorkerSpec& spec, bool serves, bool trains) {
+absl::Status PrepareGpu(const proto::WorkerSpec& spec, bool serves, bool trains, const Division& division) {
   const std::string& name = spec.model().device();
   const absl::StatusOr<at::Device> device = CatchExceptions(
       "opening it", [&]() -> absl::StatusOr<at::Device> { return at::empty({1}, at::Device(name)).zero_().device(); });
@@ -96,7 +101,7 @@ absl::Status PrepareGpu(const proto::WorkerSpec& spec, bool serves, bool trains)
     return BadInput("cannot use the device \"", name, "\", which needs an NVIDIA GPU and the CUDA build of LibTorch ",
                     "(see docs/gpu.md): ", cause.substr(0, std::min(cause.find('\n'), cause.find(". "))));
   }
-  ASSIGN_OR_RETURN(const GpuMemory needed, EstimateGpuMemory(spec, serves, trains));
+  ASSIGN_OR_RETURN(const GpuMemory needed, EstimateGpuMemory(spec, serves, trains, division));
   const uint64_t free_bytes = c10::getDeviceAllocator(device->type())->getMemoryInfo(device->index()).first;
   RETURN_IF_ERROR(CheckGpuMemory(needed, free_bytes));
 

@@ -23,13 +23,18 @@ cc_library(
     name = "worker",
     srcs = [
         "device_queue.cc",
+        "followers.cc",
         "published_weights.cc",
         "published_weights.h",
         "worker.cc",
+        "worker_model.cc",
+        "worker_model.h",
     ],
     hdrs = [
         "device_queue.h",
+        "followers.h",
         "worker.h",
+        "worker_options.h",
     ],
     deps = [
         ":heartbeat",
@@ -45,6 +50,7 @@ cc_library(
         "//inference:threads",
         "//model",
         "//model:trained_weights",
+        "//model/ranks:rank_group",
         "//proto:worker_grpc",
         "//tools/gpu:prepare",
         "//trainer:checkpoint_files",
@@ -72,6 +78,7 @@ cc_binary(
 cc_test(
     name = "worker_test",
     srcs = [
+        "leasing_coordinator.h",
         "process_test.cc",
         "worker_test.cc",
     ],
@@ -80,6 +87,30 @@ cc_test(
         ":worker",
         "//base:subprocess",
         "//inference:test_support",
+        "//trainer:test_support",
+    ],
+)
+
+cc_test(
+    name = "ranks_test",
+    srcs = [
+        "leasing_coordinator.h",
+        "rank_failure_test.cc",
+        "rank_fixture.h",
+        "rank_serving_test.cc",
+        "rank_training_test.cc",
+    ],
+    data = [
+        ":baton-worker",
+        "//model:testdata",
+        "//model/image:testdata",
+    ],
+    deps = [
+        "//base:rpc",
+        "//base:subprocess",
+        "//inference:engine",
+        "//inference:test_support",
+        "//model:trained_weights",
         "//trainer:test_support",
     ],
 )

@@ -3,7 +3,7 @@
 #include <grpcpp/grpcpp.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "base/exceptions.h"
@@ -13,8 +13,9 @@
 #include "base/status.h"
 #include "inference/threads.h"
 #include "model/model.h"
-#include "tools/gpu/prepare.h"
+#include "tools/worker/followers.h"
 #include "tools/worker/published_weights.h"
+#include "tools/worker/worker_model.h"
 
 namespace baton {
 
@@ -69,27 +70,25 @@ absl::Status Worker::Join() {
 }
 
 absl::Status Worker::LoadModel() {
-  const proto::ModelSpec& spec = lease_.spec().model();
-  const int asked = lease_.spec().threads();
-  if (asked < 0) return BadInput("the number of threads cannot be negative");
-  training_threads_ = asked > 0 ? asked : std::max(1, AvailableThreads() / options_.cores_shared_by);
-  UseThreads(training_threads_);
-  ModelOptions options{.random_init = spec.random_init(), .seed = spec.seed(), .exact_kv = spec.exact_kv()};
-  options.packed = !lease_.spec().has_trainer();
-  if (!spec.device().empty()) options.device = spec.device();
-  options.bfloat16 = options.device.starts_with("cuda");
-  if (options.bfloat16) RETURN_IF_ERROR(PrepareGpu(lease_.spec(), options_.inference, trains()));
-  ASSIGN_OR_RETURN(model_, Model::Load(spec.folder(), options));
-  serving_threads_ = asked > 0 ? asked : ServingThreads(*model_, training_threads_);
+  if (options_.group != nullptr) TellFollowers(*options_.group, lease_.spec());
+  ASSIGN_OR_RETURN(WorkerModel loaded, LoadWorkerModel(lease_.spec(), options_));
+  model_ = std::move(loaded.model);
+  serving_threads_ = loaded.serving_threads;
+  training_threads_ = loaded.training_threads;
   return absl::OkStatus();
 }
 
 absl::Status Worker::StartInference() {
   ASSIGN_OR_RETURN(std::unique_ptr<Engine> engine, Engine::Create(*model_, lease_.spec().engine()));
   WeightLoader loader;
-  if (!trains())
+  std::function<uint64_t()> checksum;
+  if (options_.group != nullptr) {
+    loader = [this](const proto::WeightVersion& weights) { return LoadOnAllRanks(weights, *model_); };
+    checksum = [this] { return ChecksumOnAllRanks(*model_); };
+  } else if (!trains()) {
     loader = [this](const proto::WeightVersion& weights) { return LoadPublishedWeights(weights, *model_); };
-  inference_ = std::make_unique<InferenceRole>(*model_, std::move(engine), std::move(loader));
+  }
+  inference_ = std::make_unique<InferenceRole>(*model_, std::move(engine), std::move(loader), std::move(checksum));
 
   stream_ = coordinator_->Serve(&stream_context_);
   proto::InferenceReport greeting;

@@ -3,37 +3,25 @@
 
 #include <grpcpp/client_context.h>
 
-#include <functional>
 #include <memory>
 #include <optional>
-#include <string>
 #include <thread>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/time/time.h"
 #include "inference/inference_role.h"
 #include "proto/worker.grpc.pb.h"
 #include "tools/worker/device_queue.h"
 #include "tools/worker/heartbeat.h"
 #include "tools/worker/preemption.h"
+#include "tools/worker/worker_options.h"
 #include "trainer/trainer_role.h"
 
 namespace baton {
 
-struct WorkerOptions {
-  std::string coordinator;  // "unix:/path"
-  bool inference = false;
-  bool trainer = false;
-  int cores_shared_by = 1;  // Workers on this machine.
-  absl::Duration join_timeout = absl::Seconds(30);
-  // Ends the process after a notice. It is called from another thread, whatever the device is doing, once the last
-  // checkpoint is written, is not needed, or has used up the grace period.
-  std::function<void()> leave = [] {};
-};
-
 // All computing happens on the thread that calls Run, so there is one model and one team of compute threads, and the
-// roles take turns by construction. Other threads wait on the coordinator, and write checkpoints.
+// roles take turns by construction. Other threads wait on the coordinator, and write checkpoints. Of a worker
+// with several ranks, this is rank 0.
 class Worker {
  public:
   explicit Worker(WorkerOptions options);
