@@ -3,8 +3,8 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
 
+#include <algorithm>
 #include <optional>
-#include <span>
 #include <string_view>
 
 #include "absl/strings/numbers.h"
@@ -29,10 +29,10 @@ int64_t PaddedSize(const Parameter& parameter) {
   return (parameter.size() + kAlignedFloats - 1) / kAlignedFloats * kAlignedFloats;
 }
 
-at::Tensor NewFlat(std::span<const Parameter* const> parameters) {
+int64_t FlatSize(std::span<const Parameter* const> parameters) {
   int64_t size = 0;
   for (const Parameter* parameter : parameters) size += PaddedSize(*parameter);
-  return parameters.front()->value.new_empty({size});
+  return size;
 }
 
 // Calls `use` with each parameter and its part of `flat`.
@@ -48,7 +48,6 @@ void ForEachPart(std::span<const Parameter* const> parameters, const at::Tensor&
 }  // namespace
 
 BorrowedWeights::BorrowedWeights(const Model& model) : ranks_(*model.ranks()->tensors), outside_layers_(ranks_.size()) {
-  for (int owner = 0; owner < ranks_.size(); ++owner) outside_layers_[owner].owner = owner;
   layers_.assign(model.facts().layers, outside_layers_);
   for (const Parameter& parameter : model.weights().parameters()) {
     if (!parameter.placement.lent || IsInDraftStage(parameter)) continue;
@@ -57,6 +56,8 @@ BorrowedWeights::BorrowedWeights(const Model& model) : ranks_(*model.ranks()->te
     loan.parameters.push_back(&parameter);
     if (parameter.value.requires_grad()) loan.trainable.push_back(&parameter);
   }
+  ShareBuffers(std::span(&outside_layers_, 1));
+  ShareBuffers(layers_);
   Borrow(outside_layers_, /*with_gradients=*/true);
 }
 
@@ -85,54 +86,71 @@ at::Tensor BorrowedWeights::Pass(int layer, const at::Tensor& state) {
 
 void BorrowedWeights::Finish() { ReturnGradients(outside_layers_); }
 
+void BorrowedWeights::ShareBuffers(std::span<Loans> layers) const {
+  const auto share = [&](std::vector<const Parameter*> Loan::* list, at::Tensor Loan::* part) {
+    int64_t largest = 0;
+    for (const Loans& loans : layers) {
+      int64_t size = 0;
+      for (const Loan& loan : loans) size += FlatSize(loan.*list);
+      largest = std::max(largest, size);
+    }
+    const at::Tensor buffer = at::empty({largest}, at::TensorOptions(at::kFloat).device(ranks_.device()));
+    for (Loans& loans : layers) {
+      int64_t first = 0;
+      for (Loan& loan : loans) {
+        loan.*part = buffer.narrow(0, first, FlatSize(loan.*list));
+        first += (loan.*part).numel();
+      }
+    }
+  };
+  share(&Loan::parameters, &Loan::values);
+  share(&Loan::trainable, &Loan::gradients);
+}
+
 void BorrowedWeights::Borrow(Loans& loans, bool with_gradients) const {
   const at::NoGradGuard no_grad;
-  for (Loan& loan : loans) {
+  for (int owner = 0; owner < ranks_.size(); ++owner) {
+    Loan& loan = loans[owner];
     if (loan.parameters.empty()) continue;
-    const at::Tensor flat = NewFlat(loan.parameters);
-    if (loan.owner == ranks_.rank()) {
-      ForEachPart(loan.parameters, flat, [](const Parameter& own, const at::Tensor& part) { part.copy_(own.value); });
-      ranks_.Broadcast(flat, loan.owner);
+    if (with_gradients) loan.gradients.zero_();
+    if (owner == ranks_.rank()) {
+      ForEachPart(loan.parameters, loan.values,
+                  [](const Parameter& held, const at::Tensor& part) { part.copy_(held.value); });
+      ranks_.Broadcast(loan.values, owner);
       continue;
     }
-    ranks_.Broadcast(flat, loan.owner);
-    loan.memory = {flat};
-    ForEachPart(loan.parameters, flat, [&](const Parameter& hollow, const at::Tensor& part) {
+    ranks_.Broadcast(loan.values, owner);
+    ForEachPart(loan.parameters, loan.values, [&](const Parameter& hollow, const at::Tensor& part) {
       SetMemory(hollow.value, part);
-      if (hollow.rounded.defined()) SetMemory(hollow.rounded, loan.memory.emplace_back(part.to(at::kBFloat16)));
+      if (hollow.rounded.defined()) SetMemory(hollow.rounded, loan.rounded_copies.emplace_back(part.to(at::kBFloat16)));
     });
-    if (!with_gradients || loan.trainable.empty()) continue;
-    loan.gradients = NewFlat(loan.trainable).zero_();
+    if (!with_gradients) continue;
     ForEachPart(loan.trainable, loan.gradients,
                 [](const Parameter& hollow, const at::Tensor& part) { hollow.value.mutable_grad() = part; });
   }
 }
 
-// It releases the loans too.
+// It releases the loans too. An owner's own backward pass has added to its parameters' gradients directly.
 void BorrowedWeights::ReturnGradients(Loans& loans) const {
   const at::NoGradGuard no_grad;
-  for (const Loan& loan : loans) {
-    if (loan.trainable.empty()) continue;
-    const bool own = loan.owner == ranks_.rank();
-    const at::Tensor sums = own ? NewFlat(loan.trainable).zero_() : loan.gradients;
-    ranks_.Reduce(sums, loan.owner);
-    if (!own) continue;
-    ForEachPart(loan.trainable, sums,
-                [](const Parameter& held, const at::Tensor& part) { held.value.grad().add_(part); });
+  for (int owner = 0; owner < ranks_.size(); ++owner) {
+    if (!loans[owner].trainable.empty()) ranks_.Reduce(loans[owner].gradients, owner);
   }
+  const Loan& own = loans[ranks_.rank()];
+  ForEachPart(own.trainable, own.gradients,
+              [](const Parameter& held, const at::Tensor& part) { held.value.grad().add_(part); });
   Release(loans);
 }
 
 void BorrowedWeights::Release(Loans& loans) const {
-  for (Loan& loan : loans) {
-    if (loan.owner == ranks_.rank()) continue;
-    for (const Parameter* parameter : loan.parameters) {
+  for (int owner = 0; owner < ranks_.size(); ++owner) {
+    if (owner == ranks_.rank()) continue;
+    for (const Parameter* parameter : loans[owner].parameters) {
       SetMemory(parameter->value, {});
       if (parameter->rounded.defined()) SetMemory(parameter->rounded, {});
       parameter->value.mutable_grad().reset();
     }
-    loan.memory.clear();
-    loan.gradients.reset();
+    loans[owner].rounded_copies.clear();
   }
 }
 

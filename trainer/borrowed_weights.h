@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <span>
 #include <vector>
 
 #include "model/model.h"
@@ -28,15 +29,18 @@ class BorrowedWeights final : public LayerGate {
   void Finish();
 
  private:
-  // The parameters of one layer that one rank holds, which travel as one tensor.
+  // What one rank holds of one layer. It travels as one tensor, and so do its gradients.
   struct Loan {
-    int owner = 0;
     std::vector<const Parameter*> parameters;
     std::vector<const Parameter*> trainable;  // Some of those.
-    std::vector<at::Tensor> memory;
+    at::Tensor values;                        // These two are flat parts of a buffer.
     at::Tensor gradients;
+    std::vector<at::Tensor> rounded_copies;
   };
   using Loans = std::vector<Loan>;  // By owner.
+
+  // Gives all of `layers` the same memory, so only one can be borrowed at a time.
+  void ShareBuffers(std::span<Loans> layers) const;
 
   void Borrow(Loans& loans, bool with_gradients) const;
   void ReturnGradients(Loans& loans) const;

@@ -1,8 +1,8 @@
 // Stands in for the headers of Gloo, which LibTorch's ProcessGroupGloo.hpp includes and its package does not ship.
 //
 // Gloo's code is inside libtorch_cpu. The two classes that we construct, ProcessGroupGloo and its Options, hold Gloo's
-// types only through std::shared_ptr, so their layout does not depend on these declarations. Store is complete only
-// because a class in that header derives from it. We never use that class, so no code is made from it.
+// types only through std::shared_ptr, so their layout does not depend on these declarations. Context and Store have
+// members only so that inline code in that header compiles. We never use that code.
 #pragma once
 
 #include <chrono>
@@ -11,7 +11,10 @@
 
 namespace gloo {
 
-class Context;
+class Context {
+ public:
+  void setTimeout(std::chrono::milliseconds timeout);
+};
 
 namespace transport {
 class Device;

@@ -104,6 +104,9 @@ absl::StatusOr<bool> RankGroup::Beat(Collectives& pulse) {
 
 void RankGroup::ExitForLostRank(std::string_view cause) const {
   if (!notice_heard_) {
+    // Gloo's messages start with a place in its source, and end with general advice.
+    if (const size_t place_end = cause.find("] "); place_end != std::string_view::npos)
+      cause.remove_prefix(place_end + 2);
     absl::FPrintF(stderr, "baton: rank %d leaves, since another has gone or was silent for worker.rank_timeout: %s\n",
                   options_.rank, cause.substr(0, cause.find(". ")));
   }

@@ -47,7 +47,12 @@ def test_a_job_survives_killed_ranks_and_resumes_at_another_world_size(baton, co
     assert launcher.wait() == 75
     assert len(shards_of_the_model(baton)) == 2
     seen = baton.export()
-    settings = ["trainer.ranks=3", "trainer.expert_parallel=false", "worker.ranks=1", f"train.steps={status['step'] + 2}"]
+    settings = [
+        "trainer.ranks=3",
+        "trainer.expert_parallel=false",
+        "worker.ranks=1",
+        f"train.steps={status['step'] + 2}",
+    ]
     baton("resume", baton.run, *baton.overrides(*settings))
     counting.assert_finished_soundly(baton, seen)
     assert len(shards_of_the_model(baton)) == 3

@@ -21,7 +21,8 @@ using TensorMap = std::map<std::string, at::Tensor>;
 // The tensors whose names end with `suffix`, from the safetensors files of `folder`.
 TensorMap ReadTensors(const fs::path& folder, std::string_view suffix) {
   TensorMap tensors;
-  for (const fs::path path : fs::directory_iterator(folder)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const fs::path& path = entry.path();
     if (path.extension() != ".safetensors") continue;
     const SafetensorsFile file = SafetensorsFile::Open(path).value();
     for (const auto& [name, stored] : file.tensors()) {
@@ -179,7 +180,8 @@ TEST_F(TrainerRanksTest, MemoryPerRankFallsWithTheirNumber) {
   job_.settings().set_kl_weight(0);
   job_.settings().set_micro_batch_tokens(16);
   job_.settings().set_routing_replay(false);
-  coordinator_.batches = {job_.TwoPhases().front()};
+  proto::Batch& batch = coordinator_.batches.emplace_back(job_.TwoPhases().front());
+  batch.mutable_sequences()->DeleteSubrange(4, batch.sequences_size() - 4);
   std::vector<int64_t> peaks;
   coordinator_.before_reply = [&](std::string_view call) {
     if (call == "PublishWeights") peaks = PeakBytes();
@@ -196,7 +198,7 @@ TEST_F(TrainerRanksTest, MemoryPerRankFallsWithTheirNumber) {
     std::printf("%d ranks, expert parallelism %d: %.0f MB on a rank\n", ranks, expert_parallel, most / 1e6);
     EXPECT_GT(most, 0.9 * state / ranks);
     // Beside its share, a rank has activations, and may borrow a layer with its gradient.
-    EXPECT_LT(most, state / ranks + 6 * layer);
+    EXPECT_LT(most, state / ranks + 4 * layer);
   }
 }
 
