@@ -87,6 +87,7 @@ std::shared_ptr<grpc::Channel> DialRemote(const RemoteAddress& address, int port
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // So that it inherits no earlier channel's back-off.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  arguments.SetInt("grpc.http2.ping_timeout_ms", 20'000);  // Without it, a ping gets a minute all the same.
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, JoinHostAndPort(address.host, port));  // The certificate's name.
   grpc::SslCredentialsOptions trust;

@@ -124,3 +124,19 @@ def test_a_proxy_leaves_a_gateway_that_has_no_nodes(programs, cluster):
     with proxy_for(programs, blind) as proxy:
         stub = proxy.start(address=f"{blind.url},{sighted.url}")
         assert answer(stub.RunOnce, command={"script": b"echo hi"}).output == b"hi\n"
+
+
+@pytest.mark.slow
+def test_a_proxy_leaves_a_gateway_that_falls_silent(programs, cluster):
+    cluster.node("a")
+    first, second = cluster.gateway(), cluster.gateway()
+    with proxy_for(programs, first) as proxy, ThreadPoolExecutor() as pool:
+        node = proxy.start(address=f"{first.url},{second.url}")
+        node.Create(sandbox={"id": "a"})
+        request, marker = waiting_command("a")
+        interrupted = pool.submit(refusal, node.Exec, **request)
+        (sleeper,) = wait_until(lambda: processes_named(marker))
+        with frozen(first):
+            sleeper.terminate()
+            assert interrupted.result().startswith("UNAVAILABLE")
+            assert node.Exec(**request).output.endswith(b"1\n")
