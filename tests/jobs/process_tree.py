@@ -63,8 +63,8 @@ class ProcessTree:
         for pid in self.alive():
             self.cgroups |= {line for line in read(pid, "cgroup").splitlines() if "baton" in line} - self.own_cgroups
             words = read(pid, "cmdline").split("\0")
-            if "--state" in words:
-                self.runtime_folders.add(Path(words[words.index("--state") + 1]).parent)
+            if "--socket" in words and "--state" in words:
+                self.runtime_folders.add(Path(words[words.index("--socket") + 1]).parent)
 
     def kill_all(self):
         """As a reboot would. Processes in a frozen cgroup die once it is thawed."""
