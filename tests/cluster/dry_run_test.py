@@ -22,7 +22,8 @@ def scripts(baton, job, *settings):
 
 
 def test_each_role_gets_its_own_resources_and_nothing_is_made(baton, job):
-    trainer = "{partition='spot', account='lab', qos='low', devices=1, cpus=3, memory_mb=1000, time='1-0', sbatch=['-C h100']}"
+    trainer = "{partition='spot', account='lab', qos='low', time='1-0', sbatch=['-C h100']"
+    trainer += ", devices=1, cpus=3, memory_mb=1000}"
     settings = [f"launcher.trainer={trainer}", "launcher.coordinator.partition=cpu", "launcher.sandbox_nodes=2"]
     found = scripts(baton, job, *settings, "trainer.ranks=4", "worker.count=2", "worker.grace_seconds=30")
     assert list(found) == ["coordinator", "sandbox-0", "sandbox-1", "inference-0", "inference-1", "trainer"]
