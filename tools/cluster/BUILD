@@ -19,6 +19,27 @@ cc_library(
 )
 
 cc_library(
+    name = "kubernetes",
+    srcs = [
+        "kubernetes.cc",
+        "kubernetes_names.h",
+        "kubernetes_objects.cc",
+        "kubernetes_objects.h",
+    ],
+    deps = [
+        ":manager",
+        ":time_limit",
+        "//base:files",
+        "//base:json",
+        "//base:status",
+        "//base:subprocess",
+        "//base:text",
+        "//base:unique_fd",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
     name = "submission",
     srcs = ["submission.cc"],
     hdrs = ["submission.h"],
@@ -58,6 +79,7 @@ cc_library(
         "role.h",
     ],
     deps = [
+        ":kubernetes",
         ":manager",
         ":submission",
         ":time_limit",

@@ -115,10 +115,9 @@ absl::StatusOr<int> ClusterRun::Follow() const {
     if (std::exchange(waiting, WaitingRoles(*roles)) != waiting && !waiting.empty()) Tell(waiting);
     times_missed = AwaitsCoordinator(*roles) || RunLock::IsHeld(folder()) ? 0 : times_missed + 1;
     if (times_missed < 2 || !submission_.IsActive()) continue;
+    const std::string output = manager_->LastOutput(plan_, "coordinator");
     Withdraw();
-    const fs::path log = Submission::Log(folder(), "coordinator");
-    return absl::AbortedError(absl::StrCat("the coordinator's role is gone; `baton resume` continues the run. ",
-                                           log.string(), " ends with: ", LastWords(log)));
+    return absl::AbortedError("the coordinator's role is gone; `baton resume` continues the run. " + output);
   }
   CopyNewLines(Submission::Log(folder(), "job"), offset);
   return Outcome();

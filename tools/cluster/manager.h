@@ -24,6 +24,7 @@ struct PlannedRole {
   // It finds its rank in $SLURM_PROCID or $JOB_COMPLETION_INDEX, and takes SIGTERM as notice. It exits with 0 when the
   // run has no more use for it, with 75 when it should be started again, and otherwise has failed.
   std::vector<std::string> command;
+  bool runs_sandboxes = false;
 
   // Of the job file, under `launcher`.
   const char* table() const {
@@ -60,6 +61,9 @@ class ClusterManager {
 
   // The roles that wait or run, or that will be started again. Unavailable if the manager does not answer.
   virtual absl::StatusOr<std::vector<SubmittedRole>> List(const ClusterPlan& plan) const = 0;
+
+  // Where a role that has ended wrote its output, and how that ends. Cancel may discard it.
+  virtual std::string LastOutput(const ClusterPlan& plan, const std::string& role) const = 0;
 
   // Withdraws every role that has the plan's name, and gives notice to those that run. It does not wait for them.
   virtual absl::Status Cancel(const ClusterPlan& plan) const = 0;

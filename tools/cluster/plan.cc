@@ -63,12 +63,14 @@ ClusterPlan PlanCluster(const RunFolder& folder, const proto::Job& job, proto::R
   if (!plan.run_folder.has_filename()) plan.run_folder = plan.run_folder.parent_path();
   plan.name = PlanName(plan.run_folder);
   const std::string program = settings.program().empty() ? DefaultProgram(settings) : settings.program();
+  using Kind = PlannedRole::Kind;
   const auto add = [&](PlannedRole role, int default_devices) {
     if (!role.resources.has_devices()) role.resources.set_devices(default_devices);
     role.command = {program, "role", plan.run_folder, role.name};
+    role.runs_sandboxes = role.kind == (settings.sandbox_nodes() > 0 ? Kind::kSandbox : Kind::kCoordinator) &&
+                          job.sandbox().service().empty();
     plan.roles.push_back(std::move(role));
   };
-  using Kind = PlannedRole::Kind;
   add({.kind = Kind::kCoordinator, .name = "coordinator", .resources = settings.coordinator()}, 0);
   for (int i = 0; i < settings.sandbox_nodes(); ++i) {
     add({.kind = Kind::kSandbox, .name = absl::StrCat("sandbox-", i), .resources = settings.sandbox()}, 0);
@@ -86,7 +88,7 @@ ClusterPlan PlanCluster(const RunFolder& folder, const proto::Job& job, proto::R
 
 std::unique_ptr<ClusterManager> ManagerFor(const proto::Job::Launcher& settings) {
   if (settings.kind() == "slurm") return NewSlurm();
-  return nullptr;
+  return settings.kind() == "kubernetes" ? NewKubernetes() : nullptr;
 }
 
 absl::StatusOr<std::string> DescribeLaunch(const RunFolder& folder, const proto::Job& job, proto::Run::Kind kind) {

@@ -10,6 +10,7 @@
 #include "tools/cluster/manager.h"
 #include "tools/cluster/slurm_script.h"
 #include "tools/cluster/submission.h"
+#include "tools/launcher/log_file.h"
 
 namespace baton {
 namespace {
@@ -81,6 +82,11 @@ class Slurm final : public ClusterManager {
       roles.push_back({job.role, job.state == "RUNNING", absl::StrCat("job ", job.id, " ", job.state, " ", job.place)});
     }
     return roles;
+  }
+
+  std::string LastOutput(const ClusterPlan& plan, const std::string& role) const override {
+    const fs::path log = Submission::Log({plan.run_folder}, role);
+    return absl::StrCat(log.string(), " ends with: ", LastWords(log));
   }
 
   absl::Status Cancel(const ClusterPlan& plan) const override {

@@ -3,7 +3,7 @@
 #
 #   bin/baton, install   the scripts beside this file
 #   libexec/, lib/       the programs, and the libraries that they load
-#   share/               the default sandbox image, the examples, the manual and the licences
+#   share/               the default sandbox image, the examples, the manual, deploy/ and the licences
 
 # Libraries that others open by name while they run: MKL's kernels for each kind of CPU, and parts of CUDA's.
 OPENED_LIBRARIES=('libmkl_'{def,mc3,avx2,avx512,'vml_*'}'.so.?' 'libcudnn*.so.?' 'libnvrtc-builtins.so.??.?'
@@ -97,7 +97,7 @@ assemble_release() {
   forget_prefix "$1"
   cp "$BATON_BUILD/bin/baton-vm-setup" "$1/libexec"
   copy_licenses "$1"
-  tar --create --directory "$BATON_ROOT" --exclude={BUILD,__pycache__,runs} README.md LICENSE docs examples |
+  tar --create --directory "$BATON_ROOT" --exclude={BUILD,__pycache__,runs} README.md LICENSE deploy docs examples |
     tar --extract --directory "$1/share" --no-same-owner
   tar --create --file "$1/share/${BATON_BASE_IMAGE##*/}.tar" --directory "$BATON_BASE_IMAGE" --owner=0 --group=0 .
   chmod --recursive u+w,go-w,a+rX "$1"
