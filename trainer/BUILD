@@ -125,5 +125,6 @@ cc_test(
     deps = [
         ":test_support",
         ":trainer_role",
+        "//model/ranks:gloo",
     ],
 )

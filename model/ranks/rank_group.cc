@@ -1,7 +1,9 @@
 #include "model/ranks/rank_group.h"
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <iostream>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
@@ -29,6 +31,8 @@ constexpr absl::Duration kWithoutLimit = absl::Hours(24 * 365);  // Gloo has no 
 }  // namespace
 
 absl::StatusOr<RankGroup*> RankGroup::Join(const RankOptions& options) {
+  std::signal(SIGPIPE, SIG_IGN);          // A write to a rank that has gone must fail, and not kill this one.
+  std::cout.setstate(std::ios::failbit);  // Only Gloo writes there, and its greetings would be a log's last words.
   if (options.host.empty()) {
     ::setenv("NCCL_SOCKET_IFNAME", "=lo", /*replace=*/1);
     ::setenv("NCCL_NET", "Socket", /*replace=*/1);

@@ -31,7 +31,7 @@ struct RankOptions {
 // with kExitPreempted, so that only the cause counts as a failure. Thread-safe but for ConnectDevice.
 class RankGroup {
  public:
-  // Waits without limit for the other ranks. It sets variables of the environment, so call it before starting threads.
+  // Waits without limit for the other ranks. It changes the process's environment, so call it before starting threads.
   static absl::StatusOr<RankGroup*> Join(const RankOptions& options);
 
   // `tensors` is null until ConnectDevice, which every rank calls once.

@@ -53,6 +53,14 @@ TEST_F(GpuPaths, MemoryIsCountedByRoleAndRefusedWithItsParts) {
   EXPECT_OK(CheckGpuMemory(both, both.peak()));
   EXPECT_THAT(CheckGpuMemory(both, both.peak() - 1), IsBadInput("1.0 MiB of KV cache"));
 
+  uint64_t on_both_ranks = 0;
+  for (const Ranks& ranks : {Ranks{.rank = 0, .size = 2}, Ranks{.rank = 1, .size = 2}}) {
+    const GpuMemory own = EstimateGpuMemory(spec_, false, true, {&ranks, Division::Kind::kSharded}).value();
+    EXPECT_NEAR(own.optimizer, 0.5 * both.optimizer, 0.05 * both.optimizer);
+    on_both_ranks += own.weights + own.optimizer;
+  }
+  EXPECT_EQ(on_both_ranks, both.weights + both.optimizer);
+
   trainer.set_lora_rank(2);
   trainer.set_kl_weight(0.1);
   ASSERT_OK_AND_ASSIGN(const GpuMemory lora, EstimateGpuMemory(spec_, /*serves=*/false, /*trains=*/true));

@@ -165,3 +165,10 @@ CONFIGURATIONS = [
 def test_a_bad_configuration_is_refused_by_name(baton_model, golden, cause, change):
     change(golden)
     assert_refused(baton_model("check", golden, "--random-init"), cause)
+
+
+def test_a_model_that_ranks_will_divide_need_not_fit_this_machine(baton_model, golden):
+    configure(hidden_size=2**18, moe_intermediate_size=2**18)(golden)
+    arguments = ["check", golden, "--random-init", "--train", "full"]
+    assert_refused(baton_model(*arguments), "too large for memory")
+    assert baton_model(*arguments, "--divided").returncode == 0

@@ -63,11 +63,12 @@ absl::Status CheckModel(const CheckCommand& command) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Blueprint> blueprint, Blueprint::Read(folder / kConfigFile));
   const bool packed = !command.trains && !command.random_init;
   // Weights, gradients and AdamW's two moments. A reference for LoRA shares the frozen weights.
-  if (!packed) RETURN_IF_ERROR(blueprint->CheckMemory(command.train_all_weights ? 4 + (command.reference ? 1 : 0) : 1));
+  const int copies = command.train_all_weights ? 4 + (command.reference ? 1 : 0) : 1;
+  if (!packed && !command.divided) RETURN_IF_ERROR(blueprint->CheckMemory(copies));
   RETURN_IF_ERROR(blueprint->CheckLoraTargets(command.lora_targets));
   if (!command.random_init) {
-    ASSIGN_OR_RETURN(const WeightFiles files,
-                     packed ? WeightFiles::OpenToPack(folder, *blueprint) : WeightFiles::Open(folder, *blueprint));
+    ASSIGN_OR_RETURN(const WeightFiles files, packed && !command.divided ? WeightFiles::OpenToPack(folder, *blueprint)
+                                                                         : WeightFiles::Open(folder, *blueprint));
     RETURN_IF_ERROR(files.Read());
   }
   RETURN_IF_ERROR(blueprint->LoadTokenizer());

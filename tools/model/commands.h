@@ -28,6 +28,7 @@ struct CheckCommand {
   bool trains = false;
   bool train_all_weights = false;
   bool reference = false;
+  bool divided = false;  // Among ranks, each of which checks its own memory.
   std::vector<std::string> lora_targets;
 };
 

@@ -86,6 +86,7 @@ void AddCheck(CLI::App& parent, absl::Status& result) {
       ->check(CLI::IsMember({"full", "lora"}));
   app->add_option("--lora-target", command->lora_targets)->allow_extra_args(false);
   app->add_flag("--reference", command->reference, "Training keeps a reference model");
+  app->add_flag("--divided", command->divided, "Ranks will divide it, so it need not fit this machine's memory");
   app->callback([command, &result] { result = CheckModel(*command); });
 }
 

@@ -104,7 +104,7 @@ TEST_F(InferenceRanksTest, MemoryPerRankFallsWithTheirNumber) {
     for (int rank = 0; rank < ranks; ++rank) {
       const int64_t held = peaks[rank] - without_a_model[std::min(rank, 1)];
       std::printf("rank %d of %d: %.0f MB\n", rank, ranks, held / 1e6);
-      EXPECT_NEAR(held, weights / ranks, weights / 10);
+      EXPECT_NEAR(held, 1.0 * weights / ranks, 0.1 * weights);
     }
   }
 }
