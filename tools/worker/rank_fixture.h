@@ -77,6 +77,7 @@ class RanksTest : public testing::Test {
 
   std::vector<int> ExitCodes() {
     std::vector<int> codes;
+    codes.reserve(ranks_.size());
     for (Subprocess& rank : ranks_) codes.push_back(*rank.Wait());
     return codes;
   }
