@@ -58,6 +58,7 @@ cc_library(
         "//proto:sandbox_session_grpc",
         "//sandbox",
         "//sandbox/service:front",
+        "//sandbox/service:projects",
         "//sandbox/service:remote",
     ],
 )

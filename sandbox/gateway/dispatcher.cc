@@ -41,6 +41,7 @@ absl::Status CheckBlobs(const Client& client, const Route& route, const std::set
 }  // namespace
 
 absl::Status Dispatcher::Dispatch(Client& client, Order order, Offer offer) {
+  const sandbox::Limits limits = sandbox::LimitsOf(projects_, client.project);
   if (!order.spec.memory().empty()) {
     sandbox::PlacedId memory = sandbox::PlacedId::Parse(order.spec.memory());
     if (memory.node.empty()) return BadInput("memory is not one that a gateway's Snapshot has returned");
@@ -51,13 +52,21 @@ absl::Status Dispatcher::Dispatch(Client& client, Order order, Offer offer) {
     proto::SandboxSpec backend;
     backend.set_backend(order.spec.backend());
     RETURN_IF_ERROR(sandbox::ResolveSpec(backend).status());
-    RETURN_IF_ERROR(
-        sandbox::ApplyProjectLimits(client.project, sandbox::LimitsOf(projects_, client.project), order.spec));
+    RETURN_IF_ERROR(sandbox::ApplyProjectLimits(client.project, limits, order.spec));
   }
-  if (order.kind == Order::kFnCall) return OfferAround(client, order, offer);
+  // A fork of a machine's memory has the limits of its original.
+  const bool is_capped = order.spec.memory().empty() && (limits.max_memory_bytes != 0 || limits.max_disk_bytes != 0);
+  const auto offer_within_limits = [&, asked = order.spec.limits()](const Route& route) {
+    if (is_capped) {
+      *order.spec.mutable_limits() = asked;  // The node before may have had other limits.
+      sandbox::LowerDefaults(limits, route.limits, *order.spec.mutable_limits());
+    }
+    return offer(route);
+  };
+  if (order.kind == Order::kFnCall) return OfferAround(client, order, offer_within_limits);
   absl::Status status;
   RETURN_IF_ERROR(load_.WithPlace(client.project, [&] {
-    status = OfferAround(client, order, offer);
+    status = OfferAround(client, order, offer_within_limits);
     return status.ok() && order.kind == Order::kKept ? client.node : "";
   }));
   return status;

@@ -48,7 +48,9 @@ absl::Status RunGateway(const GatewayOptions& options,
   sandbox::StopSignals stop_signals;
   Placement placement({.seed = std::random_device()()});
   NodeTable table(placement, options.nodes.patience);
-  const NodeWatcher watcher(options.nodes, table);
+  NodeSources sources = options.nodes;
+  sources.must_demand_key = options.front.has_keys();
+  const NodeWatcher watcher(sources, table);
   table.AwaitSearch(MonotonicNow() + kFirstSearchAllowance);
 
   Dispatcher dispatcher(table, placement, options.front.projects);

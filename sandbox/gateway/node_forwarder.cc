@@ -43,6 +43,15 @@ absl::Status FirstFailure(const std::vector<absl::Status>& outcomes) {
   return first;
 }
 
+// As CallEach, but a drained node that does not answer counts as lost: it may have left since its last report.
+std::vector<absl::Status> CallAll(const std::vector<Route>& routes, absl::FunctionRef<absl::Status(size_t)> call) {
+  return CallEach(routes, [&](size_t index) {
+    const absl::Status status = call(index);
+    const bool is_unanswered = absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
+    return is_unanswered && routes[index].is_drained ? NodeIsLost(routes[index].node) : status;
+  });
+}
+
 class NodeForwarder final : public proto::SandboxNode::Service {
  public:
   explicit NodeForwarder(const Switchboard& board) : board_(board) {}
@@ -133,7 +142,7 @@ class NodeForwarder final : public proto::SandboxNode::Service {
       }
     }
     std::vector<proto::PauseReply> replies(routes.size());
-    RETURN_IF_ERROR(FirstFailure(CallEach(routes, [&](size_t index) {
+    RETURN_IF_ERROR(FirstFailure(CallAll(routes, [&](size_t index) {
       proto::PauseRequest own;
       own.set_epoch(request.epoch());
       own.set_all(request.all());
@@ -169,7 +178,7 @@ class NodeForwarder final : public proto::SandboxNode::Service {
       const absl::Status& outcome = outcomes[index];
       if (absl::IsFailedPrecondition(outcome) || absl::IsInvalidArgument(outcome)) return outcome;
       if (!outcome.ok()) {
-        unreached.insert(node);
+        if (!routes[index].is_drained) unreached.insert(node);
         continue;
       }
       unreached.erase(node);
@@ -195,12 +204,20 @@ class NodeForwarder final : public proto::SandboxNode::Service {
   }
 
   absl::Status Serve(Client& client, const proto::ListSandboxesRequest& request, proto::ListSandboxesReply& reply) {
-    const std::vector<Route> routes = NotLost(board_.table.CallRoll());
+    const bool is_partial = !sandbox::MetadataValue(client.call, sandbox::kPartialMetadata).empty();
+    const NodeTable::Roll roll = board_.table.CallRoll();
+    const std::vector<Route> routes = is_partial ? roll.answering : NotLost(roll);
+    if (is_partial && !roll.silent.empty()) client.node = roll.silent.front().node;
+    const absl::Duration allowance = is_partial ? kLookUpAllowance : kRollCallAllowance;
     std::vector<proto::ListSandboxesReply> replies(routes.size());
-    RETURN_IF_ERROR(FirstFailure(CallEach(routes, [&](size_t index) {
-      return CallNode(client, routes[index], &NodeStub::List, request, replies[index], kRollCallAllowance);
-    })));
+    const std::vector<absl::Status> outcomes = CallAll(routes, [&](size_t index) {
+      return CallNode(client, routes[index], &NodeStub::List, request, replies[index], allowance);
+    });
     for (size_t index = 0; index < routes.size(); ++index) {
+      if (const absl::Status failure = FirstFailure({outcomes[index]}); !failure.ok()) {
+        if (!is_partial || !absl::IsUnavailable(failure)) return failure;
+        client.node = routes[index].node;
+      }
       for (proto::SandboxInfo& info : *replies[index].mutable_sandboxes()) {
         info.set_id(PlacedId{routes[index].node, info.id()}.Text());
         *reply.add_sandboxes() = std::move(info);

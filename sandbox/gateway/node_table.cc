@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <iostream>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "sandbox/service/quota.h"
 
 namespace baton::gateway {
 namespace {
@@ -30,7 +32,21 @@ NodeReport ForPlacement(const proto::NodeReport& report) {
   return summary;
 }
 
+// It depends on the reports alone, so that replicas agree whichever node they hear first.
+bool StartedBefore(const proto::NodeReport& one, const proto::NodeReport& other) {
+  return std::forward_as_tuple(one.started_unix_nanos(), one.process()) <
+         std::forward_as_tuple(other.started_unix_nanos(), other.process());
+}
+
 }  // namespace
+
+Route NodeTable::Entry::ToRoute() const {
+  return {.node = report.name(),
+          .channel = channel,
+          .lost = lost.get_token(),
+          .limits = {.max_memory_bytes = report.max_memory_bytes(), .max_disk_bytes = report.max_disk_bytes()},
+          .is_drained = sandbox::IsDrained(report)};
+}
 
 absl::Status NodeIsLost(const std::string& node) {
   return absl::NotFoundError(absl::StrCat("the node ", node, " is lost, and its sandboxes with it"));
@@ -82,10 +98,10 @@ void NodeTable::NoteReport(const std::string& address, proto::NodeReport report,
   if (entry.report.name() != report.name()) DropName(entry);
   if (const auto holder = by_name_.find(report.name()); holder != by_name_.end() && holder->second != &entry) {
     Entry& other = *holder->second;
-    if (!other.silent_since && other.report.process() != report.process()) {
+    if (!other.silent_since && StartedBefore(other.report, report)) {
       return FallSilent(address, entry, "another node has its name, " + report.name());
     }
-    if (!other.silent_since) {
+    if (!other.silent_since && other.report.process() == report.process()) {
       entry.is_alias = true;
       entry.silent_since.reset();
       return;
@@ -119,8 +135,10 @@ void NodeTable::GiveUpSilentNodes() {
   absl::ReleasableMutexLock lock(mutex_);
   std::vector<std::stop_source> due = std::exchange(superseded_, {});
   for (auto& [address, entry] : by_address_) {
-    if (entry.is_lost() || !entry.silent_since || MonotonicNow() - *entry.silent_since < patience_) continue;
-    TellOfNode(entry.report.name(), address, "is lost");
+    if (entry.is_lost() || !entry.silent_since) continue;
+    const bool has_left = sandbox::IsDrained(entry.report) && entry.channel == nullptr;
+    if (!has_left && MonotonicNow() - *entry.silent_since < patience_) continue;
+    TellOfNode(entry.report.name(), address, has_left ? "was drained, and has left" : "is lost");
     due.push_back(entry.lost);
   }
   lock.Release();
@@ -170,6 +188,7 @@ NodeTable::Roll NodeTable::CallRoll() {
   Roll roll;
   const absl::MutexLock lock(mutex_);
   for (const auto& [address, entry] : by_address_) {
+    if (entry.silent_since && sandbox::IsDrained(entry.report)) continue;
     if (entry.report.name().empty()) {
       if (!entry.is_alias && !entry.is_lost()) roll.nameless.push_back(address);
     } else if (entry.is_lost()) {

@@ -15,6 +15,7 @@
 #include "absl/time/time.h"
 #include "proto/sandbox_cluster.pb.h"
 #include "sandbox/gateway/placement.h"
+#include "sandbox/service/projects.h"
 
 namespace grpc {
 class Channel;
@@ -28,12 +29,15 @@ struct Route {
   std::string node;
   std::shared_ptr<grpc::Channel> channel;
   std::stop_token lost;
+  sandbox::Limits limits;   // The node's own, on one sandbox's memory and disk.
+  bool is_drained = false;  // By its last report it has no sandbox and takes none.
 };
 
 absl::Status NodeIsLost(const std::string& node);
 
-// A node that fails to report is silent, and after `patience` of that it is lost, until it reports again. Nodes are
-// added by their address, and found by the name that they report. It keeps `placement` up to date. Thread-safe.
+// A node that fails to report is silent, and after `patience` of that it is lost, until it reports again. One that
+// was drained is lost as soon as it hangs up. Nodes are added by their address, and found by the name that they report.
+// It keeps `placement` up to date. Thread-safe.
 class NodeTable {
  public:
   NodeTable(Placement& placement, absl::Duration patience) : placement_(placement), patience_(patience) {}
@@ -66,6 +70,7 @@ class NodeTable {
     std::vector<std::string> lost;
     std::vector<std::string> nameless;  // The addresses that have never answered.
   };
+  // Without the drained nodes that are silent or lost.
   Roll CallRoll();
 
   struct Count {
@@ -81,7 +86,7 @@ class NodeTable {
  private:
   struct Entry {
     bool is_lost() const { return lost.stop_requested(); }
-    Route ToRoute() const { return {report.name(), channel, lost.get_token()}; }
+    Route ToRoute() const;
 
     proto::NodeReport report;  // Without a name until it has answered, and once another address has taken that.
     std::shared_ptr<grpc::Channel> channel;

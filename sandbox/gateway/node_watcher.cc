@@ -41,6 +41,11 @@ absl::StatusOr<proto::NodeReport> AskForReport(const std::shared_ptr<grpc::Chann
   if (absl::IsUnimplemented(status)) return absl::UnavailableError("it is no `baton sandbox serve`, or an older one");
   RETURN_IF_ERROR(status);
   if (!sandbox::IsNodeName(report.name())) return absl::UnavailableError("it reports no usable name");
+  if (sources.must_demand_key && !report.demands_gateway_key()) {
+    return absl::UnavailableError(
+        "it demands no gateway's key, so a sandbox there could get around this gateway's keys; start it with "
+        "--gateway-key-file");
+  }
   return report;
 }
 
@@ -93,6 +98,10 @@ absl::Status NodeWatcher::AddAnnounced(const fs::path& file, Addresses& found) c
   ASSIGN_OR_RETURN(const std::string url, sandbox::ReadNodeAnnouncement(file));
   ASSIGN_OR_RETURN(const sandbox::RemoteAddress address,
                    WithContext(sandbox::RemoteAddress::Parse(url, !sources_.authorities.empty()), file.string()));
+  if (!address.has_tls && !sources_.authorities.empty()) {
+    return BadInput(file.string(), " names ", address.Url(), ", which would get the nodes' key without a certificate ",
+                    "that --tls-ca vouches for; give that node --tls-cert and --tls-key");
+  }
   found.emplace(address.Url(), address);
   return absl::OkStatus();
 }

@@ -21,6 +21,7 @@ struct NodeSources {
   std::filesystem::path folder;                   // Of announcements, or empty.
   std::string authorities;                        // PEM text. Empty: the system's.
   std::string key;                                // Empty for nodes that have none.
+  bool must_demand_key = false;                   // A node without a gateway's key is not used.
   absl::Duration patience = absl::Seconds(30);    // For a silent node.
 };
 

@@ -36,6 +36,14 @@ void AddHome(const char* path, uint32_t mode, proto::SandboxSpec& spec) {
   folder.set_mode(mode);
 }
 
+std::vector<proto::SandboxInfo> MadeOverHttp(proto::ListSandboxesReply all) {
+  std::vector<proto::SandboxInfo> ours;
+  for (proto::SandboxInfo& info : *all.mutable_sandboxes()) {
+    if (info.spec().labels().contains(kTemplateLabel)) ours.push_back(std::move(info));
+  }
+  return ours;
+}
+
 }  // namespace
 
 double Lifetime(const Fields& request, const std::string& name) {
@@ -101,11 +109,16 @@ absl::StatusOr<proto::SandboxInfo> FindSandbox(const Caller& caller, const std::
 absl::StatusOr<std::vector<proto::SandboxInfo>> ListSandboxes(const Caller& caller) {
   ASSIGN_OR_RETURN(proto::ListSandboxesReply all,
                    caller.Call(caller.backend.node, &NodeStub::List, proto::ListSandboxesRequest()));
-  std::vector<proto::SandboxInfo> ours;
-  for (proto::SandboxInfo& info : *all.mutable_sandboxes()) {
-    if (info.spec().labels().contains(kTemplateLabel)) ours.push_back(std::move(info));
-  }
-  return ours;
+  return MadeOverHttp(std::move(all));
+}
+
+absl::StatusOr<ReachableSandboxes> ListReachableSandboxes(const Caller& caller) {
+  CallContext context(caller);
+  context.get()->AddMetadata(kPartialMetadata, "1");
+  proto::ListSandboxesReply all;
+  RETURN_IF_ERROR(FromGrpc(caller.backend.node.List(context.get(), proto::ListSandboxesRequest(), &all)));
+  return ReachableSandboxes{MadeOverHttp(std::move(all)),
+                            !context.get()->GetServerTrailingMetadata().contains(kNodeMetadata)};
 }
 
 absl::Status ReachSandbox(const Caller& caller, const std::string& id) {

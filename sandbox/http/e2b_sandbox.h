@@ -30,6 +30,13 @@ absl::StatusOr<proto::SandboxInfo> UpdateSandbox(const Caller& caller, const std
 absl::StatusOr<proto::SandboxInfo> FindSandbox(const Caller& caller, const std::string& id);
 absl::StatusOr<std::vector<proto::SandboxInfo>> ListSandboxes(const Caller& caller);
 
+struct ReachableSandboxes {
+  std::vector<proto::SandboxInfo> sandboxes;
+  bool is_complete = true;
+};
+// As ListSandboxes, but a gateway's node that does not answer is left out.
+absl::StatusOr<ReachableSandboxes> ListReachableSandboxes(const Caller& caller);
+
 // The same, but one that is paused is woken if it has auto-resume, and is otherwise NotFound.
 absl::Status ReachSandbox(const Caller& caller, const std::string& id);
 

@@ -95,14 +95,17 @@ class Router final : public HttpServer {
       return absl::UnauthenticatedError("the signature has expired");
     }
     const absl::MutexLock one_at_a_time(signer_mutex_);  // Anyone can ask for this work.
+    bool is_complete = true;
     for (const std::string& project : options_.projects) {
       session.caller.credentials = {options_.own_key, project};
-      ASSIGN_OR_RETURN(const std::vector<proto::SandboxInfo> sandboxes, ListSandboxes(session.caller));
-      for (const proto::SandboxInfo& info : sandboxes) {
+      ASSIGN_OR_RETURN(const ReachableSandboxes reachable, ListReachableSandboxes(session.caller));
+      is_complete = is_complete && reachable.is_complete;
+      for (const proto::SandboxInfo& info : reachable.sandboxes) {
         session.id = info.id();
         if (access_.HasSignature(request, project, session.id)) return absl::OkStatus();
       }
     }
+    if (!is_complete) return absl::UnavailableError("the signature is wrong, or its sandbox's node does not answer");
     return absl::UnauthenticatedError("the signature is wrong, or its sandbox has ended");
   }
 

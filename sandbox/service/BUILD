@@ -114,6 +114,7 @@ cc_library(
     copts = ["-O1"],
     deps = [
         ":front",
+        "//base:clock",
         "//base:host_name",
         "//base/egress",
         "//proto:sandbox_blobs_grpc",

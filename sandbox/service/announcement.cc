@@ -13,13 +13,13 @@ constexpr int kAnnouncementVersion = 1;
 
 }  // namespace
 
-absl::Status AnnounceNode(const fs::path& folder, const std::string& name, const std::string& url) {
+absl::Status AnnounceNode(const fs::path& folder, const std::string& stem, const std::string& url) {
   const Json announcement = {{"version", kAnnouncementVersion}, {"url", url}};
-  return WriteFileAtomically(folder / (name + kAnnouncementExtension), DumpJson(announcement) + "\n");
+  return WriteFileAtomically(folder / (stem + kAnnouncementExtension), DumpJson(announcement) + "\n");
 }
 
-void WithdrawNode(const fs::path& folder, const std::string& name, const std::string& url) {
-  const fs::path file = folder / (name + kAnnouncementExtension);
+void WithdrawNode(const fs::path& folder, const std::string& stem, const std::string& url) {
+  const fs::path file = folder / (stem + kAnnouncementExtension);
   if (ReadNodeAnnouncement(file).value_or("") == url) ::unlink(file.c_str());
 }
 

@@ -1,5 +1,7 @@
 #include "sandbox/service/project_images.h"
 
+#include <google/protobuf/unknown_field_set.h>
+
 #include <tuple>
 #include <utility>
 
@@ -51,7 +53,17 @@ class ProjectImages final : public image::Store {
     if (project_ == kDefaultProject && own.starts_with(kProjectNames)) {
       return BadInput("a snapshot's name cannot start with ", kProjectNames);
     }
-    return store_->Tag(own, id);
+    if (project_ != kDefaultProject) return store_->Tag(own, id);
+    // Under a shared image's name, one that is marked would leave the other projects with neither.
+    const absl::StatusOr<image::FoundImage> replaced = store_->Find(own);
+    if (!replaced.ok() && !absl::IsNotFound(replaced.status())) return replaced.status();
+    if (!replaced.ok() || !ProjectOf(replaced->image).empty()) return store_->Tag(own, id);
+    ASSIGN_OR_RETURN(image::FoundImage snapshot, FindVisible(id));
+    proto::Image::GetReflection()
+        ->MutableUnknownFields(&snapshot.image)
+        ->DeleteByNumber(proto::ImageProject::kProjectFieldNumber);
+    ASSIGN_OR_RETURN(const std::string shared, store_->AddImage(std::move(snapshot.image)));
+    return store_->Tag(own, shared);
   }
 
   absl::StatusOr<image::FoundImage> Find(const std::string& name_or_id) override {

@@ -20,6 +20,8 @@ inline constexpr char kProjectMetadata[] = "baton-project";
 inline constexpr char kNodeMetadata[] = "baton-node";
 // With Create: the id has never been sent before, so a gateway need not ask its nodes for it.
 inline constexpr char kNewIdMetadata[] = "baton-new";
+// With List: a gateway leaves out the nodes that do not answer, and names one of them in the trailer kNodeMetadata.
+inline constexpr char kPartialMetadata[] = "baton-partial";
 
 inline constexpr char kDefaultProject[] = "default";  // The operator's: that of the keys from flags.
 

@@ -48,17 +48,23 @@ std::string QuotaOf(const std::string& project) { return absl::StrCat("the quota
 absl::Status ApplyProjectLimits(const std::string& project, const Limits& limits, proto::SandboxSpec& spec) {
   if (limits.max_memory_bytes == 0 && limits.max_disk_bytes == 0) return absl::OkStatus();
   ASSIGN_OR_RETURN(proto::SandboxSpec resolved, ResolveSpec(spec));
-  const proto::SandboxLimits uncapped = resolved.limits();
   RETURN_IF_ERROR(Cap(limits, QuotaOf(project), spec.limits(), resolved));
-  // What is left as a default may still be lowered by the node.
-  const proto::SandboxLimits& capped = resolved.limits();
-  if (capped.memory_bytes() != uncapped.memory_bytes()) spec.mutable_limits()->set_memory_bytes(capped.memory_bytes());
   // A disk that fits only because a container's is bounded by its memory might go to a node whose default is a machine.
-  if (limits.max_disk_bytes != 0 &&
-      std::max(uncapped.disk_bytes(), spec.limits().disk_bytes()) > limits.max_disk_bytes) {
-    spec.mutable_limits()->set_disk_bytes(capped.disk_bytes());
+  if (limits.max_disk_bytes != 0 && spec.limits().disk_bytes() > limits.max_disk_bytes) {
+    spec.mutable_limits()->set_disk_bytes(resolved.limits().disk_bytes());
   }
   return absl::OkStatus();
+}
+
+void LowerDefaults(const Limits& project, const Limits& node, proto::SandboxLimits& asked) {
+  const proto::SandboxLimits defaults = ResolveSpec({})->limits();
+  const auto lowered = [&](int64_t usual, int64_t Limits::* most) {
+    int64_t bytes = usual;
+    for (const int64_t limit : {project.*most, node.*most}) bytes = limit == 0 ? bytes : std::min(bytes, limit);
+    return bytes < usual ? bytes : 0;
+  };
+  if (asked.memory_bytes() == 0) asked.set_memory_bytes(lowered(defaults.memory_bytes(), &Limits::max_memory_bytes));
+  if (asked.disk_bytes() == 0) asked.set_disk_bytes(lowered(defaults.disk_bytes(), &Limits::max_disk_bytes));
 }
 
 absl::Status ProjectIsFull(const std::string& project, const Limits& limits) {
@@ -139,7 +145,9 @@ absl::Status Tally::Enter(const proto::SandboxSpec& spec) {
 }
 
 absl::Status Tally::AdmitFnCall(const std::string& project, proto::SandboxSpec& spec) {
-  RETURN_IF_ERROR(ApplyProjectLimits(project, LimitsOf(projects_, project), spec));
+  const Limits own = LimitsOf(projects_, project);
+  RETURN_IF_ERROR(ApplyProjectLimits(project, own, spec));
+  LowerDefaults(own, quota_.limits, *spec.mutable_limits());
   const absl::MutexLock lock(mutex_);
   return Enter(spec);
 }
@@ -176,6 +184,8 @@ proto::NodeReport Tally::Report() {
   proto::NodeReport report;
   report.mutable_backends()->Add(quota_.backends.begin(), quota_.backends.end());
   report.set_capacity(quota_.limits.max_sandboxes != 0 ? quota_.limits.max_sandboxes : kByMemory);
+  report.set_max_memory_bytes(quota_.limits.max_memory_bytes);
+  report.set_max_disk_bytes(quota_.limits.max_disk_bytes);
   const absl::MutexLock lock(mutex_);
   report.mutable_sandboxes()->insert(by_project_.begin(), by_project_.end());
   report.mutable_images()->Add(recent_images_.begin(), recent_images_.end());

@@ -25,8 +25,15 @@ struct Quota {
   std::filesystem::path disks;  // The folder of those that machines may boot. Empty: none.
 };
 
-// Lowers the default memory and disk of `spec` to what a project may have. InvalidArgument if it asks for more.
+// InvalidArgument if `spec` asks for more memory or disk than a project may have. It leaves defaults to LowerDefaults.
 absl::Status ApplyProjectLimits(const std::string& project, const Limits& limits, proto::SandboxSpec& spec);
+
+// Where `asked` has a default that is above the project's or the node's limit, it asks for the smaller of those. It
+// needs both, since a node cannot tell the result from a client's request, which it would refuse and not lower.
+void LowerDefaults(const Limits& project, const Limits& node, proto::SandboxLimits& asked);
+
+// It has no sandbox and takes none.
+inline bool IsDrained(const proto::NodeReport& report) { return report.draining() && report.sandboxes().empty(); }
 
 absl::Status ProjectIsFull(const std::string& project, const Limits& limits);
 
@@ -45,7 +52,7 @@ class Tally {
 
   void SetDraining(bool draining);
 
-  // Without the node's name and process.
+  // Without what NodeControl adds: who the node is, and whether it demands a key.
   proto::NodeReport Report();
 
  private:

@@ -80,6 +80,12 @@ std::string AdvertisedUrl(const ServiceOptions& options, const ListeningHost& ho
   return absl::StrCat(options.front.tls ? "https://" : "http://", JoinHostAndPort(name, port));
 }
 
+// A node that restarts replaces its own file, and never that of another of its name. The host counts too, since a
+// machine's image may come with a state folder.
+std::string AnnouncementStem(const std::string& name, const std::string& own_key, const std::string& portless_url) {
+  return absl::StrCat(name, ".", Sha256Hex(absl::StrCat("announcement:", own_key, portless_url)).substr(0, 12));
+}
+
 absl::Status CheckAnnouncing(const ServiceOptions& options, const ListeningHost& host) {
   if (!options.name.empty() && !IsNodeName(options.name)) return BadInput("--name must be ", kNodeNameRule);
   if (options.announce.empty()) return absl::OkStatus();
@@ -118,23 +124,29 @@ absl::Status RunService(const ServiceOptions& options, const std::function<void(
   ASSIGN_OR_RETURN(const std::unique_ptr<Owners> owners, Owners::Open(platform, tally, folder, options.owners));
 
   {
+    Audience audience;
     Front::Services services = NewServices(keys, *owners);
     ScopeFnCallToProjects(services, keys, tally, platform.images);
-    services.push_back(NewNodeControl(started.name, keys, tally, folder / kDrainMark));
+    services.push_back(NewNodeControl({.name = started.name,
+                                       .demands_gateway_key = !options.front.gateway_keys.empty(),
+                                       .drain_mark = folder / kDrainMark},
+                                      keys, tally, audience));
     const auto gauges = [&](const std::optional<std::string>& project) { return GaugesOf(*owners, project); };
     ASSIGN_OR_RETURN(const std::unique_ptr<Front> front,
                      Front::Start(options.front, {host, keys, own_key, std::move(services), gauges}));
     const absl::Cleanup close = [&] { owners->Close(); };  // Before the front waits for their calls.
     started.addresses = front->addresses();
     const std::string url = AdvertisedUrl(options, host, started.addresses.port);
-    if (!options.announce.empty()) RETURN_IF_ERROR(AnnounceNode(options.announce, started.name, url));
+    const std::string stem = AnnouncementStem(started.name, own_key, AdvertisedUrl(options, host, 0));
+    if (!options.announce.empty()) RETURN_IF_ERROR(AnnounceNode(options.announce, stem, url));
     for (const auto& shortcoming : platform.host->Shortcomings()) started.unenforced.push_back(shortcoming.problem);
     on_listening(started);
 
     platform.host->RemoveUnadopted();  // It may wait for processes to end, so calls are served meanwhile.
     constexpr absl::Duration kTick = absl::Milliseconds(100);
     while (stop_signals.Await(kTick) == 0) owners->Tend(kTick);
-    if (!options.announce.empty()) WithdrawNode(options.announce, started.name, url);
+    if (IsDrained(tally.Report())) audience.AwaitAllKnowItIsDrained();
+    if (!options.announce.empty()) WithdrawNode(options.announce, stem, url);
   }
   owners->RemoveFiles();
   ::unlink((folder / kDrainMark).c_str());

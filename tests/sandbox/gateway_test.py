@@ -1,12 +1,15 @@
 """`baton sandbox gateway` in front of real nodes, with TLS on every link."""
 
+import base64
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
 
 import grpc
 import pytest
@@ -144,7 +147,7 @@ def test_nodes_join_fill_up_and_are_drained(cluster):
     assert "use https://" in cluster.command("drain", small.url.replace("https", "http")).communicate()[1]
     assert "does not accept the key" in cluster.command("drain", small.url, key="wrong").communicate()[1]
     assert small.kill(signal.SIGTERM) == 0
-    assert sorted(path.name for path in cluster.announcements.iterdir()) == ["late.json", "short.json"]
+    assert sorted(path.name.split(".")[0] for path in cluster.announcements.iterdir()) == ["late", "short"]
 
 
 def test_a_snapshot_is_found_also_where_nodes_share_no_store(cluster):
@@ -189,10 +192,76 @@ def test_a_node_that_cannot_be_used_is_listed_with_the_reason(programs, cluster,
             wait_until(lambda words=words, gateway=gateway: words in problems(gateway))
             assert refusal(gateway.stub("SandboxNode").Create, sandbox={"id": "a"}).startswith("RESOURCE_EXHAUSTED")
 
-    with Cluster(programs, tmp_path / "other") as other:
-        other.authority = cluster.authority
-        other.node("named", "--announce", cluster.announcements, announce=False)
-        wait_until(lambda: "another node has its name" in problems(by_name))
+
+def test_a_node_without_a_key_or_a_certificate_is_not_trusted(programs, cluster, tmp_path):
+    with Service(programs, tmp_path / "open", "--announce", cluster.announcements, key=None) as node:
+        assert cluster.gateway().nodes() == {}
+        with Gateway(programs, tmp_path, "--nodes-folder", cluster.announcements) as gateway:
+            wait_until(lambda: "start it with --gateway-key-file" in gateway.nodes()[node.url].problem)
+            assert refusal(create, stub=gateway.stub("SandboxNode"), id="a").startswith("RESOURCE_EXHAUSTED")
+        with Gateway(programs, tmp_path, "--nodes-folder", cluster.announcements, key=None) as gateway:
+            gateway.await_state(node.name, "ready")
+
+
+def test_a_second_node_of_a_name_takes_nothing_from_the_first(programs, shared, tmp_path):
+    node = shared.gateways[0].stub("SandboxNode", "twins")
+    id = create(node, "a~kept")
+    announced = {path.name: path.read_text() for path in shared.announcements.iterdir()}
+    with Cluster(programs, tmp_path) as other:  # With a folder of its own, so that the shared gateways see no twin.
+        other.authority, other.trust = shared.authority, shared.trust
+        twin = other.node("a")
+        gateway = other.gateway()
+        gateway.await_state("a", "ready")
+        shutil.copytree(shared.announcements, other.announcements, dirs_exist_ok=True)
+        wait_until(lambda: (one := gateway.nodes().get(twin.url)) and "another node has its name" in one.problem)
+        assert run(gateway.stub("SandboxNode", "twins"), id, "echo on").output == b"on\n"
+        twin.kill()
+        twin.port = 0
+        twin.start()
+        assert twin.kill(signal.SIGTERM) == 0
+        assert {path.name: path.read_text() for path in other.announcements.iterdir()} == announced
+    node.Claim(shut_down=True)
+
+
+def test_the_smaller_of_a_projects_and_a_nodes_limits_lowers_the_default(cluster, tmp_path):
+    projects = tmp_path / "projects.toml"
+    projects.write_text('[projects.team]\nkeys = ["team"]\nmax_memory = "1G"\nmax_disk = "256M"')
+    small = cluster.node("small", "--max-memory", "512M", "--max-disk", "128M", "--projects", projects)
+    large = cluster.node("large", "--max-memory", "1536M", "--max-disk", "512M")
+    gateway = cluster.gateway("--projects", projects)
+    node = gateway.stub("SandboxNode", key="team")
+    for one, mebibytes in [(small, (512, 128)), (large, (1024, 256))]:
+        gateway.await_state(one.name, "ready")
+        limits = node.Update(sandbox={"id": create(node, f"{one.name}~a")}).spec.limits
+        assert (limits.memory_bytes >> 20, limits.disk_bytes >> 20) == mebibytes
+    assert "grants at most 512" in refusal(create, stub=node, id="small~b", limits={"memory_bytes": 1 << 30})
+    for functions in [gateway.stub("FnCall", key="team", node="small"), small.stub("FnCall", key="team")]:
+        assert functions.Call(language="bash", code=b"echo hi").run.output == b"hi\n"
+
+
+def test_a_silent_node_hides_only_its_own_files_and_a_drained_one_is_not_missed(cluster):
+    def download(sandbox):
+        signed = hashlib.sha256(f"/bin/true:read::{sandbox['envdAccessToken']}".encode()).digest()
+        query = urlencode({"path": "/bin/true", "signature": "v1_" + base64.b64encode(signed).decode().rstrip("=")})
+        return call(gateway, "GET", f"/files?{query}", headers={})[0]
+
+    cluster.node("stays")
+    gateway = cluster.gateway()
+    gateway.await_state("stays", "ready")
+    key, node = {"X-API-Key": gateway.key}, gateway.stub("SandboxNode", "job")
+    sandbox, forged = call(gateway, "POST", "/sandboxes", {}, key)[1], {"envdAccessToken": "forged"}
+    goes = cluster.node("goes")
+    gateway.await_state("goes", "ready")
+    goes.kill()
+    assert (download(sandbox), download(forged)) == (200, 503)
+
+    goes.start()
+    wait_until(lambda: download(forged) == 401)
+    cluster.json("drain", goes.url, "--wait")
+    assert goes.kill(signal.SIGTERM) == 0
+    assert (ids(node), node.Pause(all=True).paused, list(node.Claim().unreached)) == ([], 0, [])
+    assert (call(gateway, "GET", "/sandboxes", headers=key)[0], download(sandbox), download(forged)) == (200, 200, 401)
+    wait_until(lambda: list(gateway.nodes()) == ["stays"])
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="a mount namespace needs root")
@@ -235,6 +304,21 @@ def test_a_gateway_that_cannot_start_says_why(programs, shared):
     assert "not the address" in failure("--node", "localhost")
     assert "--tls-key" in failure(*folder, "--tls-cert", shared.authority.certificate)
     assert str(shared.key_file) in failure(*folder, "--tls-ca", shared.key_file)
+
+
+def test_an_empty_name_of_a_key_file_is_refused(programs, shared):
+    port = shared.gateways[0].port  # It is taken, so nothing could listen even if a mistake went unnoticed.
+    front, url = ["--tls-cert", "--tls-key", "--api-key-file", "--projects"], shared.gateways[0].url
+    for command, flags in [
+        (["serve", "--port", port], [*front, "--gateway-key-file"]),
+        (["gateway", "--port", port, "--nodes-folder", shared.announcements], [*front, "--node-key-file", "--tls-ca"]),
+        (["drain", url], ["--key-file", "--tls-ca"]),
+        (["nodes", url], ["--key-file", "--tls-ca"]),
+    ]:
+        for flag in flags:
+            argv = [programs / "baton-service", "sandbox", *map(str, command), flag, ""]
+            result = subprocess.run(argv, capture_output=True, text=True, timeout=60)
+            assert result.returncode == 2 and f"{flag}: the file's name is empty" in result.stderr
 
 
 @pytest.mark.slow

@@ -1,6 +1,9 @@
 """Keys and quotas of projects, on one service and through a gateway."""
 
 import hashlib
+import os
+import re
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -97,6 +100,26 @@ def test_each_project_has_its_own_names_for_snapshots(service):
     assert [secret_in(service, key, "mine") for key in ["red-key", "blue-key"]] == [b"red", b"blue"]
     for key, image in [("test-key", "mine"), ("test-key", "projects/red/mine"), ("blue-key", "projects/red/mine")]:
         assert_unknown(service, key, image)
+
+
+def test_the_operators_snapshot_replaces_a_shared_image_and_is_otherwise_private(programs, service, tmp_path):
+    # Bash alone, since a named snapshot of the base image takes seconds.
+    for path in ["/bin/bash", *re.findall(r"/\S+", subprocess.check_output(["ldd", "/bin/bash"], text=True))]:
+        (tmp_path / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, tmp_path / path[1:])
+    store = service.authority.certificate.parents[1] / "images"
+    argv = [programs / "baton", "image", "import", tmp_path, "--name", "tools"]
+    subprocess.run(argv, env=os.environ | {"BATON_IMAGE_STORE": str(store)}, check=True)
+    node = service.stub("SandboxNode", "replacing")
+    id = create(node, "a", image="tools")
+    run(node, id, "printf new >secret")
+    for name in ["tools", "private"]:
+        node.Snapshot(sandbox={"id": id}, name=name)
+    node.Claim(shut_down=True)
+    for key in ["red-key", "test-key"]:
+        read = {"spec": {"image": "tools"}, "command": {"script": b"echo $(<secret)"}}
+        assert service.stub("SandboxNode", key=key).RunOnce(**read).output == b"new\n"
+    assert_unknown(service, "red-key", "private")
 
 
 def test_another_projects_key_reaches_nothing_over_http(service):

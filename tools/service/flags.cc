@@ -17,8 +17,7 @@ CLI::Option* AddSeconds(CLI::App& command, const std::string& name, absl::Durati
 }
 
 void AddAuthorities(CLI::App& command, std::filesystem::path& file, const std::string& whose) {
-  command.add_option("--tls-ca", file, "Authorities that sign " + whose + ", in PEM; default: the system's")
-      ->option_text("FILE");
+  AddSecurityFile(command, "--tls-ca", file, "Authorities that sign " + whose + ", in PEM; default: the system's");
 }
 
 absl::StatusOr<std::string> LoadAuthorities(const std::filesystem::path& file) {
@@ -32,16 +31,16 @@ void FrontFlags::AddTo(CLI::App& command) {
   command.add_option("--port", options_.port, absl::StrCat("For HTTP; default ", options_.port, ", and 0 for any"))
       ->check(port);
   command.add_option("--grpc-port", options_.grpc_port, "Default: any, which /health names")->check(port);
-  command.add_option("--tls-cert", certificate_, "The certificate chain of both ports, in PEM")->option_text("FILE");
-  command.add_option("--tls-key", private_key_, "Its private key, in PEM")->option_text("FILE");
+  AddSecurityFile(command, "--tls-cert", certificate_, "The certificate chain of both ports, in PEM");
+  AddSecurityFile(command, "--tls-key", private_key_, "Its private key, in PEM");
   command
       .add_option_function<std::string>(
           "--api-key", [this](const std::string& key) { options_.keys.push_back(key); },
           "May be repeated; default $BATON_API_KEY")
       ->trigger_on_parse()  // Bound to a list, it would split a key such as "[a,b]".
       ->option_text("KEY");
-  command.add_option("--api-key-file", key_files_, "One key a line; may be repeated")->option_text("FILE");
-  command.add_option("--projects", projects_, "Projects with their keys and quotas, in TOML")->option_text("FILE");
+  AddSecurityFile(command, "--api-key-file", key_files_, "One key a line; may be repeated");
+  AddSecurityFile(command, "--projects", projects_, "Projects with their keys and quotas, in TOML");
   command.add_flag("--json", json_, "Print the addresses as JSON, once it listens");
 }
 

@@ -16,6 +16,15 @@ namespace baton::sandbox {
 // Whole seconds. What `duration` holds is the default.
 CLI::Option* AddSeconds(CLI::App& command, const std::string& name, absl::Duration& duration, const std::string& help);
 
+// For a file of keys, certificates or projects. An empty name, as an unset variable gives, is refused: taking it for
+// no file would drop the protection that was asked for.
+template <typename Paths>
+void AddSecurityFile(CLI::App& command, const std::string& name, Paths& paths, const std::string& help) {
+  command.add_option(name, paths, help)->option_text("FILE")->check([](const std::string& path) {
+    return std::string(path.empty() ? "the file's name is empty" : "");
+  });
+}
+
 void AddAuthorities(CLI::App& command, std::filesystem::path& file, const std::string& whose);
 // Empty if `file` is.
 absl::StatusOr<std::string> LoadAuthorities(const std::filesystem::path& file);

@@ -61,8 +61,7 @@ CLI::App* AddServe(CLI::App& sandbox, ServeArguments& arguments) {
   CLI::App* serve = sandbox.add_subcommand("serve", "Serve sandboxes over gRPC and the E2B API");
   ServiceOptions& options = arguments.service;
   arguments.front.AddTo(*serve);
-  serve->add_option("--gateway-key-file", arguments.gateway_key_file, "The keys of gateways, one a line")
-      ->option_text("FILE");
+  AddSecurityFile(*serve, "--gateway-key-file", arguments.gateway_key_file, "The keys of gateways, one a line");
   serve->add_option("--name", options.name, "Its name to gateways; default: the host's, and a suffix kept in --state");
   CLI::Option* announce =
       serve->add_option("--announce", options.announce, "A gateway's --nodes-folder, in which to say where it is")
@@ -94,8 +93,8 @@ CLI::App* AddGateway(CLI::App& sandbox, GatewayArguments& arguments) {
       ->option_text("ADDRESS");
   gateway->add_option("--nodes-folder", arguments.gateway.nodes.folder, "Where nodes --announce themselves")
       ->option_text("FOLDER");
-  gateway->add_option("--node-key-file", arguments.node_key_file, "Its first key is in the nodes' --gateway-key-file")
-      ->option_text("FILE");
+  AddSecurityFile(*gateway, "--node-key-file", arguments.node_key_file,
+                  "Its first key is in the nodes' --gateway-key-file");
   AddAuthorities(*gateway, arguments.authorities, "the nodes' certificates");
   AddSeconds(*gateway, "--node-seconds", arguments.gateway.nodes.patience, "A node is lost after this long a silence")
       ->check(CLI::Range(1, 86'400));
@@ -103,7 +102,7 @@ CLI::App* AddGateway(CLI::App& sandbox, GatewayArguments& arguments) {
 }
 
 void AddOperatorFlags(CLI::App& command, OperatorOptions& options) {
-  command.add_option("--key-file", options.key_file, "Default: the key in $BATON_API_KEY")->option_text("FILE");
+  AddSecurityFile(command, "--key-file", options.key_file, "Default: the key in $BATON_API_KEY");
   AddAuthorities(command, options.authorities, "its certificate");
   command.add_flag("--json", options.json, "Print JSON");
 }
