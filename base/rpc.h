@@ -18,7 +18,8 @@ namespace baton {
 absl::Status FromGrpc(const grpc::Status& status);
 grpc::Status ToGrpc(const absl::Status& status);
 
-// `address` is "unix:/path". Messages may be as large as Protobuf allows, and a lost server is redialled promptly.
+// `address` is "unix:/path", or as base/run_identity.h has it for another host.
+// Messages may be as large as Protobuf allows, and a lost server is redialled promptly.
 std::shared_ptr<grpc::Channel> Dial(const std::string& address);
 
 // Serves `service`, which must outlive the server, with a thread for each call in progress.

@@ -92,6 +92,9 @@ absl::Status CheckBackup(const proto::Job::Backup& backup) {
 }
 
 absl::Status CheckJob(const proto::Job& job, proto::Run::Kind kind) {
+  if (job.trainer().external() && job.trainer().ranks() > 1) {
+    return BadInput("trainer.ranks is for Baton's own trainer; an external one starts its own ranks");
+  }
   if (job.tasks().empty()) return BadInput("there are no tasks; add a [[tasks]] table with a path");
   RETURN_IF_ERROR(CheckSources(job.tasks(), "tasks"));
   RETURN_IF_ERROR(CheckSources(job.eval().tasks(), "eval.tasks"));

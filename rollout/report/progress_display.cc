@@ -105,6 +105,10 @@ void ProgressDisplay::OnRewind(int64_t updates_to_redo) {
 
 void ProgressDisplay::SetMissingRoles(const std::string& roles, const std::string& run_folder) {
   if (std::exchange(missing_roles_, roles) == roles || roles.empty()) return;
+  const bool joins_by_hand = run_.job().trainer().external() && run_.job().trainer().command().empty();
+  if (run_.job().launcher().kind() != "local" && !joins_by_hand) {
+    return Print(absl::StrCat("waiting for a worker (", roles, "); `baton status` shows the run's roles"));
+  }
   if (UsesServers(run_.job()) && roles == "inference") {
     return Print(
         absl::StrCat("waiting for a server; add one with: baton worker ", ShellWord(run_folder), " --url URL"));

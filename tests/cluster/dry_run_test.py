@@ -58,6 +58,9 @@ def test_the_manual_launcher_lists_a_command_for_each_rank(baton, job):
         (['launcher.trainer.account="a --uid=0"'], "launcher.trainer.account"),
         (['launcher.trainer.sbatch=["--hold\\nreboot"]'], "launcher.trainer.sbatch"),
         (["launcher.sandbox_nodes=1", "sandbox.service='http://127.0.0.1:1'"], "set only one"),
+        (["launcher.trainer.sbatch=['--hold -Jmine']"], "launcher.trainer.sbatch: with -J"),
+        (["launcher.trainer.sbatch=['--signal=USR1']"], "launcher.trainer.sbatch: with --signal"),
+        (["trainer.ranks=2", "trainer.external=true"], "trainer.ranks is for Baton's own"),
         (["launcher.kind=local"], "--dry-run needs --launcher"),
     ],
 )

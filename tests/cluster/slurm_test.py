@@ -57,10 +57,13 @@ def test_an_urgent_job_preempts_the_workers_twice_and_the_run_finishes(baton, sl
 
 def test_a_login_node_steers_a_run_whose_roles_requeue_themselves(baton, slurm):
     job = [*baton.scripted_job(GATED), *baton.overrides(*ON_SLURM)]
+    baton.environment |= {"SBATCH_PARTITION": "spot", "SBATCH_JOB_NAME": "mine"}
     with slurm.urgent_job(cpus=4):
         assert baton.json(*job, "--detach")["state"] == "running"
         assert "already running" in baton("resume", baton.run, status=2).stderr
-        assert baton.json("preempt", baton.run)["roles"] == []
+        assert slurm.field(slurm.jobs()["coordinator"][0], "Partition") == "durable"
+        status = baton.json("preempt", baton.run)
+        assert (status["state"], status["roles"]) == ("preempted", [])
         assert list(slurm.jobs()) == ["urgent"]
 
     follower = baton.start("resume", baton.run)
@@ -90,6 +93,16 @@ def test_what_slurm_refuses_is_told_and_can_be_put_right(baton, slurm):
     result = baton("resume", baton.run, "--set", "launcher.coordinator.partition=durable", "--json")
     assert json.loads(result.stdout)["mean_reward"] == 1
     assert "job.log" in (baton.run / "cluster/logs/coordinator.log").read_text()
+
+
+def test_a_role_that_is_lost_is_named_and_not_awaited_for_ever(baton, slurm):
+    settings = [*ON_SLURM, "launcher.sandbox_nodes=1", "launcher.sandbox.sbatch=['--hold']", "worker.wait_seconds=1"]
+    baton(*baton.scripted_job(GATED), *baton.overrides(*settings, "launcher.coordinator.sbatch=['--hold']"), "--detach")
+    slurm("scancel", slurm.jobs()["sandbox-0"][0])
+    assert ["is gone" in role["detail"] for role in baton.status()["roles"]] == [False, True]
+    slurm("scontrol", "release", slurm.jobs()["coordinator"][0])
+    wait_for(lambda: not slurm.jobs())
+    assert baton.status()["state"] == "preempted"
 
 
 @pytest.mark.slow

@@ -90,6 +90,12 @@ absl::StatusOr<ClusterRun> ClusterRun::Submit(const RunFolder& folder, const pro
 absl::StatusOr<std::vector<SubmittedRole>> ClusterRun::Roles() const {
   if (manager_ == nullptr || !submission_.IsActive()) return std::vector<SubmittedRole>();
   ASSIGN_OR_RETURN(std::vector<SubmittedRole> roles, manager_->List(plan_));
+  const bool has_coordinator = std::ranges::any_of(roles, IsCoordinators);
+  for (const PlannedRole& role : plan_.roles) {
+    if (!has_coordinator || std::ranges::count(roles, role.name, &SubmittedRole::name) > 0) continue;
+    if (role.preemptible() ? !submission_.WantsWorkers() : !submission_.IsActive()) continue;
+    roles.push_back({.name = role.name, .detail = "it is gone; `baton preempt` and `baton resume` submit it again"});
+  }
   std::ranges::sort(roles, {}, &SubmittedRole::name);
   return roles;
 }
@@ -133,7 +139,6 @@ absl::StatusOr<int> ClusterRun::Outcome() const {
 }
 
 absl::Status ClusterRun::Preempt(bool only_workers) const {
-  if (HasEnded() && !RunLock::IsHeld(folder())) return absl::OkStatus();
   if (only_workers) {
     if (submission_.IsActive()) RETURN_IF_ERROR(submission_.DismissWorkers());
     const auto is_worker = [](const JobProcess& process) { return process.role != "sandbox"; };
@@ -141,7 +146,12 @@ absl::Status ClusterRun::Preempt(bool only_workers) const {
     while (std::ranges::any_of(Processes(), is_worker) && MonotonicNow() < deadline) absl::SleepFor(kLookInterval);
     return absl::OkStatus();
   }
-  RETURN_IF_ERROR(submission_.End(kExitPreempted));
+  if (submission_.IsActive()) {
+    // With no coordinator's role to do it, we record the state, and before a follower can look.
+    const absl::StatusOr<RunLock> lock = RunLock::Acquire(folder());
+    if (lock.ok()) RecordPreemption(folder()).IgnoreError();
+    RETURN_IF_ERROR(submission_.End(kExitPreempted));
+  }
   const absl::Time deadline = MonotonicNow() + plan_.notice + kLeaveAllowance;
   while (submission_.IsLatest() && RunLock::IsHeld(folder()) && MonotonicNow() < deadline)
     absl::SleepFor(kLookInterval);

@@ -27,7 +27,7 @@ class ClusterRun {
   // The lock is let go of, for the coordinator's role to take. After an error the run can be resumed.
   static absl::StatusOr<ClusterRun> Submit(const RunFolder& folder, const proto::Run& run, RunLock lock);
 
-  // Empty with no manager.
+  // Those that the manager has, and those that it has lost. Empty with no manager.
   absl::StatusOr<std::vector<SubmittedRole>> Roles() const;
   std::vector<JobProcess> Processes() const { return submission_.RoleProcesses(); }
 
@@ -48,7 +48,7 @@ class ClusterRun {
   // answer gets a warning: a role that starts later finds nothing to do.
   void Withdraw() const;
 
-  // For the coordinator's role as it leaves, since a worker may wait in a queue for days.
+  // For a role that has ended the submission, since another may wait in a queue for days.
   void WithdrawOtherRoles(absl::Duration patience) const;
 
   // Those that a preempted run has left at a sandbox service. The caller holds the run's lock.

@@ -24,13 +24,15 @@ namespace baton {
 namespace {
 
 // Bound, but not listening. It keeps others from taking the port while no coordinator has it, and gRPC shares it.
+// Sharing is allowed only after binding, or another run's coordinator on this port would get half of our workers.
 absl::StatusOr<UniqueFd> ReservePort(int& port) {
   UniqueFd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const int on = 1;
   sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port)};
   socklen_t size = sizeof address;
-  if (::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEPORT, &on, sizeof on) != 0 ||
+  if (::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
       ::bind(socket.get(), reinterpret_cast<sockaddr*>(&address), size) != 0 ||
+      ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEPORT, &on, sizeof on) != 0 ||
       ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0) {
     return ErrnoError(absl::StrCat("cannot use launcher.port ", port));
   }
@@ -60,7 +62,10 @@ class CoordinatorRole {
     ServiceLink service = ServiceLink::Of(role_.run.job());
     if (role_.plan.settings.sandbox_nodes() > 0) {
       ASSIGN_OR_RETURN(const bool has_nodes, AwaitSandboxNode());
-      if (!has_nodes) return kExitPreempted;
+      if (!has_nodes) {
+        RETURN_IF_ERROR(RecordPreemption(role_.folder));
+        return kExitPreempted;
+      }
       ASSIGN_OR_RETURN(service, StartGateway());
     }
     return Launch(role_.folder, role_.run, lock_,
@@ -68,7 +73,8 @@ class CoordinatorRole {
                    .service = SharedLink(std::move(service), role_.plan),
                    .is_cluster_role = true,
                    .tend = [this] { return Tend(); },
-                   .on_notice = [this] { TakeNotice(); }});
+                   .on_notice = [this] { TakeNotice(); },
+                   .exit_allowance = kNoticeAllowance / 2});
   }
 
   bool had_notice() const { return had_notice_; }
@@ -88,6 +94,9 @@ class CoordinatorRole {
       RETURN_IF_ERROR(role_.submission.Failure());
       if (AwaitNotice()) TakeNotice();
       if (had_notice_ || !role_.submission.IsActive()) return false;
+      if (MonotonicNow() - role_.started < absl::Seconds(role_.run.job().worker().wait_seconds())) continue;
+      std::fputs("no sandbox node has come within worker.wait_seconds\n", stderr);
+      return false;
     }
     return true;
   }

@@ -12,9 +12,6 @@
 namespace baton {
 namespace {
 
-// Beyond the workers' grace period: for the coordinator to pause the sandboxes and finish its record.
-constexpr absl::Duration kNoticeAllowance = absl::Seconds(30);
-
 std::string PlanName(const fs::path& run_folder) {
   std::string name = "baton-";
   for (const char c : run_folder.filename().string().substr(0, 20)) {

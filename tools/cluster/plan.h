@@ -11,6 +11,9 @@
 
 namespace baton {
 
+// Beyond the workers' grace period: for the coordinator to finish its record, and then for its role to leave.
+inline constexpr absl::Duration kNoticeAllowance = absl::Seconds(30);
+
 inline bool UsesCluster(const proto::Job& job) { return job.launcher().kind() != "local"; }
 
 // The folder need not exist.

@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "base/status.h"
 #include "storage/ledger.h"
+#include "tools/cluster/cluster_run.h"
 #include "tools/cluster/plan.h"
 #include "tools/cluster/role_context.h"
 #include "tools/launcher/signal_queue.h"
@@ -85,9 +86,11 @@ bool AwaitNotice() {
 
 bool IsStillWanted(const RoleContext& role) {
   const absl::Duration patience = std::max(absl::Minutes(5), absl::Seconds(role.run.job().worker().wait_seconds()));
-  if (role.submission.TimeWithoutCoordinator() <= patience) return role.submission.IsActive();
+  if (std::min(role.submission.TimeWithoutCoordinator(), MonotonicNow() - role.started) <= patience)
+    return role.submission.IsActive();
   std::fputs("no coordinator has come within worker.wait_seconds; `baton resume` continues the run\n", stderr);
   role.submission.End(kExitPreempted).IgnoreError();
+  ClusterRun(role.submission, role.folder, role.run).WithdrawOtherRoles(absl::ZeroDuration());
   return false;
 }
 

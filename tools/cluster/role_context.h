@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "base/clock.h"
 #include "proto/ledger.pb.h"
 #include "rollout/record/run_folder.h"
 #include "tools/cluster/manager.h"
@@ -20,6 +21,7 @@ struct RoleContext {
   Submission submission;
   std::string name;
   std::string host;  // By which the others reach this one.
+  absl::Time started = MonotonicNow();
 };
 
 inline constexpr absl::Duration kRolePollInterval = absl::Milliseconds(200);

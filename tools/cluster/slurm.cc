@@ -26,7 +26,7 @@ absl::StatusOr<std::string> AskSlurm(const std::vector<std::string>& argv, const
   }
   if (result->exit_code == 0) return result->output;
   const std::string said = ReadFile(absl::StrCat("/proc/self/fd/", errors.get())).value_or("");
-  return absl::UnavailableError(absl::StrCat(argv.front(), " failed: ", absl::StripAsciiWhitespace(said)));
+  return absl::UnavailableError(absl::StrCat("Slurm says: ", absl::StripAsciiWhitespace(said)));
 }
 
 struct SlurmJob {
@@ -68,8 +68,11 @@ class Slurm final : public ClusterManager {
       const fs::path file = Submission::ClusterFolder({plan.run_folder}) / (role.name + ".sbatch");
       ASSIGN_OR_RETURN(const std::string script, SlurmScript(plan, role));
       RETURN_IF_ERROR(WriteFileAtomically(file, script));
+      std::vector<std::string> argv = {"env"};
+      for (const std::string& variable : OverridingVariables(role)) argv.push_back("--unset=" + variable);
+      argv.insert(argv.end(), {"sbatch", file});
       // The folder that we were started in may be on this host alone.
-      RETURN_IF_ERROR(WithContext(AskSlurm({"sbatch", file}, plan.run_folder).status(), "cannot submit " + role.name));
+      RETURN_IF_ERROR(WithContext(AskSlurm(argv, plan.run_folder).status(), "cannot submit " + role.name));
     }
     return absl::OkStatus();
   }

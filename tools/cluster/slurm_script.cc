@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
 #include "base/status.h"
 #include "tools/cluster/shell_command.h"
@@ -46,6 +47,20 @@ absl::Status CheckName(const std::string& key, const std::string& value) {
   return BadInput(key, " is \"", value, "\", which is not a name that Slurm can have");
 }
 
+absl::Status CheckExtraOptions(const std::string& line) {
+  if (!line.starts_with('-') || HasControlCharacter(line)) {
+    return BadInput("\"", line, "\" is not one line of options, such as \"--constraint=h100\"");
+  }
+  constexpr std::string_view kOurs[] = {"--job-name", "-J", "--signal", "--no-requeue", "--ntasks", "-n",
+                                        "--array",    "-a", "--wrap",   "--wait",       "-W"};
+  for (const std::string_view word : absl::StrSplit(line, ' ')) {
+    const std::string_view name = word.substr(0, word.starts_with("--") ? word.find('=') : 2);
+    if (std::ranges::count(kOurs, name) > 0)
+      return BadInput("with ", name, ", Baton could not find or restart the role");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckResources(const ClusterPlan& plan, const PlannedRole& role) {
   const proto::Job::Resources& resources = role.resources;
   const std::string table = absl::StrCat("launcher.", role.table(), ".");
@@ -53,8 +68,7 @@ absl::Status CheckResources(const ClusterPlan& plan, const PlannedRole& role) {
   RETURN_IF_ERROR(CheckName(table + "account", resources.account()));
   RETURN_IF_ERROR(CheckName(table + "qos", resources.qos()));
   for (const std::string& option : resources.sbatch()) {
-    if (option.starts_with('-') && !HasControlCharacter(option)) continue;
-    return BadInput(table, "sbatch: \"", option, "\" is not one line of options, such as \"--constraint=h100\"");
+    RETURN_IF_ERROR(WithContext(CheckExtraOptions(option), table + "sbatch"));
   }
   ASSIGN_OR_RETURN(const absl::Duration time, WithContext(ParseTimeLimit(resources.time()), table + "time"));
   if (time > plan.notice + kEarlyWarning) return absl::OkStatus();
@@ -96,6 +110,21 @@ std::string StepOptions(const proto::Job::Resources& resources) {
 }
 
 }  // namespace
+
+std::vector<std::string> OverridingVariables(const PlannedRole& role) {
+  const proto::Job::Resources& resources = role.resources;
+  std::vector<std::string> names = {"SBATCH_JOB_NAME",   "SBATCH_OUTPUT", "SBATCH_ERROR",     "SBATCH_OPEN_MODE",
+                                    "SBATCH_NO_REQUEUE", "SBATCH_SIGNAL", "SBATCH_ARRAY_INX", "SBATCH_WAIT"};
+  if (!resources.partition().empty()) names.emplace_back("SBATCH_PARTITION");
+  if (!resources.account().empty()) names.emplace_back("SBATCH_ACCOUNT");
+  if (!resources.qos().empty()) names.emplace_back("SBATCH_QOS");
+  if (!resources.time().empty()) names.emplace_back("SBATCH_TIMELIMIT");
+  if (resources.memory_mb() > 0)
+    names.insert(names.end(), {"SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_GPU"});
+  if (resources.devices() > 0)
+    names.insert(names.end(), {"SBATCH_GPUS_PER_TASK", "SBATCH_GPUS_PER_NODE", "SBATCH_GPUS"});
+  return names;
+}
 
 absl::StatusOr<std::string> SlurmScript(const ClusterPlan& plan, const PlannedRole& role) {
   const std::string folder = plan.run_folder;

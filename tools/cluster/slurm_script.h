@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tools/cluster/manager.h"
@@ -9,6 +10,9 @@
 namespace baton {
 
 inline std::string SlurmJobPrefix(const ClusterPlan& plan) { return plan.name + "."; }
+
+// Those of sbatch's environment variables that would take the place of what the script says.
+std::vector<std::string> OverridingVariables(const PlannedRole& role);
 
 // InvalidArgument, naming the key, if a setting cannot be used.
 absl::StatusOr<std::string> SlurmScript(const ClusterPlan& plan, const PlannedRole& role);

@@ -27,7 +27,6 @@ namespace baton {
 namespace {
 
 constexpr absl::Duration kPollInterval = absl::Milliseconds(50);
-constexpr absl::Duration kCoordinatorExitAllowance = absl::Seconds(60);
 
 std::deque<WorkerProcess> LocalWorkers(const RunFolder& folder, const proto::Run& run) {
   const std::vector<PlannedWorker> plan = PlanWorkers(run.job(), run.kind());
@@ -121,7 +120,7 @@ class Job {
     // A second Ctrl-C does not wait for the checkpoint.
     if (preempted() && signal.number == SIGINT) workers_deadline_ = MonotonicNow();
     if (setting_.on_notice) setting_.on_notice();
-    if (!preempted()) coordinator_deadline_ = MonotonicNow() + grace_ + kCoordinatorExitAllowance;
+    if (!preempted()) coordinator_deadline_ = MonotonicNow() + grace_ + setting_.exit_allowance;
     coordinator_->Signal(SIGTERM);
   }
 
@@ -166,6 +165,16 @@ absl::Status RenewImages(const RunFolder& folder, proto::Run run) {
   return ledger->Commit();
 }
 
+absl::Status RecordEnd(const RunFolder& folder, proto::Progress::State state, std::string_view error) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::OpenToWrite(folder.ledger()));
+  ASSIGN_OR_RETURN(proto::Progress progress, ledger->ReadProgress());
+  if (progress.state() == proto::Progress::FINISHED) return absl::OkStatus();
+  progress.set_state(state);
+  progress.set_error(ToValidUtf8(error));
+  ledger->Put(progress);
+  return ledger->Commit();
+}
+
 }  // namespace
 
 absl::StatusOr<int> Launch(const RunFolder& folder, const proto::Run& run, const RunLock& lock,
@@ -204,14 +213,10 @@ uint64_t LatestEpoch(const RunFolder& folder) {
   return ledger.ok() ? (*ledger)->ReadProgress().value_or(proto::Progress()).epoch() : 0;
 }
 
+absl::Status RecordPreemption(const RunFolder& folder) { return RecordEnd(folder, proto::Progress::PREEMPTED, ""); }
+
 absl::Status RecordFailure(const RunFolder& folder, const absl::Status& cause) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::OpenToWrite(folder.ledger()));
-  ASSIGN_OR_RETURN(proto::Progress progress, ledger->ReadProgress());
-  if (progress.state() == proto::Progress::FINISHED) return absl::OkStatus();
-  progress.set_state(proto::Progress::FAILED);
-  progress.set_error(ToValidUtf8(cause.message()));
-  ledger->Put(progress);
-  return ledger->Commit();
+  return RecordEnd(folder, proto::Progress::FAILED, cause.message());
 }
 
 }  // namespace baton

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "proto/ledger.pb.h"
 #include "rollout/record/run_folder.h"
 #include "tools/launcher/local_node.h"
@@ -19,6 +20,7 @@ struct Setting {
   bool is_cluster_role = false;        // Then the workers are started elsewhere.
   std::function<absl::Status()> tend;  // Called many times a second. An error fails the job.
   std::function<void()> on_notice;
+  absl::Duration exit_allowance = absl::Seconds(60);  // For a preempted coordinator, beyond the workers' grace period.
 };
 
 // Starts the sandbox node, the coordinator and the workers, replaces those that die, and returns the job's exit code.
@@ -36,6 +38,7 @@ absl::Status FreeSandboxes(const RunFolder& folder);
 uint64_t LatestEpoch(const RunFolder& folder);
 
 // The caller holds the run's lock, and no coordinator is alive. A finished run stays so.
+absl::Status RecordPreemption(const RunFolder& folder);
 absl::Status RecordFailure(const RunFolder& folder, const absl::Status& cause);
 
 }  // namespace baton

@@ -27,6 +27,9 @@ absl::StatusOr<int64_t> CheckModel(const proto::Run& run) {
   const proto::Job& job = run.job();
   std::vector<std::string> argv = {SiblingProgram("baton-model"), "check", run.model_folder()};
   if (job.model().init() == "random") argv.emplace_back("--random-init");
+  // On a cluster, this host's memory says nothing of the workers'.
+  if (job.worker().ranks() > 1 || job.trainer().ranks() > 1 || job.launcher().kind() != "local")
+    argv.emplace_back("--divided");
   if (run.kind() == proto::Run::TRAIN && !job.trainer().external()) {
     const bool lora = job.train().lora().rank() > 0;
     argv.insert(argv.end(), {"--train", lora ? "lora" : "full"});
