@@ -96,7 +96,7 @@ absl::Status RunIdentity::Create() const {
   std::error_code error;
   fs::permissions(folder, fs::perms::owner_all, error);
   if (error) return absl::ErrnoToStatus(error.value(), "cannot make " + folder.string() + " private");
-  return fs::exists(certificate(), error) ? absl::OkStatus() : WriteCertificate(kName, nullptr, certificate(), key());
+  return WriteCertificate(kName, nullptr, certificate(), key());
 }
 
 absl::Status RunIdentity::Issue(const std::string& host, const fs::path& certificate_file,

@@ -19,7 +19,7 @@ struct RunIdentity {
   std::filesystem::path certificate() const { return folder / "identity.pem"; }
   std::filesystem::path key() const { return folder / "identity.key"; }
 
-  // Keeps one that exists.
+  // Replaces one that exists.
   absl::Status Create() const;
 
   // Writes a certificate and a new key for a server on `host`, which is a name or an address.

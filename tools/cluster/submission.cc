@@ -46,13 +46,12 @@ absl::StatusOr<Submission> Submission::Begin(const RunFolder& folder) {
   ASSIGN_OR_RETURN(const std::optional<Submission> earlier, Latest(folder));
   Submission next(folder, earlier ? earlier->number_ + 1 : 1);
   // With new keys, a copy of a run cannot be taken for the original.
-  std::error_code ignored;
-  for (const fs::path& secret :
-       {next.identity().certificate(), next.identity().key(), next.gateway_key(), next.node_key()}) {
-    fs::remove(secret, ignored);
-  }
   RETURN_IF_ERROR(next.identity().Create());
-  for (const fs::path& key : {next.gateway_key(), next.node_key()}) RETURN_IF_ERROR(sandbox::KeptSecret(key).status());
+  std::error_code ignored;
+  for (const fs::path& key : {next.gateway_key(), next.node_key()}) {
+    fs::remove(key, ignored);
+    RETURN_IF_ERROR(sandbox::KeptSecret(key).status());
+  }
   RETURN_IF_ERROR(CreateFolders(Log(folder, "").parent_path()));
   fs::remove_all(next.own_folder().parent_path(), ignored);
   RETURN_IF_ERROR(CreateFolders(next.nodes()));
