@@ -68,7 +68,7 @@ class FakeJob {
 class BackupTest : public ::testing::Test {
  protected:
   absl::StatusOr<RunFolder> RestoreLatest() {
-    const RunFolder folder{scratch_.path() / absl::StrCat("restored-", restorations_++)};
+    RunFolder folder{scratch_.path() / absl::StrCat("restored-", restorations_++)};
     RETURN_IF_ERROR(CreateFolders(folder.root));
     ASSIGN_OR_RETURN(const std::string name, ChooseBackup(*store_));
     RETURN_IF_ERROR(Restore(*store_, name, folder).status());

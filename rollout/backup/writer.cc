@@ -45,7 +45,7 @@ Writer::Writer(RunFolder folder, std::string location, std::function<void()> on_
 absl::Status Writer::Round() {
   std::error_code ignored;
   fs::remove_all(scratch().root, ignored);
-  const absl::Status status = CatchExceptions("the backup", [this] { return TryRound(); });
+  absl::Status status = CatchExceptions("the backup", [this] { return TryRound(); });
   if (!status.ok()) session_.reset();
   fs::remove_all(scratch().root, ignored);
   if (!state_ || state_->error() == status.message()) return status;

@@ -88,7 +88,7 @@ def test_roles_are_placed_and_replaced_unless_they_end_or_fail(control_plane, ba
     last_exits = {"inference-3": 0, "inference-4": 1, "inference-5": 139}
     for role, code in (exits | last_exits).items():
         report_exit(cluster, pods[role], code)
-    wait_until(lambda: not roles(baton).keys() & last_exits.keys())
+    wait_until(lambda: {name for name, role in roles(baton).items() if "is gone" in role["detail"]} == set(last_exits))
     assert not roles(baton)["trainer"]["running"]
 
     later = [pod for pod in placed_pods(cluster, 8) if name_of(pod) not in map(name_of, first)]

@@ -119,11 +119,5 @@ class Slurm:
         yield
         self("scancel", id)
 
-    def start_requeued(self):
-        """Spares a test the time for which Slurm holds a requeued job back."""
-        for id, state in self.jobs().values():
-            if state == "PENDING":
-                self("scontrol", "update", f"JobId={id}", "StartTime=now", check=False)
-
     def close(self):
         self.stack.close()

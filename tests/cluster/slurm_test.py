@@ -28,7 +28,7 @@ def slurm(baton):
 
 
 def assert_finishes(baton, slurm, follower, seen):
-    assert follower.wait() == 0
+    assert follower.wait(300) == 0
     wait_for(lambda: not slurm.jobs())
     slurm.close()
     counting.assert_finished_soundly(baton, seen)
@@ -49,7 +49,6 @@ def test_an_urgent_job_preempts_the_workers_twice_and_the_run_finishes(baton, sl
             restarts = {role: int(slurm.field(id, "Restarts")) for role, (id, _) in slurm.jobs().items()}
             assert restarts == {"urgent": 0, "coordinator": 0} | dict.fromkeys(WORKERS, preemptions)
             seen = baton.export()
-        slurm.start_requeued()
     assert_finishes(baton, slurm, follower, seen)
     progress = (baton.folder / "log").read_text()
     assert "step 9" in progress and "redoing" not in progress
@@ -72,16 +71,15 @@ def test_a_login_node_steers_a_run_whose_roles_requeue_themselves(baton, slurm):
     slurm("scancel", "--batch", "--signal=TERM", id)  # What Slurm sends before the time limit.
     wait_for(lambda: slurm.states("coordinator") == {"PENDING"})
     assert baton.status()["state"] == "running"
-    slurm.start_requeued()
     wait_for(lambda: baton.wait_at_gate(1) != [first])
 
     follower.send_signal(signal.SIGINT)
-    assert follower.wait() == 75 and baton.status()["state"] == "preempted"
+    assert follower.wait(300) == 75 and baton.status()["state"] == "preempted"
     wait_for(lambda: not slurm.jobs() and not baton.tree.named("sleep"))
 
     follower = baton.start("resume", baton.run, "--launcher", "local")
     baton.open_gate(1)
-    assert follower.wait() == 0
+    assert follower.wait(300) == 0
     assert [rollout["reward"] for rollout in baton.export()] == [1]
 
 
@@ -125,7 +123,7 @@ def test_the_coordinator_and_a_sandbox_node_outlive_their_time_limit(baton, slur
     reach_limit("sandbox-0")
     wait_for(lambda: baton.wait_at_gate(1) != [first])
     baton.open_gate(1)
-    assert follower.wait() == 0
+    assert follower.wait(300) == 0
     assert [(rollout["reward"], rollout["sandbox_rebuilds"]) for rollout in baton.export()] == [(1, 1)]
 
 
@@ -144,5 +142,5 @@ def test_a_follower_notices_that_the_coordinator_was_cancelled(baton, slurm):
     follower = baton.start(*baton.scripted_job(GATED), *baton.overrides(*ON_SLURM), log=baton.folder / "log")
     baton.wait_at_gate(1)
     slurm("scancel", slurm.jobs()["coordinator"][0])
-    assert follower.wait() == 1 and not slurm.jobs()
+    assert follower.wait(300) == 1 and not slurm.jobs()
     assert "`baton resume` continues" in (baton.folder / "log").read_text()

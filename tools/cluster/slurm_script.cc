@@ -31,11 +31,16 @@ constexpr char kRunAsStep[] = R"(trap : TERM
 srun --kill-on-bad-exit=0 --wait=$1$2 $0
 )";
 
-// A job that is being cancelled, or requeued already, is no longer RUNNING.
+// A job that is being cancelled, or requeued already, is left so. A busy controller may not answer at first.
 constexpr char kRequeue[] = R"sh(status=$?
-if ((status == 75 || status > 128)) && [[ $(squeue --noheader --jobs "$SLURM_JOB_ID" --format %T) == RUNNING ]]; then
-  scontrol requeue "$SLURM_JOB_ID"
-fi
+((status == 75 || status > 128)) && for _ in {1..30}; do
+  case $(squeue --noheader --jobs "$SLURM_JOB_ID" --format %T) in
+  RUNNING) scontrol requeue "$SLURM_JOB_ID" && break ;;
+  SIGNALING | "") ;;
+  *) break ;;
+  esac
+  sleep 1
+done
 exit "$status"
 )sh";
 
