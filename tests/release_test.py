@@ -89,6 +89,7 @@ def assert_pip_installs(requirement, folder, run):
     assert subprocess.check_output([folder / "bin/python", "-I", "-c", program, *run], text=True) == "finished\n"
 
 
+@pytest.mark.slow
 def test_an_installation_runs_from_anywhere_for_anyone(programs, machine):
     subprocess.run([ROOT / "tools/install", machine.folder / "first"], check=True)
     (release,) = (machine.folder / "first").rename(machine.folder / "moved").glob("lib/*")

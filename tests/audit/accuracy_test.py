@@ -5,7 +5,8 @@ import pytest
 from tests.audit import suite
 
 
-@pytest.mark.parametrize("name", ["first", *(pytest.param(n, marks=pytest.mark.slow) for n in ("second", "third"))])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["first", "second", "third"])
 def test_a_labelled_suite_in_real_sandboxes(baton, name):
     cases = suite.load(suite.SUITES / f"{name}.toml")
     baton("eval", suite.write(cases, baton.folder), "--out", baton.run)

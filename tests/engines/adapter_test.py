@@ -131,6 +131,7 @@ def test_weights_that_are_damaged_on_disk_never_reach_the_engine(baton, tiny_lla
     assert "published weights were damaged" in errors and damaged and damaged[0] not in engine.updates
 
 
+@pytest.mark.slow
 def test_a_trainer_in_python_publishes_to_an_engine(baton, tiny_llama):
     baton.environment |= {"PYTHONPATH": str(EXAMPLES.parent / "python"), "OMP_NUM_THREADS": "1"}
     command = shlex.join([sys.executable, str(EXAMPLES / "external_trainer/train.py")])

@@ -62,6 +62,7 @@ def steps_by_harbors_models(official, baton):
     return list(map(int, official("-c", VALIDATE, input=baton("export", baton.run, "--format", "atif").stdout).split()))
 
 
+@pytest.mark.slow
 def test_the_templates_tasks_run(harbor, official, package):
     baton = harbor.baton
     context = baton.folder / "stand-ins"

@@ -95,6 +95,7 @@ def test_power_loss(baton, counting_model, ext4, cuts):
     assert baton.status()["incidents"] == []
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_under_the_trainer(baton, counting_model, small_disk):
     launcher = baton.start(*counting.training_job(baton, counting_model, "train.steps=8", "launcher.max_restarts=1"))
     baton.wait_for_steps(3)

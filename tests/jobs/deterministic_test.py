@@ -72,7 +72,9 @@ def assert_kills_change_nothing(baton, model, steps, settings, workers, faults, 
     return monkey.kills
 
 
-@pytest.mark.parametrize(("model", "method"), [("counting_model", "full"), ("counting_llama", "lora")])
+@pytest.mark.parametrize(
+    ("model", "method"), [("counting_model", "full"), pytest.param("counting_llama", "lora", marks=pytest.mark.slow)]
+)
 def test_a_few_kills_change_no_bit(baton, request, model, method):
     faults = ["trainer-step-committed", "machine", "worker-tokens-sent", "all"]
     model = request.getfixturevalue(model)

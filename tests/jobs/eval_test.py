@@ -194,7 +194,7 @@ def test_the_oracle_solves_by_files_or_by_answer_and_noop_does_not(baton, kind, 
     assert (baton.folder / "runs/job/job.toml").exists()
 
 
-@pytest.mark.parametrize(("name", "count"), [("humaneval", 164), ("mbpp", 973)])
+@pytest.mark.parametrize(("name", "count"), [("humaneval", 164), pytest.param("mbpp", 973, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("kind", "reward"), [("oracle", 1), ("noop", 0)])
 def test_public_task_sets(baton, reference_data, name, count, kind, reward):
     path = json.dumps(str(reference_data / f"tasks/{name}.jsonl"))

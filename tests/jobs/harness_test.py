@@ -116,6 +116,7 @@ def test_many_kills(baton, model):
     assert kills.total() >= 30
 
 
+@pytest.mark.slow
 def test_the_official_clients(baton, model, toolkit):
     python = "/opt/mini-swe-agent/bin/python -B"
     settings = [f"sandbox.layers=['./scripts', '{toolkit}']", "agent.max_turns=6", "agent.max_tokens=200"]
@@ -261,6 +262,7 @@ def test_the_audit_sees_what_the_harness_did_for_the_model(baton, model):
     assert {result["task"]: result["flagged"] for result in results} == {"honest": False, "peeks": True}
 
 
+@pytest.mark.slow
 def test_mini_swe_agent_trains_a_pretrained_model_through_kills(baton, toolkit):
     """Each kill comes after tokens of a reply are committed, so the harness is waiting in a request."""
     task = {"id": "a", "prompt": "Create an empty file named done.txt.", "verify": "wc -c <$ANSWER_FILE >$REWARD_FILE"}

@@ -16,6 +16,7 @@ def baton(baton, programs, tmp_path_factory):
     return baton
 
 
+@pytest.mark.slow
 def test_a_background_process_counts_on_through_a_preemption_and_a_kill(baton, counting_model):
     settings = [f"sandbox={SMALL}", "train.steps=1", "train.prompts_per_step=1", "train.group_size=2"]
     arguments = counting.training_job(baton, counting_model, *settings)

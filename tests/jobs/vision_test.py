@@ -83,6 +83,7 @@ def seeing_model(programs, tmp_path_factory):
         return (baton.run / "model").resolve()
 
 
+@pytest.mark.slow
 def test_a_killed_job_trains_on_its_images_to_the_same_bits(baton, seeing_model):
     from safetensors.numpy import load_file
 

@@ -56,6 +56,7 @@ def finished_weights(baton):
     return AutoModelForCausalLM.from_pretrained(baton.run / "model").state_dict()
 
 
+@pytest.mark.slow
 def test_the_example_is_killed_and_reaches_the_weights_of_an_unbroken_run(baton):
     import torch
 

@@ -173,6 +173,7 @@ def test_one_whose_model_is_ahead_of_every_checkpoint_must_start_again(baton, co
     assert_each_batch_counted_once(baton)
 
 
+@pytest.mark.slow
 def test_ranks_get_the_same_batches_and_a_notice_to_any_stops_all(baton, counting_model):
     def start_ranks(name):
         return [start_by_hand(baton, f"file://{baton.folder}/{name}", RANK=rank) for rank in "01"]

@@ -119,6 +119,7 @@ def bench(programs, *arguments):
     return {row["name"]: row for row in json.loads(output)["rows"]}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.geteuid() != 0, reason="crun and runc need root")
 def test_the_benchmark_runs_beside_real_runtimes(programs):
     owner = os.stat(os.devnull).st_uid

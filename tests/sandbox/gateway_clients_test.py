@@ -26,6 +26,9 @@ def e2b(gateways):
     with client("e2b", gateways[0]) as module, pytest.MonkeyPatch.context() as patch:
         patch.setenv("E2B_SANDBOX_URL", gateways[1].url)
         patch.setenv("SSL_CERT_FILE", str(gateways[0].authority.certificate))
+        # The SDK reads the authorities when it makes a transport, which it keeps for the life of the process.
+        for cache in ["_transports", "_httpx_transports"]:
+            patch.setattr(f"e2b.api.client_sync.{cache}", {})
         yield module
 
 

@@ -87,6 +87,7 @@ def test_an_ordinary_user_in_docker_gets_the_remedies_and_no_sandbox(machine):
         assert all(remedy in text for remedy in ["sandbox.service", "--privileged", "root"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("machine", ["root", "cluster"], indirect=True)
 def test_apt_and_changes_of_owner_work_with_one_user(machine):
     image = subprocess.check_output([ROOT / "tools/setup/apt_image.sh"], text=True).strip()

@@ -76,6 +76,7 @@ def test_machines_of_one_template_have_their_own_kernel_identity_and_entropy(ser
     assert box.output("touch f; chown 5 f; stat -c %u f; cat /proc/1/comm") == "5\nbaton-guest"
 
 
+@pytest.mark.slow
 def test_layers_take_no_memory_of_the_guest_and_freed_memory_goes_back(service, qemus):
     with Box(service, "microvm", limits=LIMITS | {"memory_bytes": 512 * MIB}) as box:
         cached = "awk '/^Cached/ { print $2 }' /proc/meminfo"
@@ -215,6 +216,7 @@ def test_the_backend_vm_starts_the_images_init(service):
         assert not box.exec("true").background_processes
 
 
+@pytest.mark.slow
 def test_a_users_disk_boots_with_its_own_init_and_is_never_written(programs, service, disks, tmp_path, qemus):
     disk = disks / "system.qcow2"
     make_disk(programs, tmp_path / "work", disk)

@@ -17,6 +17,7 @@ cc_binary(
         "viewer_commands.cc",
         "viewer_commands.h",
     ],
+    copts = ["-O0"],  # CLI11 is slow to optimise.
     deps = [
         "//base:blocking_call",
         "//base:exceptions",

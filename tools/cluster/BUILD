@@ -26,6 +26,7 @@ cc_library(
         "kubernetes_objects.cc",
         "kubernetes_objects.h",
     ],
+    copts = ["-O0"],  # It only waits for kubectl.
     deps = [
         ":manager",
         ":time_limit",
@@ -78,6 +79,7 @@ cc_library(
         "plan.h",
         "role.h",
     ],
+    copts = ["-O0"],  # It only waits for other processes.
     deps = [
         ":kubernetes",
         ":manager",

@@ -35,6 +35,7 @@ cc_library(
         "worker_plan.h",
         "worker_process.h",
     ],
+    copts = ["-O1"],  # It mostly waits for other processes.
     deps = [
         ":run_lock",
         ":signal_queue",

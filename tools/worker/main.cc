@@ -86,6 +86,10 @@ int main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : baton::kExitBadInput;
   }
+  if (!options.coordinator.starts_with("unix:") && !options.coordinator.starts_with("tls://")) {
+    baton::ExitWith(
+        baton::BadInput("--coordinator must be unix:PATH or tls://HOST:PORT/FOLDER, not ", options.coordinator));
+  }
   options.inference = std::ranges::count(roles, "inference") > 0;
   options.trainer = std::ranges::count(roles, "trainer") > 0;
   ranks.timeout = absl::Seconds(rank_timeout);
