@@ -20,7 +20,7 @@ def service(programs, tmp_path_factory):
         yield service
 
 
-@pytest.fixture(params=["container", "fncall", "microvm", pytest.param("vm", marks=pytest.mark.slow)])
+@pytest.fixture(params=["container", "fncall", *MACHINES])
 def backend(request):
     return request.param
 
