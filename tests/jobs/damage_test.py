@@ -41,6 +41,10 @@ class Disk:
         deadline = time.monotonic() + 30
         while subprocess.run(["umount", self.folder]).returncode != 0:
             assert time.monotonic() < deadline
+        # Another test's mount namespace may keep the dead file system alive, and the same file would rejoin it.
+        image = self.mount_command[-2]
+        subprocess.run(["cp", "--sparse=always", image, f"{image}.new"], check=True)
+        os.replace(f"{image}.new", image)
         subprocess.run(self.mount_command, check=True)
 
     def fill(self):
