@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
@@ -76,6 +77,8 @@ void RankGroup::Exit(const absl::Status& status) {
   // The pulse ends the process meanwhile if the job is over, or a rank is lost. Rank 0 waits least, so that it alone
   // reports an error that all ranks have.
   absl::SleepFor(status.ok() ? absl::InfiniteDuration() : kTimeToSeeALoss * (options_.rank == 0 ? 1 : 3));
+  // A beat that begins as a connection closes can miss that, and then waits out its timeout.
+  if (absl::StrContains(status.message(), "gloo/transport/")) ExitForLostRank(status.message());
   ExitNow(ReportAndExitCode(status));
 }
 
