@@ -149,7 +149,7 @@ def test_a_server_joins_a_running_job(baton, tiny_llama):
             first.restart()
 
         first.on_token = go_down
-        launcher = baton.start(*job(baton, "eval", [first]))
+        launcher = baton.start(*job(baton, "eval", [first], "worker.engine_timeout=30"))
         baton.wait_until(lambda: first.down)
         assert "--url" in baton("worker", baton.run, status=2).stderr
         assert baton.start("worker", baton.run, "--url", second.url).wait() == 0 == launcher.wait()
